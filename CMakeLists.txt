@@ -1,0 +1,24 @@
+cmake_minimum_required(VERSION 3.22)
+
+file(STRINGS api/include/transport.h version_lines REGEX "^#define TP_VERSION_")
+string(REGEX MATCHALL "[0-9]+" version_parts "${version_lines}")
+list(JOIN version_parts . version)
+project(transport VERSION ${version} LANGUAGES C
+        DESCRIPTION "Messages and remote memory access under an MPI runtime")
+
+option(TRANSPORT_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(TRANSPORT_WERROR "Make warnings errors" OFF)
+set(TRANSPORT_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
+
+include(cmake/conventions.cmake)
+
+foreach(part base conf registry engine api providers mpi tools bench examples)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
+    add_subdirectory(${part})
+  endif()
+endforeach()
+
+if(TRANSPORT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

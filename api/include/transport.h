@@ -1,0 +1,379 @@
+/* libtransport: messages and remote memory access between processes, over the best fabric that works.
+ *
+ * Open an endpoint, hand its card to other processes by any means, add their cards as peers, and post
+ * operations. Nothing happens in the background: tp_poll() and tp_wait() move the data.
+ *
+ * A call that posts an operation returns one of:
+ *   TP_OK       it finished within the call; no completion follows
+ *   TP_PENDING  exactly one completion follows; until then the buffer belongs to the library
+ *   TP_RETRY    (TP_INJECT only) nothing was done; poll, then call again
+ *   below zero  nothing was done; tp_last_error() names the cause */
+#ifndef TRANSPORT_H
+#define TRANSPORT_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/uio.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define TP_VERSION_MAJOR 1
+#define TP_VERSION_MINOR 0
+#define TP_VERSION_PATCH 0
+
+#define TP_CARD_SIZE 64       /* bytes in a card */
+#define TP_CARD_TEXT_SIZE 129 /* bytes in a card's text form, with the NUL */
+#define TP_INJECT_MAX 256     /* the most bytes that TP_INJECT takes */
+
+/* Every status: name, value, meaning. */
+#define TP_STATUSES(X)                                                                                       \
+    X(TP_OK, 0, "done")                                                                                      \
+    X(TP_PENDING, 1, "a completion will follow")                                                             \
+    X(TP_RETRY, 2, "not now: poll, then call again")                                                         \
+    X(TP_NONE, 3, "nothing matches")                                                                         \
+    X(TP_ERR_ARGUMENT, -1, "an argument is wrong")                                                           \
+    X(TP_ERR_MEMORY, -2, "out of memory")                                                                    \
+    X(TP_ERR_SYSTEM, -3, "the system refused a resource")                                                    \
+    X(TP_ERR_CONFIG, -4, "a setting, site file or module is wrong")                                          \
+    X(TP_ERR_CARD, -5, "the card is damaged")                                                                \
+    X(TP_ERR_ABSENT, -6, "the device is not on this host")                                                   \
+    X(TP_ERR_UNREACHABLE, -7, "no route to the peer works")                                                  \
+    X(TP_ERR_PEER_DEAD, -8, "the peer has died")                                                             \
+    X(TP_ERR_PEER_CLOSED, -9, "the peer has closed its endpoint")                                            \
+    X(TP_ERR_PROTOCOL, -10, "the peer broke the protocol")                                                   \
+    X(TP_ERR_TRUNCATED, -11, "the message is longer than the buffer")                                        \
+    X(TP_ERR_CANCELLED, -12, "the receive was cancelled")                                                    \
+    X(TP_ERR_ACCESS, -13, "the target has no region with that key, range and access")                        \
+    X(TP_ERR_TIMEOUT, -14, "the deadline passed")                                                            \
+    X(TP_ERR_UNSUPPORTED, -15, "not supported")                                                              \
+    X(TP_ERR_KEY_IN_USE, -16, "another region has that key")
+
+typedef enum tp_status {
+#define TP_STATUS_ENUMERATOR(name, value, meaning) name = (value),
+    TP_STATUSES(TP_STATUS_ENUMERATOR)
+#undef TP_STATUS_ENUMERATOR
+} tp_status;
+
+typedef struct tp_endpoint tp_endpoint;
+typedef struct tp_peer tp_peer;
+typedef struct tp_message tp_message;
+typedef struct tp_region tp_region;
+
+/* ---- Versions and errors ---- */
+
+/* The running library's version, such as "1.0.0". */
+const char *tp_version(void);
+
+/* What a status means, in a few words. Never NULL. */
+const char *tp_status_text(int status);
+
+/* A sentence on this thread's latest failed call: cause, peer, provider and remedy. Never NULL. */
+const char *tp_last_error(void);
+
+/* ---- Endpoints and cards ---- */
+
+/* Flags of tp_options. */
+enum {
+    TP_THREAD_SAFE = 1 << 0, /* any thread may call at any time; otherwise one at a time */
+    TP_PEER_EVENTS = 1 << 1  /* each peer that fails or closes gives a TP_PEER_GONE completion */
+};
+
+typedef struct tp_options {
+    size_t size; /* sizeof(tp_options) */
+    unsigned flags;
+    /* "TRANSPORT_NAME=value" strings ending in NULL, or NULL. They beat the environment. */
+    const char *const *settings;
+} tp_options;
+
+/* All that another process needs to reach an endpoint. It is a credential: whoever holds it may send
+ * to the endpoint. It never changes, and may be copied as bytes between hosts of any kind. */
+typedef struct tp_card {
+    unsigned char bytes[TP_CARD_SIZE];
+} tp_card;
+
+/* Reads the site files and opens the providers. `options` may be NULL. A process may have any number
+ * of endpoints. A forked child may open its own; on an inherited one it may only call tp_close(). */
+int tp_open(const tp_options *options, tp_endpoint **endpoint);
+
+/* Waits, for at most TRANSPORT_TIMEOUT seconds, until each completed send has reached its peer, says
+ * goodbye, and frees the endpoint with its peers, regions and allocations. Operations still pending
+ * are abandoned. Returns TP_ERR_TIMEOUT if a completed send may have been lost; the endpoint is gone
+ * all the same. No other call on it may be under way. NULL is allowed. */
+int tp_close(tp_endpoint *endpoint);
+
+/* The endpoint's own card, valid until tp_close(). */
+const tp_card *tp_endpoint_card(const tp_endpoint *endpoint);
+
+/* Writes a card as letters and digits, which are safe in a PMI value and a shell word. */
+void tp_card_format(const tp_card *card, char text[TP_CARD_TEXT_SIZE]);
+
+/* Reads a card's text form, ignoring white space around it. TP_ERR_CARD if it is damaged. */
+int tp_card_parse(const char *text, tp_card *card);
+
+/* ---- Peers ---- */
+
+/* Finds or makes the peer with this card, without any traffic; the endpoint's own card is allowed. One
+ * side adding the other is enough: a connection hands the caller's card to the peer. A peer is valid
+ * until tp_close(). Once failed it stays failed, but its messages that arrived can still be received. */
+int tp_peer_add(tp_endpoint *endpoint, const tp_card *card, tp_peer **peer);
+
+/* Settles the route now, rather than at the first operation. Posts an operation. */
+int tp_peer_connect(tp_peer *peer, void *context);
+
+/* Walks every peer, also those that connected to us: NULL gives the first, and NULL ends. */
+tp_peer *tp_peer_next(tp_endpoint *endpoint, tp_peer *previous);
+
+/* Attaches a pointer of the caller's to a peer. */
+void tp_peer_set_context(tp_peer *peer, void *context);
+
+/* The pointer last attached to a peer, or NULL. */
+void *tp_peer_context(const tp_peer *peer);
+
+typedef struct tp_counters {
+    uint64_t messages_sent, bytes_sent;
+    uint64_t messages_received, bytes_received;
+    uint64_t unexpected_messages, unexpected_bytes; /* arrived before their receive, in all */
+    uint64_t reconnects;                            /* links replaced */
+    uint64_t fallbacks; /* times that a slower provider took over from one that failed */
+} tp_counters;
+
+typedef struct tp_peer_info {
+    size_t size; /* the caller sets sizeof(tp_peer_info) */
+    int status;  /* TP_NONE: no link yet; TP_PENDING: connecting; TP_OK; or why the peer failed */
+    tp_card card;
+    char name[96];      /* host and pid once they are known, and the start of the identity */
+    char provider[32];  /* of the latest link; "self" for the endpoint itself; "" before the first */
+    char entry[256];    /* the site-file entry of that link */
+    char detail[1024];  /* why the peer failed, or else why each better route was passed over */
+    size_t frame_size;  /* a message longer than this, less its header, is cut into several frames */
+    size_t eager_limit; /* a longer message waits at the sender for its receive */
+    tp_counters counters;
+} tp_peer_info;
+
+/* Describes a peer, without any traffic. */
+int tp_peer_query(tp_peer *peer, tp_peer_info *info);
+
+/* ---- Completions and progress ---- */
+
+/* Flags of operations and completions. */
+enum {
+    TP_UNTAGGED = 1 << 0,  /* the second matching space, where tag and ignore play no part */
+    TP_DATA = 1 << 1,      /* marks `data` as meaningful; on a put, also tells the target */
+    TP_SYNC = 1 << 2,      /* send: complete only once a receive has matched it */
+    TP_DELIVERED = 1 << 3, /* send: complete only once the peer's endpoint holds it */
+    TP_INJECT = 1 << 4,    /* send, put: at most TP_INJECT_MAX bytes; never TP_PENDING */
+    TP_SILENT = 1 << 5,    /* leave out the completion, unless it is an error */
+    TP_CLAIM = 1 << 6,     /* probe: take the message out of matching */
+
+    TP_RECEIVED = 1 << 8,    /* completion: of a receive */
+    TP_RELEASED = 1 << 9,    /* completion: the last one for a tp_recv_multi() buffer */
+    TP_REMOTE_PUT = 1 << 10, /* completion: a peer's put with TP_DATA; `context` is the region's */
+    TP_PEER_GONE = 1 << 11   /* completion: see TP_PEER_EVENTS; `context` is NULL */
+};
+
+/* Its size is fixed, because callers make arrays of it. */
+typedef struct tp_completion {
+    void *context;     /* as given to the operation */
+    tp_peer *peer;     /* the other side; NULL for a wildcard receive that never matched */
+    uint64_t tag;      /* receives: the sender's tag */
+    size_t length;     /* the message's full length, which with TP_ERR_TRUNCATED exceeds the buffer */
+    void *buffer;      /* receives into one piece, and TP_REMOTE_PUT: where the bytes are */
+    const char *error; /* NULL, or a sentence on the failure, valid until tp_close() */
+    uint32_t data;     /* receives: the sender's `data`, with or without TP_DATA */
+    unsigned flags;    /* TP_UNTAGGED, TP_DATA and the completion flags */
+    int status;        /* TP_OK or an error */
+    uint32_t reserved;
+} tp_completion;
+
+/* Advances everything without blocking, and returns how many completions it stored, up to `capacity`
+ * (which may be 0). An idle caller gives way if it shares its CPU. */
+int tp_poll(tp_endpoint *endpoint, tp_completion *completions, int capacity);
+
+/* As tp_poll(), but spins, yields and then sleeps until there is a completion. Returns 0 after
+ * `timeout_ms` (negative: never) or tp_wake(). Other threads may use a thread-safe endpoint meanwhile. */
+int tp_wait(tp_endpoint *endpoint, tp_completion *completions, int capacity, int timeout_ms);
+
+/* Makes a tp_wait() that is under way, or else the next one, return, and makes the descriptor
+ * readable. Any thread may call it, on any kind of endpoint. */
+void tp_wake(tp_endpoint *endpoint);
+
+/* A descriptor for the caller's own poll() or epoll: never read or close it. See tp_arm(). */
+int tp_descriptor(const tp_endpoint *endpoint);
+
+/* Call before each sleep on the descriptor. TP_OK: it will become readable when tp_poll() has work.
+ * TP_RETRY: there is work now. Posting an operation afterwards calls for arming again. */
+int tp_arm(tp_endpoint *endpoint);
+
+/* ---- Messages ----
+ *
+ * A receive matches a message if ((its tag ^ the message's tag) & ~ignore) == 0 and it names the sender
+ * or no peer. Messages from one sender match in the order sent; the oldest matching receive wins.
+ * Completions may come in another order. A message longer than the buffer fills it, is consumed, and
+ * fails the receive alone. A peer's failure fails every operation that names it. */
+
+/* Bytes that are not in one piece: either a list of pieces, or a function that copies them. */
+typedef struct tp_layout {
+    size_t size;             /* sizeof(tp_layout) */
+    const struct iovec *iov; /* copied by the call */
+    size_t iov_count;
+    /* If set, used instead of `iov`: copies `count` bytes at `offset` of the packed message into `bytes`
+     * (send) or out of them (receive). Pieces end anywhere, and come in rising order, except that after
+     * a broken link they may start again at a lower offset. It must not call this library. */
+    void (*copy)(void *state, size_t offset, void *bytes, size_t count);
+    void *state;
+    size_t length; /* with `copy`: the packed length */
+} tp_layout;
+
+/* Sends a message with 32 bits of `data` beside it. A send that is TP_PENDING may not leave until the
+ * next poll; a completed one is on its way.
+ * Flags: TP_UNTAGGED, TP_DATA, TP_SYNC, TP_DELIVERED, TP_INJECT, TP_SILENT. */
+int tp_send(tp_peer *peer, const void *buffer, size_t length, uint64_t tag, uint32_t data, unsigned flags,
+            void *context);
+
+/* As tp_send(), from a layout. */
+int tp_sendv(tp_peer *peer, const tp_layout *layout, uint64_t tag, uint32_t data, unsigned flags,
+             void *context);
+
+/* Receives from `peer`, or from anyone if it is NULL. Never returns TP_OK.
+ * Flags: TP_UNTAGGED, TP_SILENT. */
+int tp_recv(tp_endpoint *endpoint, tp_peer *peer, void *buffer, size_t length, uint64_t tag, uint64_t ignore,
+            unsigned flags, void *context);
+
+/* As tp_recv(), into a layout. */
+int tp_recvv(tp_endpoint *endpoint, tp_peer *peer, const tp_layout *layout, uint64_t tag, uint64_t ignore,
+             unsigned flags, void *context);
+
+/* Receives untagged messages one after another into a buffer, without gaps, with a completion for
+ * each. The buffer retires when fewer than `min_free` bytes remain, or the next message does not fit
+ * behind earlier ones. Its last completion has TP_RELEASED, and lacks TP_RECEIVED if it is no message. */
+int tp_recv_multi(tp_endpoint *endpoint, tp_peer *peer, void *buffer, size_t length, size_t min_free,
+                  void *context);
+
+/* Advances everything, then looks for a message that tp_recv() would match. TP_OK: `found` has its
+ * peer, tag, length, data and flags. TP_NONE: there is none. With TP_CLAIM, nothing else can match the
+ * message any more, and `*claimed` is for tp_recv_claimed(). Flags: TP_UNTAGGED, TP_CLAIM. */
+int tp_probe(tp_endpoint *endpoint, tp_peer *peer, uint64_t tag, uint64_t ignore, unsigned flags,
+             tp_completion *found, tp_message **claimed);
+
+/* Receives a claimed message, and so frees it. A NULL layout discards it, which is no truncation.
+ * Never returns TP_OK. Flags: TP_SILENT. */
+int tp_recv_claimed(tp_message *message, const tp_layout *layout, unsigned flags, void *context);
+
+/* Cancels a receive with this context. TP_OK: it completes with TP_ERR_CANCELLED. TP_NONE: none is
+ * still unmatched, so it completes, or has completed, as usual. Sends cannot be cancelled. */
+int tp_cancel(tp_endpoint *endpoint, void *context);
+
+/* ---- Memory and one-sided operations ----
+ *
+ * These run in the target's endpoint, so they advance while it polls. Atomics from one peer apply in
+ * the order posted; puts and gets are ordered only by their completions and by tp_flush(). */
+
+/* Zeroed, page-aligned memory that is the fastest to send: peers on this host map it, and adapters
+ * keep it registered. A forked child does not inherit it. Meant for few, long-lived buffers. */
+int tp_alloc(tp_endpoint *endpoint, size_t length, void **memory);
+
+/* Frees what tp_alloc() gave. No operation or region may still use it. */
+int tp_free(tp_endpoint *endpoint, void *memory);
+
+/* Flags of tp_region_spec. */
+enum {
+    TP_REMOTE_READ = 1 << 0,  /* peers may get; atomics that fetch need it */
+    TP_REMOTE_WRITE = 1 << 1, /* peers may put; atomics that change need it */
+    TP_CHOSEN_KEY = 1 << 2,   /* `key` is the caller's choice; otherwise it is made at random */
+    TP_VIRTUAL = 1 << 3,      /* peers name bytes by their address here, not by offset from `base` */
+    TP_KEEP_PINNED = 1 << 4   /* adapters keep it registered: it must stay mapped until deregistered */
+};
+
+enum { TP_MEMORY_HOST = 0 };
+
+typedef struct tp_region_spec {
+    size_t size; /* sizeof(tp_region_spec) */
+    void *base;
+    size_t length;
+    unsigned flags;
+    unsigned memory_type; /* TP_MEMORY_HOST */
+    uint64_t key;         /* in with TP_CHOSEN_KEY, otherwise out */
+    void *context;        /* for TP_REMOTE_PUT completions */
+} tp_region_spec;
+
+/* Opens memory to peers that know the key, or with TP_KEEP_PINNED alone speeds up its reuse. Regions
+ * may overlap. One that starts at NULL and is not empty is refused. */
+int tp_register(tp_endpoint *endpoint, tp_region_spec *spec, tp_region **region);
+
+/* Once this returns, the key is dead and no peer's operation touches the memory. */
+int tp_deregister(tp_region *region);
+
+/* Writes to a peer's region, and completes once the bytes are there. With TP_INJECT it finishes at
+ * once, and a refusal fails the next tp_flush(). Flags: TP_DATA, TP_INJECT, TP_SILENT. */
+int tp_put(tp_peer *peer, const void *buffer, size_t length, uint64_t key, uint64_t address, uint32_t data,
+           unsigned flags, void *context);
+
+/* Reads from a peer's region. Flags: TP_SILENT. */
+int tp_get(tp_peer *peer, void *buffer, size_t length, uint64_t key, uint64_t address, unsigned flags,
+           void *context);
+
+typedef enum tp_atomic_kind {
+    TP_ATOMIC_READ,
+    TP_ATOMIC_ADD,
+    TP_ATOMIC_SWAP,
+    TP_ATOMIC_COMPARE_SWAP,
+    TP_ATOMIC_AND,
+    TP_ATOMIC_OR,
+    TP_ATOMIC_XOR
+} tp_atomic_kind;
+
+typedef struct tp_atomic_spec {
+    size_t size; /* sizeof(tp_atomic_spec) */
+    tp_atomic_kind kind;
+    unsigned width; /* 4 or 8 bytes; the target must be aligned to it */
+    uint64_t key, address;
+    uint64_t operand;
+    uint64_t expected; /* TP_ATOMIC_COMPARE_SWAP only */
+    void *previous;    /* NULL, or `width` bytes that receive the earlier value */
+} tp_atomic_spec;
+
+/* Changes an integer in a peer's region, atomically also against that host's CPUs. Flags: TP_SILENT. */
+int tp_atomic(tp_peer *peer, const tp_atomic_spec *spec, unsigned flags, void *context);
+
+/* Completes once every put, get and atomic posted to this peer before it has. Flags: TP_SILENT. */
+int tp_flush(tp_peer *peer, unsigned flags, void *context);
+
+/* ---- Looking at the configuration ---- */
+
+typedef enum tp_fact_kind { TP_FACT_ENTRY, TP_FACT_SETTING, TP_FACT_PROBLEM, TP_FACT_FILE } tp_fact_kind;
+
+/* Its strings last until the visitor returns. One that does not apply is NULL. */
+typedef struct tp_fact {
+    size_t size;
+    tp_fact_kind kind;
+    const char *name;     /* entry, setting */
+    const char *file;     /* where it was read; NULL if not from a file */
+    unsigned line;        /* 0 for a whole file */
+    const char *message;  /* entry: why it is not used, or what it opened; problem: what is wrong;
+                             setting: what it does */
+    const char *provider; /* entry: NULL for a foreign library; setting: the one that declares it */
+    const char *library;  /* entry */
+    const char *device;   /* entry */
+    int port;             /* entry: -1 if it names none */
+    int status; /* entry: TP_OK if a job would use it; TP_NONE if it is left out by choice; or an error */
+    const char *value;    /* setting */
+    const char *fallback; /* setting: its default */
+    const char *origin;   /* setting: "default", "file", "environment" or "caller" */
+} tp_fact;
+
+typedef void tp_visitor(const tp_fact *fact, void *state);
+
+/* Does what tp_open() would, tells the visitor every file, problem, entry (the used ones first, in
+ * order) and setting, and closes again. Returns what tp_open() would. */
+int tp_survey(const tp_options *options, tp_visitor *visit, void *state);
+
+/* Tells the visitor the entries, settings and problems of one site file, and opens no hardware.
+ * TP_ERR_CONFIG if there was a problem, such as that the file cannot be read. */
+int tp_check_file(const char *path, tp_visitor *visit, void *state);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,1 @@
+transport_add_layer(base error.c log.c)

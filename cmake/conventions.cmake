@@ -1,0 +1,57 @@
+# How every target is compiled and where it goes. The build tree has the installed tree's shape, so
+# that each part finds the others by relative path in both.
+set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Libraries, relative to the prefix")
+include(GNUInstallDirs)
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR})
+set(CMAKE_INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+set(TRANSPORT_MODULE_DIR ${CMAKE_INSTALL_LIBDIR}/transport)
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wconversion $<$<BOOL:${TRANSPORT_WERROR}>:-Werror>)
+include_directories(${PROJECT_SOURCE_DIR}/api/include)
+if(TRANSPORT_SANITIZE)
+  add_compile_options(-fsanitize=${TRANSPORT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${TRANSPORT_SANITIZE})
+endif()
+
+# One layer of libtransport.so, as the object library transport_NAME.
+function(transport_add_layer name)
+  add_library(transport_${name} OBJECT ${ARGN})
+  target_include_directories(transport_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  set_target_properties(transport_${name} PROPERTIES C_VISIBILITY_PRESET hidden)
+endfunction()
+
+# The module libtransport-NAME.so, as the target transport-NAME. A test's module says NO_INSTALL, and
+# goes to test-modules/, off the search path.
+function(transport_add_provider name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg NO_INSTALL "" "")
+  add_library(transport-${name} MODULE ${arg_UNPARSED_ARGUMENTS})
+  set(folder ${TRANSPORT_MODULE_DIR})
+  if(arg_NO_INSTALL)
+    set(folder test-modules)
+  else()
+    install(TARGETS transport-${name} LIBRARY DESTINATION ${folder})
+  endif()
+  set_target_properties(transport-${name} PROPERTIES
+    C_VISIBILITY_PRESET hidden INSTALL_RPATH "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
+endfunction()
+
+# Adds each subfolder that has a CMakeLists.txt.
+function(transport_add_subfolders)
+  file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)
+  foreach(list ${lists})
+    cmake_path(GET list PARENT_PATH folder)
+    add_subdirectory(${folder})
+  endforeach()
+endfunction()
