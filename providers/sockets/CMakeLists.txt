@@ -1,0 +1,1 @@
+transport_add_provider(sockets address.c connection.c listener.c provider.c receive.c send.c)

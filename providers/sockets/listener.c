@@ -1,0 +1,140 @@
+/* Listening, on one port number, and accepting. */
+#include <errno.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/epoll.h>
+
+#include "sockets.h"
+
+enum { ACCEPTS_MAX = 16, PAUSE_MS = 100, EPHEMERAL_TRIES = 64 };
+
+static bool watch_listeners(tp_port *port, uint32_t events)
+{
+    struct sockets *sockets = port->state;
+    bool all = true;
+    for (unsigned i = 0; i < sockets->listener_count; i++)
+        all &= port->host->watch(port, &sockets->listeners[i].watch, events) == TP_OK;
+    return all;
+}
+
+/* A connection that cannot be accepted keeps its listener readable, which would make a waiter spin. */
+static void pause_listeners(tp_port *port)
+{
+    struct sockets *sockets = port->state;
+    watch_listeners(port, 0);
+    sockets->listeners_paused = true;
+    timer_request(port, PAUSE_MS);
+}
+
+void listeners_resume(tp_port *port)
+{
+    struct sockets *sockets = port->state;
+    if (!sockets->listeners_paused)
+        return;
+    sockets->listeners_paused = false;
+    if (!watch_listeners(port, EPOLLIN))
+        pause_listeners(port);
+}
+
+static void accept_some(tp_watch *watch, uint32_t events)
+{
+    (void)events;
+    tp_port *port = CONTAINER_OF(watch, struct listener, watch)->port;
+    for (int i = 0; i < ACCEPTS_MAX; i++) {
+        union address far;
+        socklen_t size = sizeof far;
+        int fd = port->host->adopt(accept4(watch->fd, &far.any, &size, SOCK_NONBLOCK | SOCK_CLOEXEC));
+        if (fd >= 0) {
+            connection_accept(port, fd, &far);
+        } else if (errno == EAGAIN) {
+            return;
+        } else if (errno != ECONNABORTED && errno != EINTR) {
+            /* The kernel looks for a free descriptor first, so only the first call proves that a peer waits.
+             */
+            if (i > 0)
+                return;
+            char reason[REASON_SIZE];
+            port->host->log(port, TP_LOG_WARN, "a peer's connection has to wait: %s",
+                            explain_errno(errno, reason));
+            pause_listeners(port);
+            return;
+        }
+    }
+}
+
+void listeners_close(tp_port *port)
+{
+    struct sockets *sockets = port->state;
+    watch_listeners(port, 0);
+    while (sockets->listener_count)
+        port->host->release(sockets->listeners[--sockets->listener_count].watch.fd);
+}
+
+/* Returns an errno. A `*number` of 0 becomes the kernel's choice. */
+static int add_listener(tp_port *port, union address address, uint16_t *number)
+{
+    static const int on = 1, off = 0;
+    struct sockets *sockets = port->state;
+    int fd = socket_open(port, address.any.sa_family);
+    if (fd < 0)
+        return errno;
+    sockets->listeners[sockets->listener_count++] =
+        (struct listener){.watch = {.ready = accept_some, .fd = fd}, .port = port};
+    if (port->first_port) /* the last job's connections may still be in TIME_WAIT */
+        setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+    if (address.any.sa_family == AF_INET6) {
+        setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
+        setsockopt(fd, IPPROTO_IP, IP_FREEBIND, &on, sizeof on); /* a new address is tentative at first */
+    }
+    socklen_t size = address_size(&address);
+    address_set_port(&address, *number);
+    if (bind(fd, &address.any, size) != 0 || listen(fd, INT_MAX) != 0 ||
+        getsockname(fd, &address.any, &size) != 0)
+        return errno;
+    *number = address_port(&address);
+    return 0;
+}
+
+/* Listens everywhere that it should, or nowhere. Returns an errno. */
+static int listen_on(tp_port *port, uint16_t number)
+{
+    struct addresses *addresses = &((struct sockets *)port->state)->addresses;
+    int error = 0;
+    if (addresses->confined) {
+        for (unsigned i = 0; i < addresses->count && !error; i++)
+            error = add_listener(port, addresses->list[i], &number);
+    } else {
+        error = add_listener(port, (union address){.v6 = {.sin6_family = AF_INET6}}, &number);
+        if (error == EAFNOSUPPORT)
+            error = add_listener(port, (union address){.v6 = {.sin6_family = AF_INET}}, &number);
+    }
+    if (!error && !watch_listeners(port, EPOLLIN))
+        error = errno;
+    if (error)
+        listeners_close(port);
+    addresses->port_number = number;
+    return error;
+}
+
+int listeners_open(tp_port *port)
+{
+    /* Ranks start at different ports, and go round twice since two that race for one may both lose. */
+    unsigned span = port->last_port - port->first_port + 1U;
+    unsigned tries = port->first_port ? 2 * span : EPHEMERAL_TRIES;
+    unsigned start = port->identity[0] | (unsigned)port->identity[1] << 8;
+    int error = EADDRINUSE;
+    for (unsigned i = 0; i < tries && (error == EADDRINUSE || error == EACCES); i++)
+        error = listen_on(port, (uint16_t)(port->first_port + (start + i) % span));
+    if (!error)
+        return TP_OK;
+
+    char reason[REASON_SIZE];
+    if (!port->first_port)
+        return port->host->fail(port, TP_ERR_SYSTEM, "cannot listen: %s",
+                                explain_errno(error == EADDRINUSE ? EADDRNOTAVAIL : error, reason));
+    return port->host->fail(port, TP_ERR_SYSTEM, "cannot listen in TRANSPORT_PORT_RANGE=%u-%u: %s",
+                            port->first_port, port->last_port,
+                            error == EADDRINUSE
+                                ? "every port is in use; widen it to one for each endpoint on a host"
+                                : explain_errno(error, reason));
+}

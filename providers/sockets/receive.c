@@ -1,0 +1,150 @@
+/* Reading records, and choosing which links to poll. */
+#include <errno.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "sockets.h"
+
+enum {
+    HOT_POLLS = 2048, /* how long a link is polled after its latest traffic */
+    READS_MAX = 8,    /* for one link in one poll */
+    READ_AHEAD = 256, /* past a payload: enough for the next one's header, so that it lands in place too */
+    READ_CAUTIOUSLY = 16 << 10 /* where a payload is likely, copying more costs more than a second read */
+};
+
+static void deliver_direct(struct connection *connection, const void *bytes, size_t length)
+{
+    connection->direct_in -= length;
+    connection->after_direct = true;
+    connection->link.receive(&connection->link, bytes, length);
+}
+
+/* Delivers what the buffer holds, and moves an incomplete frame to its start. */
+static void deliver_buffered(struct connection *connection)
+{
+    struct buffer *in = &connection->in;
+    unsigned char *next = in->bytes, *end = in->bytes + in->end;
+    while (next < end && !connection->ended) {
+        size_t available = (size_t)(end - next);
+        if (connection->direct_in) {
+            size_t length = MIN(available, connection->direct_in);
+            deliver_direct(connection, next, length);
+            next += length;
+            continue;
+        }
+        if (available < PREFIX_SIZE)
+            break;
+        uint32_t prefix;
+        memcpy(&prefix, next, PREFIX_SIZE);
+        prefix = le32toh(prefix);
+        if (prefix > PREFIX_DIRECT) {
+            connection->direct_in = prefix - PREFIX_DIRECT;
+            next += PREFIX_SIZE;
+        } else if (prefix == 0 || prefix > FRAME_SIZE) {
+            connection_break(connection, TP_ERR_PROTOCOL, "what it sends is not this library's protocol");
+        } else if (available - PREFIX_SIZE >= prefix) {
+            connection->link.receive(&connection->link, next + PREFIX_SIZE, prefix);
+            next += PREFIX_SIZE + prefix;
+        } else {
+            break;
+        }
+    }
+    in->end = (size_t)(end - next);
+    if (in->end)
+        memmove(in->bytes, next, in->end);
+}
+
+enum outcome { NOTHING, DRAINED, MORE };
+
+static enum outcome read_once(struct connection *connection)
+{
+    struct buffer *in = &connection->in;
+    size_t room = 0;
+    void *place =
+        connection->direct_in ? connection->link.port->host->landing(&connection->link, &room, false) : NULL;
+    room = place ? MIN(room, connection->direct_in) : 0;
+
+    size_t ahead = BUFFER_SIZE - in->end;
+    if (room)
+        ahead = READ_AHEAD;
+    else if (connection->after_direct && !connection->direct_in)
+        ahead = MIN(ahead, READ_CAUTIOUSLY);
+    struct iovec pieces[] = {{place, room}, {in->bytes + in->end, ahead}};
+    int fd = connection->watch.fd;
+    ssize_t result = room ? recvmsg(fd, &(struct msghdr){.msg_iov = pieces, .msg_iovlen = 2}, MSG_DONTWAIT)
+                          : recv(fd, pieces[1].iov_base, ahead, MSG_DONTWAIT);
+    if (result < 0 && (errno == EAGAIN || errno == EINTR))
+        return NOTHING;
+    if (result <= 0) {
+        connection_fail(connection, connection->error || result == 0 ? connection->error : errno);
+        return DRAINED;
+    }
+
+    size_t landed = MIN((size_t)result, room);
+    connection->after_direct = false;
+    if (landed)
+        deliver_direct(connection, place, landed);
+    in->end += (size_t)result - landed;
+    deliver_buffered(connection);
+    return (size_t)result == room + ahead ? MORE : DRAINED;
+}
+
+bool receive_some(struct connection *connection)
+{
+    struct buffer *in = &connection->in;
+    if (connection->ended || (!in->bytes && !buffer_acquire(connection, in)))
+        return false;
+    enum outcome outcome = read_once(connection);
+    bool happened = outcome != NOTHING;
+    for (int reads = 1; outcome == MORE && reads < READS_MAX && !connection->ended; reads++)
+        outcome = read_once(connection);
+    if (!in->end)
+        buffer_release(sockets_of(connection), in);
+    if (happened)
+        receive_expect(connection);
+    return happened;
+}
+
+void receive_expect(struct connection *connection)
+{
+    struct sockets *sockets = sockets_of(connection);
+    connection->last_active = sockets->polls;
+    if (connection->hot)
+        return;
+    connection->link.port->polling |= TP_POLL_PROGRESS;
+    if (sockets->hot_count < HOT_MAX) {
+        connection->hot = true;
+        sockets->hot[sockets->hot_count++] = connection;
+    } else {
+        sockets->crowded_until = sockets->polls + HOT_POLLS;
+        connection->link.port->polling |= TP_POLL_DESCRIPTORS;
+    }
+}
+
+void receive_cool(struct connection *connection)
+{
+    struct sockets *sockets = sockets_of(connection);
+    for (unsigned i = 0; connection->hot; i++) {
+        if (sockets->hot[i] == connection) {
+            sockets->hot[i] = sockets->hot[--sockets->hot_count];
+            connection->hot = false;
+        }
+    }
+}
+
+int receive_progress(tp_port *port)
+{
+    struct sockets *sockets = port->state;
+    if (++sockets->polls < sockets->crowded_until)
+        return 0;
+    port->polling = sockets->hot_count ? TP_POLL_PROGRESS : 0;
+    int happened = 0;
+    for (unsigned i = sockets->hot_count; i-- > 0;) {
+        struct connection *connection = sockets->hot[i];
+        if (receive_some(connection))
+            happened++;
+        else if (sockets->polls - connection->last_active > HOT_POLLS)
+            receive_cool(connection);
+    }
+    return happened;
+}
