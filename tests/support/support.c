@@ -1,0 +1,176 @@
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <grp.h>
+#include <linux/capability.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "internal.h"
+
+enum { NOBODY = 65534 };
+
+static double read_clock(clockid_t clock)
+{
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec + now.tv_nsec / 1e9;
+}
+
+double seconds_now(void)
+{
+    return read_clock(CLOCK_MONOTONIC);
+}
+
+double cpu_seconds(void)
+{
+    return read_clock(CLOCK_PROCESS_CPUTIME_ID);
+}
+
+void sleep_ms(unsigned milliseconds)
+{
+    struct timespec left = {milliseconds / 1000, milliseconds % 1000 * 1000000L};
+    while (nanosleep(&left, &left) != 0 && errno == EINTR) {
+    }
+}
+
+void shell(const char *format, ...)
+{
+    FORMAT_ARGUMENTS(command, format);
+    if (system(command) != 0)
+        fail_msg("this command failed: %s", command);
+}
+
+int count_descriptors(pid_t pid)
+{
+    char path[32] = "/proc/self/fd";
+    if (pid)
+        snprintf(path, sizeof path, "/proc/%d/fd", pid);
+    DIR *folder = opendir(path);
+    assert_non_null(folder);
+    int count = pid ? 0 : -1;
+    for (const struct dirent *entry; folder && (entry = readdir(folder));)
+        count += entry->d_name[0] != '.';
+    if (folder)
+        closedir(folder);
+    return count;
+}
+
+unsigned limit_descriptors(int spare)
+{
+    struct rlimit limit;
+    assert_int_equal(getrlimit(RLIMIT_NOFILE, &limit), 0);
+    limit.rlim_cur = spare < 0 ? limit.rlim_max : 0;
+    while (spare >= 0 && (fcntl((int)limit.rlim_cur, F_GETFD) >= 0 || spare-- > 0))
+        limit.rlim_cur++;
+    assert_int_equal(setrlimit(RLIMIT_NOFILE, &limit), 0);
+    return limit.rlim_cur;
+}
+
+void drop_root(void)
+{
+    int death_signal = 0;
+    prctl(PR_GET_PDEATHSIG, &death_signal);
+    /* An ordinary user's namespace has no other user, and its root is that ordinary user. */
+    if (setgroups(0, NULL) == 0 && setgid(NOBODY) == 0)
+        assert_int_equal(setuid(NOBODY), 0);
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
+    assert_int_equal(syscall(SYS_capset, &header, none), 0);
+    /* A change of user resets both. */
+    prctl(PR_SET_DUMPABLE, 1);
+    prctl(PR_SET_PDEATHSIG, death_signal);
+}
+
+static uint64_t pattern_word(size_t offset, uint64_t seed)
+{
+    uint64_t word = (offset + 1) * 0x9e3779b97f4a7c15 + seed * 0xbf58476d1ce4e5b9;
+    return word ^ word >> 29;
+}
+
+void pattern_fill(void *bytes, size_t length, uint64_t seed)
+{
+    size_t offset = 0;
+    uint64_t word;
+    for (; word = pattern_word(offset, seed), length - offset >= sizeof word; offset += sizeof word)
+        memcpy((char *)bytes + offset, &word, sizeof word);
+    if (offset < length)
+        memcpy((char *)bytes + offset, &word, length - offset);
+}
+
+void assert_pattern(const void *bytes, size_t length, uint64_t seed)
+{
+    size_t offset = 0;
+    uint64_t word;
+    while (word = pattern_word(offset, seed),
+           length - offset > sizeof word && memcmp((const char *)bytes + offset, &word, sizeof word) == 0)
+        offset += sizeof word;
+    if (length - offset > sizeof word ||
+        (length && memcmp((const char *)bytes + offset, &word, length - offset) != 0))
+        fail_msg("the payload of %zu bytes with seed %ju is wrong near byte %zu", length, (uintmax_t)seed,
+                 offset);
+}
+
+static int real_stderr = -1;
+static pid_t capturer;
+
+void capture_begin(void)
+{
+    int file = memfd_create("stderr", MFD_CLOEXEC);
+    real_stderr = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
+    capturer = getpid();
+    assert_int_equal(fcntl(file, F_SETFL, O_APPEND), 0);
+    assert_int_equal(dup2(file, STDERR_FILENO), STDERR_FILENO);
+    close(file);
+}
+
+const char *capture_end(void)
+{
+    static char text[1 << 16];
+    ssize_t length = pread(STDERR_FILENO, text, sizeof text - 1, 0);
+    dup2(real_stderr, STDERR_FILENO);
+    close(real_stderr);
+    capturer = 0;
+    assert_true(length >= 0);
+    text[length] = '\0';
+    return text;
+}
+
+void capture_abandon(void)
+{
+    if (capturer == getpid())
+        fputs(capture_end(), stderr);
+}
+
+int count_occurrences(const char *text, const char *part)
+{
+    int count = 0;
+    for (; (text = strstr(text, part)); text += strlen(part))
+        count++;
+    return count;
+}
+
+void assert_contains_at(const char *text, const char *part, const char *file, int line)
+{
+    if (text && strstr(text, part))
+        return;
+    print_error("\"%s\" is not in \"%s\"\n", part, text ? text : "(null)");
+    _fail(file, line);
+}
+
+int support_teardown(void **state)
+{
+    (void)state;
+    capture_abandon();
+    children_kill();
+    nodes_remove();
+    return 0;
+}
