@@ -1,0 +1,296 @@
+/* The sockets provider's own promises, beyond those of every provider. */
+#include <arpa/inet.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "host.h"
+#include "tests/support/support.h"
+
+#define POLL_UNTIL(condition)                                                                                \
+    for (double end = seconds_now() + PATIENCE_MS / 1e3; !(condition); host_poll(1))                         \
+    assert_true(seconds_now() < end)
+
+static tp_port near, far;
+static tp_link *dialled, *accepted;
+static unsigned char payload[RECORD_CAPACITY];
+
+static void open_link(unsigned index)
+{
+    dialled = host_dial(&near, &far, index);
+    POLL_UNTIL(dialled->reached && host_accepted);
+    accepted = host_accepted;
+}
+
+static void open_both(void)
+{
+    assert_int_equal(host_open(&near), TP_OK);
+    assert_int_equal(host_open(&far), TP_OK);
+    open_link(0);
+}
+
+static bool queue_frame(tp_link *link, const void *bytes, size_t length)
+{
+    void *room = provider->reserve(link, length);
+    if (room) {
+        memcpy(room, bytes, length);
+        provider->commit(link, length);
+    }
+    return room;
+}
+
+static void send_frame(tp_link *link)
+{
+    assert_true(queue_frame(link, "frame", 5));
+    assert_int_equal(provider->flush(link), TP_OK);
+}
+
+/* Writes with nobody reading, until the kernel takes no more. */
+static size_t fill(tp_link *link)
+{
+    size_t sent = 0, taken;
+    while ((taken = provider->send_direct(link, payload + sent, sizeof payload - sent)))
+        sent += taken;
+    assert_in_range(sent, 1, sizeof payload - 1);
+    return sent;
+}
+
+static void stop_reading(tp_link *link)
+{
+    tp_watch *watch = (tp_watch *)(link + 1);
+    link->port->host->watch(link->port, watch, 0);
+}
+
+static void poll_for(double seconds)
+{
+    for (double end = seconds_now() + seconds; seconds_now() < end;)
+        host_poll(5);
+}
+
+static void add_interface(const char *name, const char *type, const char *address)
+{
+    shell("ip link add %s up type %s && ip address add %s dev %s %s", name, type, address, name,
+          strchr(address, ':') ? "nodad" : "");
+}
+
+static void frames_and_payloads_arrive_in_order(void)
+{
+    open_both();
+    assert_true(dialled->place && dialled->place == accepted->place);
+    srandom(1);
+    size_t sent = 0;
+    while (sent < sizeof payload - (4 << 20)) {
+        bool direct = random() % 50 == 0;
+        size_t last = sent + 1 + random() % (direct ? 1 << (10 + random() % 12) : 1 << random() % 15);
+        if (direct)
+            POLL_UNTIL((sent += provider->send_direct(dialled, payload + sent, last - sent)) == last);
+        else
+            POLL_UNTIL(queue_frame(dialled, payload + sent, last - sent));
+        sent = last;
+    }
+    POLL_UNTIL(provider->flush(dialled) == TP_OK);
+    struct record *record = host_record(accepted);
+    POLL_UNTIL(record->length == sent && provider->delivered(dialled));
+    assert_pattern(record->bytes, sent, 1);
+    assert_true(record->landed > sent / 2);
+}
+
+static void an_idle_port_is_not_polled(void)
+{
+    open_both();
+    for (int i = 0; i < 4; i++) {
+        open_link(0);
+        send_frame(dialled);
+    }
+    assert_true(near.polling & TP_POLL_DESCRIPTORS);
+    for (int i = 0; i < 100000; i++)
+        host_poll(0);
+    assert_int_equal(near.polling | far.polling, 0);
+}
+
+static void a_refusal_names_its_place(void)
+{
+    open_both();
+    uint64_t place = accepted->place;
+    unsigned char route[TP_ROUTE_MAX];
+    int length = provider->route(&far, route, sizeof route);
+    host_disconnect(accepted);
+    host_close(&far);
+
+    /* The only port left for the dial is the one that it dials, so it also meets itself. */
+    unsigned number = route[0] | route[1] << 8;
+    for (int itself = 0; itself < 2; itself++) {
+        if (itself)
+            shell("echo %u %u >/proc/sys/net/ipv4/ip_local_port_range", number + 2, number + 2);
+        route[0] = (number + 2 * itself) & 0xff, route[1] = (number + 2 * itself) >> 8;
+        tp_link *link = host_dial_route(&near, route, length, 0);
+        POLL_UNTIL(host_record(link)->status);
+        assert_int_equal(host_record(link)->status, TP_ERR_PEER_DEAD);
+        assert_true(link->place == place && !link->reached);
+    }
+}
+
+static void a_dial_that_fails_at_once_breaks_its_link(void)
+{
+    assert_int_equal(host_open(&near), TP_OK);
+    tp_link *link = host_dial_route(&near, (const unsigned char[]){80, 0, 0, 10, 9, 9, 9}, 7, 0);
+    assert_int_equal(host_record(link)->status, TP_OK);
+    POLL_UNTIL(host_record(link)->status);
+    assert_int_equal(host_record(link)->status, TP_ERR_UNREACHABLE);
+    assert_contains(host_message, "10.9.9.9 port 80: Network is unreachable");
+    assert_int_equal(provider->connect(&near, near.identity, (const unsigned char[7]){80, 0, 1}, 7, 0, &link),
+                     TP_ERR_CARD);
+}
+
+static void the_route_holds_the_best_addresses(void)
+{
+    add_interface("docker0", "bridge", "172.17.0.1/16");
+    add_interface("side", "veth peer name side-end", "10.2.0.1/24");
+    add_interface("uplink", "veth peer name uplink-end", "10.1.0.1/24");
+    shell("ip link set side-end up && ip link set uplink-end master docker0 up && "
+          "ip address add fd00::1/64 dev docker0 nodad && ip address add 169.254.1.1/16 dev uplink && "
+          "ip route add default dev uplink && until ip link show side | grep -q 'state UP'; do sleep 0.05; "
+          "done");
+    open_both();
+    unsigned char route[40];
+    assert_int_equal(provider->route(&far, route, 6), -1);
+    assert_int_equal(provider->route(&far, route, 19), 15);
+    assert_memory_equal(route + 2, ((unsigned char[]){0, 10, 1, 0, 1, 10, 2, 0, 1, 172, 17, 0, 1}), 13);
+    assert_int_equal(provider->route(&far, route, 23), 23);
+    assert_memory_equal(route + 2, ((unsigned char[]){2, 10, 1, 0, 1, 0xfd}), 6);
+    assert_int_equal(provider->route(&far, route, 40), 31);
+    open_link(3);
+    assert_int_equal(dialled->place, accepted->place);
+    tp_link *link;
+    assert_int_equal(provider->connect(&near, far.identity, route, 31, 4, &link), TP_NONE);
+}
+
+static void confined_listeners_share_one_port(void)
+{
+    add_interface("wanted", "bridge", "10.1.0.1/24");
+    add_interface("other", "bridge", "10.2.0.1/24");
+    shell("ip address add fd00::1/64 dev wanted nodad");
+    host_interfaces = "wanted";
+    far.first_port = far.last_port = 5000;
+    assert_int_equal(host_open(&far), TP_OK);
+    shell("test \"$(ss -Hltn | awk '{print $4}' | LC_ALL=C sort | xargs)\" = '10.1.0.1:5000 [fd00::1]:5000'");
+    near.first_port = near.last_port = 5000;
+    assert_int_equal(host_open(&near), TP_ERR_SYSTEM);
+    assert_contains(host_message, "TRANSPORT_PORT_RANGE=5000-5000: every port is in use");
+    host_interfaces = "absent";
+    assert_int_equal(host_open(&near), TP_ERR_CONFIG);
+    assert_contains(host_message, "TRANSPORT_INTERFACES=absent");
+}
+
+static void flushed_data_outlives_disconnect(void)
+{
+    open_both();
+    size_t sent = fill(dialled);
+    assert_false(provider->delivered(dialled));
+    send_frame(accepted);
+    host_disconnect(dialled);
+    send_frame(accepted);
+    struct record *record = host_record(accepted);
+    POLL_UNTIL(record->status);
+    assert_int_equal(record->status, TP_ERR_PEER_CLOSED);
+    assert_int_equal(record->length, sent);
+    assert_pattern(record->bytes, sent, 1);
+}
+
+static void input_is_read_after_a_write_error(void)
+{
+    open_both();
+    send_frame(dialled);
+    while (!provider->delivered(dialled))
+        sleep_ms(1);
+    host_disconnect(dialled);
+    while (queue_frame(accepted, "frame", 5) && provider->flush(accepted) == TP_OK)
+        sleep_ms(1);
+    struct record *record = host_record(accepted);
+    assert_int_equal(record->status, TP_OK);
+    POLL_UNTIL(record->status);
+    assert_int_equal(record->length, 5);
+}
+
+static void drop_every_packet(void)
+{
+    shell("ip link set lo down");
+}
+
+static void silence_breaks_idle_and_busy_links(void)
+{
+    near.timeout_ms = far.timeout_ms = 3000;
+    open_both();
+    drop_every_packet();
+    send_frame(dialled);
+    POLL_UNTIL(host_record(dialled)->status && host_record(accepted)->status);
+    assert_int_equal(host_record(dialled)->status, TP_ERR_TIMEOUT);
+    assert_int_equal(host_record(accepted)->status, TP_ERR_TIMEOUT);
+}
+
+static void a_closed_window_is_not_silence(void)
+{
+    near.timeout_ms = far.timeout_ms = 600;
+    open_both();
+    stop_reading(accepted);
+    fill(dialled);
+    poll_for(2);
+    assert_int_equal(host_record(dialled)->status, TP_OK);
+    drop_every_packet();
+    POLL_UNTIL(host_record(dialled)->status);
+    assert_contains(host_message, "has stopped answering");
+}
+
+static void accepting_pauses_without_descriptors(void)
+{
+    open_both();
+    limit_descriptors(1);
+    dialled = host_dial(&near, &far, 0);
+    int wakes = 0;
+    for (int i = 0; i < 30; i++)
+        wakes += host_poll(5);
+    assert_in_range(wakes, 1, 20);
+    assert_null(host_accepted);
+    assert_contains(host_message, "ulimit -n");
+    limit_descriptors(-1);
+    POLL_UNTIL(host_accepted);
+}
+
+static void in_own_network(struct child *parent, void *test)
+{
+    (void)parent;
+    assert_int_equal(unshare(CLONE_NEWNET), 0);
+    shell("ip link set lo up");
+    ((void (*)(void))test)();
+}
+
+static void run(void **state)
+{
+    child_join(child_start(NULL, in_own_network, *state));
+}
+
+#define TEST(function)                                                                                       \
+    {                                                                                                        \
+#function, run, NULL, support_teardown, (void *)(function)                                           \
+    }
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(frames_and_payloads_arrive_in_order),
+        TEST(an_idle_port_is_not_polled),
+        TEST(a_refusal_names_its_place),
+        TEST(a_dial_that_fails_at_once_breaks_its_link),
+        TEST(the_route_holds_the_best_addresses),
+        TEST(confined_listeners_share_one_port),
+        TEST(flushed_data_outlives_disconnect),
+        TEST(input_is_read_after_a_write_error),
+        TEST(silence_breaks_idle_and_busy_links),
+        TEST(a_closed_window_is_not_silence),
+        TEST(accepting_pauses_without_descriptors),
+    };
+    pattern_fill(payload, sizeof payload, 1);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
