@@ -4,14 +4,16 @@
 
 #include <transport/provider.h>
 
+#include "conf/entry.h"
+
 struct conf;
 
 /* The library's own settings, checked and converted. */
 struct conf_values {
-    tp_log_level log_level;         /* TRANSPORT_LOG, default warn */
-    unsigned timeout_ms;            /* TRANSPORT_TIMEOUT, in seconds, default 30 */
-    uint64_t unexpected_limit;      /* TRANSPORT_UNEXPECTED_LIMIT, default 64M */
-    uint64_t eager_limit;           /* TRANSPORT_EAGER_LIMIT; UINT64_MAX for "auto", the default */
+    tp_log_level log_level;         /* TRANSPORT_LOG */
+    unsigned timeout_ms;            /* TRANSPORT_TIMEOUT, in seconds */
+    uint64_t unexpected_limit;      /* TRANSPORT_UNEXPECTED_LIMIT */
+    uint64_t eager_limit;           /* TRANSPORT_EAGER_LIMIT; UINT64_MAX for "auto" */
     uint16_t first_port, last_port; /* TRANSPORT_PORT_RANGE */
 };
 
@@ -28,6 +30,33 @@ uint64_t conf_number(const struct conf *conf, const tp_setting *declared, const 
 
 /* As tp_host's interface_allowed(). */
 bool conf_interface_allowed(const struct conf *conf, const char *name, const struct sockaddr *address);
+
+/* The site files' entries, in the order read. */
+const struct site_entry *conf_entries(const struct conf *conf, size_t *count);
+
+/* Where a setting's value came from, for a message: "in the environment", "at FILE:LINE". */
+void conf_origin(const struct conf *conf, const char *name, char *text, size_t size);
+
+/* The folder that holds libtransport.so, as an absolute path. */
+const char *conf_library_folder(void);
+
+/* A loaded provider and its settings. */
+struct declarer {
+    const char *provider;
+    const tp_setting *settings;
+};
+
+/* Names each setting that nobody declares, with its near miss, and each bad value of a provider's setting:
+ * to the visitor, or else in the log. Fails, through error_set(), if a job must not go on. */
+int conf_audit(const struct conf *conf, const struct declarer *declarers, size_t count, tp_visitor *visit,
+               void *state);
+
+/* Tells the visitor every setting, with its value and origin. */
+void conf_report_settings(const struct conf *conf, const struct declarer *declarers, size_t count,
+                          tp_visitor *visit, void *state);
+
+/* Whether a value that the environment or the caller gives to one of these settings is bad. */
+bool conf_refuses(const struct conf *conf, const tp_setting *declared, char problem[PROBLEM_SIZE]);
 
 /* As tp_check_file(). */
 int conf_check_file(const char *path, tp_visitor *visit, void *state);

@@ -1,0 +1,182 @@
+/* Looks over the settings once it is known which ones the providers declare. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "conf/settings.h"
+#include "conf/store.h"
+#include "conf/text.h"
+
+static bool has_prefix(const char *name)
+{
+    return strncasecmp(name, SETTING_PREFIX, strlen(SETTING_PREFIX)) == 0;
+}
+
+static const char *nearest_setting(const char *name, const struct declarer *declarers, size_t count)
+{
+    /* Few slips in a short name: TF_CONFIG is no attempt at TMI_CONFIG. */
+    size_t length = strlen(name);
+    struct near_miss miss = {.typed = name,
+                             .slips = length < 11   ? 1
+                                      : length < 18 ? 2
+                                                    : 3,
+                             .by_prefix = has_prefix(name) && length > strlen(SETTING_PREFIX) + 2};
+    for (size_t i = 0; i <= count; i++) {
+        const tp_setting *setting = i == 0 ? library_settings : declarers[i - 1].settings;
+        for (; setting && setting->name; setting++)
+            near_miss_offer(&miss, setting->name);
+    }
+    return miss.best;
+}
+
+bool variable_concerns_us(const char *name)
+{
+    /* The first test spares most of the environment the comparison. */
+    return has_prefix(name) ||
+           ((strchr("TtDd", *name) || strcasestr(name, "SPORT")) && nearest_setting(name, NULL, 0));
+}
+
+static const tp_setting *declared_by(const struct declarer *declarers, size_t count, const char *name,
+                                     const char **provider)
+{
+    const tp_setting *setting = setting_named(NULL, name);
+    *provider = NULL;
+    for (size_t i = 0; !setting && i < count; i++) {
+        if ((setting = setting_named(declarers[i].settings, name)))
+            *provider = declarers[i].provider;
+    }
+    return setting;
+}
+
+/* TRANSPORT_VERBS_ begins the settings of verbs-cm. */
+static bool may_belong(const char *name, const char *provider)
+{
+    size_t length = strcspn(provider, "-");
+    return has_prefix(name) && strncasecmp(name + strlen(SETTING_PREFIX), provider, length) == 0 &&
+           name[strlen(SETTING_PREFIX) + length] == '_';
+}
+
+/* Whether the name could be that of a setting of a provider that is not loaded. */
+static bool may_be_declared(const struct conf *conf, const char *name, const struct declarer *declarers,
+                            size_t count)
+{
+    bool unloaded = false;
+    for (size_t i = 0; i < count; i++) {
+        if (may_belong(name, declarers[i].provider))
+            return false;
+    }
+    for (const struct built_in *provider = built_ins; provider->name; provider++)
+        unloaded |= may_belong(name, provider->name);
+    /* Bounded, so that a long file costs no more than its length. */
+    for (size_t i = 0; !unloaded && i < conf->entry_count && i < PROBLEMS_SHOWN_MAX; i++)
+        unloaded = conf->entries[i].style == ENTRY_MODULE && may_belong(name, conf->entries[i].provider);
+    return unloaded;
+}
+
+/* Fails if the caller mistyped a name. */
+static int audit(const struct conf *conf, const struct declarer *declarers, size_t count,
+                 struct problems *problems)
+{
+    int status = TP_OK;
+    for (size_t i = 0; i < conf->assignment_count && problems->count <= PROBLEMS_SHOWN_MAX; i++) {
+        const struct assignment *given = &conf->assignments[i];
+        const char *provider;
+        const tp_setting *setting = declared_by(declarers, count, given->name, &provider);
+        char problem[PROBLEM_SIZE];
+        if (setting) {
+            if (given->origin == FROM_FILE && *given->value &&
+                !setting_accepts(setting, given->value, problem))
+                problem_add(problems, given->file, given->line, problem);
+            continue;
+        }
+        if (may_be_declared(conf, given->name, declarers, count))
+            continue;
+        const char *meant = nearest_setting(given->name, declarers, count);
+        if (meant)
+            refuse(problem, "%.80s is not a setting, and has no effect: did you mean %s?", given->name,
+                   meant);
+        else
+            refuse(problem, "%.80s is not a setting, and has no effect: transportctl info lists them all",
+                   given->name);
+        if (meant && given->origin == FROM_CALLER)
+            status = error_set(TP_ERR_CONFIG, "the caller's %.80s is not a setting: did you mean %s?",
+                               given->name, meant);
+        /* A job leaves in peace the variables of other programs that share our prefix. */
+        else if (meant || given->origin != FROM_ENVIRONMENT || problems->visit)
+            problem_add(problems, given->file, given->line, problem);
+    }
+    return status;
+}
+
+int conf_audit(const struct conf *conf, const struct declarer *declarers, size_t count, tp_visitor *visit,
+               void *state)
+{
+    struct problems problems = {.visit = visit, .state = state};
+    int status = audit(conf, declarers, count, &problems);
+    if (problems.count && !visit)
+        log_line(conf->values.log_level, TP_LOG_WARN, "in the settings: %s", problems.summary);
+    return status;
+}
+
+static void report_setting(const tp_setting *setting, const char *provider, const struct assignment *given,
+                           tp_visitor *visit, void *state)
+{
+    static const char *const origins[] = {"file", "environment", "caller"};
+    const char *fallback = !setting ? NULL : setting->fallback ? setting->fallback : "";
+    visit(&(tp_fact){.size = sizeof(tp_fact),
+                     .kind = TP_FACT_SETTING,
+                     .name = setting ? setting->name : given->name,
+                     .file = given ? given->file : NULL,
+                     .line = given ? given->line : 0,
+                     .message = setting ? setting->help : NULL,
+                     .provider = provider,
+                     .value = given ? given->value : fallback,
+                     .fallback = fallback,
+                     .origin = given ? origins[given->origin] : "default"},
+          state);
+}
+
+void conf_report_settings(const struct conf *conf, const struct declarer *declarers, size_t count,
+                          tp_visitor *visit, void *state)
+{
+    for (const tp_setting *setting = library_settings; setting->name; setting++)
+        report_setting(setting, NULL, store_find(conf, setting), visit, state);
+    for (size_t i = 0; i < count; i++) {
+        for (const tp_setting *setting = declarers[i].settings; setting && setting->name; setting++) {
+            const char *earlier;
+            if (!declared_by(declarers, i, setting->name, &earlier))
+                report_setting(setting, declarers[i].provider, store_find(conf, setting), visit, state);
+        }
+    }
+}
+
+static void report_file(const struct conf *conf, const struct declarer *declarers, size_t count,
+                        tp_visitor *visit, void *state)
+{
+    for (size_t i = 0; i < conf->entry_count; i++) {
+        const char *why;
+        int standing = entry_standing(&conf->entries[i], &why);
+        entry_report(&conf->entries[i], standing, why, visit, state);
+    }
+    for (size_t i = 0; i < conf->assignment_count; i++) {
+        const char *provider;
+        const tp_setting *setting = declared_by(declarers, count, conf->assignments[i].name, &provider);
+        report_setting(setting, provider, &conf->assignments[i], visit, state);
+    }
+}
+
+int conf_check_file(const char *path, tp_visitor *visit, void *state)
+{
+    struct problems problems = {.visit = visit, .state = state};
+    struct conf *conf = calloc(1, sizeof *conf);
+    if (!conf)
+        return error_set(TP_ERR_MEMORY, "out of memory for checking %s", path);
+    int status = store_file(conf, path, strlen(path), "", &problems);
+    if (status == TP_OK)
+        status = audit(conf, NULL, 0, &problems);
+    if (status == TP_OK && visit)
+        report_file(conf, NULL, 0, visit, state);
+    conf_free(conf);
+    return status == TP_OK && problems.count ? error_set(TP_ERR_CONFIG, "%s", problems.summary) : status;
+}

@@ -1,0 +1,51 @@
+/* An entry binds a name to a provider and a device. */
+#ifndef CONF_ENTRY_H
+#define CONF_ENTRY_H
+
+#include <transport/provider.h>
+
+enum { ENTRY_NAME_MAX = 255, PROVIDER_NAME_SIZE = 32, DEVICE_SIZE = 256, PROBLEM_SIZE = 512 };
+
+enum entry_style {
+    ENTRY_BUILT_IN, /* a provider by its name alone */
+    ENTRY_MODULE,   /* names a libtransport-*.so */
+    ENTRY_OLD,      /* names a DAPL or TMI library that one of our providers stands in for */
+    ENTRY_FOREIGN   /* names any other library */
+};
+
+struct site_entry {
+    const char *name, *library, *arguments;
+    const char *file; /* NULL if it is from no file */
+    unsigned line;
+    enum entry_style style;
+    bool nondefault, kernel;
+    int port; /* -1 if it names none */
+    char provider[PROVIDER_NAME_SIZE];
+    char device[DEVICE_SIZE];
+};
+
+struct built_in {
+    const char *name;
+    const char *hardware; /* a glob that matches where the fabric is present; NULL if it needs none */
+    bool costly;          /* its module links a vendor's library, which is slow to load */
+};
+
+/* The providers that need no entry, in their default order. Ends with a NULL name. */
+extern const struct built_in built_ins[];
+
+/* NULL if it is none of them. */
+const struct built_in *built_in_named(const char *name);
+
+/* Sets style and provider from the library's name. */
+void entry_classify(struct site_entry *entry);
+
+/* Sets device and port from the arguments, which are "DEVICE PORT" or have device= and port=. */
+bool entry_read_arguments(struct site_entry *entry, bool from_dat_conf, char problem[PROBLEM_SIZE]);
+
+/* Why a job cannot use the entry (an error) or does not unless it is named (TP_NONE); or TP_OK. */
+int entry_standing(const struct site_entry *entry, const char **why);
+
+void entry_report(const struct site_entry *entry, int status, const char *message, tp_visitor *visit,
+                  void *state);
+
+#endif

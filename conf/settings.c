@@ -1,0 +1,197 @@
+#include "conf/settings.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "conf/interfaces.h"
+#include "conf/text.h"
+
+enum {
+    CONF,
+    DAT_OVERRIDE,
+    TMI_CONFIG,
+    PROVIDERS,
+    MODULE_PATH,
+    INTERFACES,
+    PORT_RANGE,
+    TIMEOUT,
+    UNEXPECTED_LIMIT,
+    EAGER_LIMIT,
+    LOG,
+    SETTING_COUNT
+};
+enum { TIMEOUT_MAX_S = 1000000 };
+
+const tp_setting library_settings[SETTING_COUNT + 1] = {
+    [CONF] = {"TRANSPORT_CONF", TP_SETTING_TEXT, "", 0, 0,
+              "The only site files to read, separated by colons. Unset: the installed transport.conf, then "
+              "the host's dat.conf and tmi.conf."},
+    [DAT_OVERRIDE] = {"DAT_OVERRIDE", TP_SETTING_TEXT, "", 0, 0,
+                      "The dat.conf to read in place of the well-known ones."},
+    [TMI_CONFIG] = {"TMI_CONFIG", TP_SETTING_TEXT, "", 0, 0,
+                    "The tmi.conf to read in place of /etc/tmi.conf."},
+    [PROVIDERS] = {"TRANSPORT_PROVIDERS", TP_SETTING_TEXT, "", 0, 0,
+                   "The only providers, entries or module paths to use, best first, separated by commas or "
+                   "colons. Unset: all that work, in the default order."},
+    [MODULE_PATH] = {"TRANSPORT_MODULE_PATH", TP_SETTING_TEXT, "", 0, 0,
+                     "Folders searched for provider modules before the installed one, separated by colons."},
+    [INTERFACES] = {"TRANSPORT_INTERFACES", TP_SETTING_TEXT, "", 0, 0,
+                    "The only interfaces to listen on: names, patterns such as ib*, addresses or subnets, "
+                    "separated by commas. Unset: any."},
+    [PORT_RANGE] = {"TRANSPORT_PORT_RANGE", TP_SETTING_TEXT, "", 0, 0,
+                    "The only ports to listen on, as FIRST-LAST. Unset: any."},
+    [TIMEOUT] = {"TRANSPORT_TIMEOUT", TP_SETTING_TEXT, "30", 0, 0,
+                 "Seconds after which a silent network counts as broken, and the longest wait at close."},
+    [UNEXPECTED_LIMIT] = {"TRANSPORT_UNEXPECTED_LIMIT", TP_SETTING_NUMBER, "64M", 0, INT64_MAX,
+                          "The most payload that an endpoint holds for receives not yet posted. More waits "
+                          "at the sender."},
+    [EAGER_LIMIT] = {"TRANSPORT_EAGER_LIMIT", TP_SETTING_TEXT, "auto", 0, INT64_MAX,
+                     "The longest message sent before its receive is known, in bytes; auto leaves it to each "
+                     "provider."},
+    [LOG] = {"TRANSPORT_LOG", TP_SETTING_TEXT, "warn", 0, 0,
+             "What to print on stderr: error, warn, info (adds each peer's route and counters) or debug."},
+};
+
+const tp_setting *setting_named(const tp_setting *declared, const char *name)
+{
+    const tp_setting *tables[] = {library_settings, declared};
+    for (size_t i = 0; i < 2; i++) {
+        for (const tp_setting *setting = tables[i]; setting && setting->name; setting++) {
+            if (strcmp(setting->name, name) == 0)
+                return setting;
+        }
+    }
+    return NULL;
+}
+
+bool setting_names_files(const char *name)
+{
+    const tp_setting *setting = setting_named(NULL, name);
+    return setting && setting < &library_settings[PROVIDERS];
+}
+
+/* The place of a word in a list of them, or -1. */
+static int word_index(const char *text, const char *list)
+{
+    size_t length = 0;
+    for (int index = 0; word_next(&list, &length, " "); index++) {
+        if (word_is(list, length, text))
+            return index;
+    }
+    return -1;
+}
+
+/* Reads decimal digits and the spaces after them, and returns the rest; NULL if there are none or too many.
+ */
+static const char *read_digits(const char *text, uint64_t *number)
+{
+    char *end;
+    errno = 0;
+    *number = strtoull(text, &end, 10);
+    return isdigit((unsigned char)*text) && errno == 0 ? end + strspn(end, " ") : NULL;
+}
+
+bool setting_number(const char *text, uint64_t *number)
+{
+    int truth = word_index(text, "off on no yes false true disable enable");
+    if (truth >= 0) {
+        *number = (uint64_t)truth % 2;
+        return true;
+    }
+    const char *unit = read_digits(text, number);
+    if (!unit || !*unit)
+        return unit;
+    int index = word_index(unit, "K KB KiB M MB MiB G GB GiB");
+    return index >= 0 && !__builtin_mul_overflow(*number, UINT64_C(1) << (10 * (index / 3 + 1)), number);
+}
+
+static bool read_bounded(const tp_setting *setting, const char *text, uint64_t *number)
+{
+    return setting_number(text, number) && *number >= setting->least && *number <= setting->most;
+}
+
+/* Not strtod(), whose decimal point follows the program's locale. */
+static bool read_seconds(const char *text, unsigned *milliseconds)
+{
+    uint64_t whole;
+    if (!(text = read_digits(text, &whole)) || whole > TIMEOUT_MAX_S)
+        return false;
+    *milliseconds = (unsigned)whole * 1000;
+    if (*text == '.') {
+        for (unsigned weight = 100; isdigit((unsigned char)*++text); weight /= 10)
+            *milliseconds += weight * (unsigned)(*text - '0');
+    }
+    return *milliseconds > 0 && (!*text || strcasecmp(text, "s") == 0);
+}
+
+static bool read_port_range(const char *text, struct conf_values *values)
+{
+    uint64_t first = 0, last = 0;
+    if (*text) {
+        text = read_digits(text, &first);
+        last = first;
+        if (text && (*text == '-' || *text == ':'))
+            text = read_digits(text + 1 + strspn(text + 1, " "), &last);
+        if (!text || *text || first == 0 || first > last || last > UINT16_MAX)
+            return false;
+    }
+    values->first_port = (uint16_t)first;
+    values->last_port = (uint16_t)last;
+    return true;
+}
+
+static bool read_log_level(const char *text, tp_log_level *level)
+{
+    int index = word_index(strcasecmp(text, "warning") == 0 ? "warn" : text, "error warn info debug");
+    if (index >= 0)
+        *level = (tp_log_level)index;
+    return index >= 0;
+}
+
+/* What the value should have been, or NULL if it is good. */
+static const char *read_text(const tp_setting *setting, const char *text, struct conf_values *values)
+{
+    if (setting == &library_settings[INTERFACES] && !interfaces_valid(text))
+        return "interface names or subnets, separated by commas, such as ib0,10.1.0.0/16";
+    if (setting == &library_settings[PORT_RANGE] && !read_port_range(text, values))
+        return "FIRST-LAST within 1-65535, such as 40000-40999";
+    if (setting == &library_settings[TIMEOUT] && !read_seconds(text, &values->timeout_ms))
+        return "a number of seconds from 0.001 to 1000000";
+    if (setting == &library_settings[LOG] && !read_log_level(text, &values->log_level))
+        return "error, warn, info or debug";
+    if (setting == &library_settings[EAGER_LIMIT]) {
+        values->eager_limit = UINT64_MAX;
+        if (strcasecmp(text, "auto") != 0 && !read_bounded(setting, text, &values->eager_limit))
+            return "auto or a number of bytes, with an optional K, M or G";
+    }
+    return NULL;
+}
+
+bool setting_read(const tp_setting *setting, const char *text, struct conf_values *values,
+                  char problem[PROBLEM_SIZE])
+{
+    if (setting->type != TP_SETTING_NUMBER) {
+        const char *expected = read_text(setting, text, values);
+        return !expected || refuse(problem, "%s must be %s, not \"%.80s\"", setting->name, expected, text);
+    }
+    uint64_t number;
+    if (!read_bounded(setting, text, &number))
+        return refuse(problem, "%s must be a whole number from %" PRIu64 " to %" PRIu64 "%s, not \"%.80s\"",
+                      setting->name, setting->least, setting->most,
+                      setting->most == 1      ? " (off or on)"
+                      : setting->most >= 1024 ? ", with an optional K, M or G"
+                                              : "",
+                      text);
+    if (setting == &library_settings[UNEXPECTED_LIMIT])
+        values->unexpected_limit = number;
+    return true;
+}
+
+bool setting_accepts(const tp_setting *setting, const char *text, char problem[PROBLEM_SIZE])
+{
+    struct conf_values unused;
+    return setting_read(setting, text, &unused, problem);
+}

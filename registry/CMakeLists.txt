@@ -1,0 +1,1 @@
+transport_add_layer(ports module.c plan.c ports.c)
