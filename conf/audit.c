@@ -102,8 +102,8 @@ static int audit(const struct conf *conf, const struct declarer *declarers, size
         if (meant && given->origin == FROM_CALLER)
             status = error_set(TP_ERR_CONFIG, "the caller's %.80s is not a setting: did you mean %s?",
                                given->name, meant);
-        /* A job leaves in peace the variables of other programs that share our prefix. */
-        else if (meant || given->origin != FROM_ENVIRONMENT || problems->visit)
+        /* Other programs' variables may share our prefix. */
+        else if (meant || given->origin != FROM_ENVIRONMENT)
             problem_add(problems, given->file, given->line, problem);
     }
     return status;
