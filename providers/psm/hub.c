@@ -1,0 +1,277 @@
+#include "hub.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#define HASH_NONFATAL_OOM 1
+#include <uthash.h>
+
+/* All senders on a host share a receiver's 256 buffers in libpsm2, and wait inside it when none is free. */
+enum { LOCAL_BUFFERS = 256 };
+static const int64_t CONNECT_TIMEOUT_NS = 2000000000; /* the least that libpsm2 honours */
+
+struct connection {
+    uint64_t epid; /* as on the wire */
+    uint16_t incarnation;
+    psm2_epaddr_t address; /* NULL after a failure that libpsm2 cannot retry */
+    UT_hash_handle hh;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for these, taking slots, and connections */
+static struct hub *current;
+static char start_failure[160]; /* a start that failed leaves libpsm2 in no state to try again */
+
+static void leave_to_parent(void)
+{
+    pthread_mutex_init(&lock, NULL);
+    if (current)
+        current->inherited = true;
+}
+
+static int on_packet(psm2_am_token_t token, psm2_amarg_t *arguments, int count, void *payload,
+                     uint32_t length, void *context)
+{
+    struct hub *hub = context;
+    psm2_epaddr_t source;
+    if (count != 1 || hub->psm.am_get_source(token, &source) != PSM2_OK)
+        return 0;
+    struct slot *slot = hub->slots[header_unpack(arguments[0].u64).slot];
+    if (slot && slot->taken)
+        inbox_put(&slot->inbox, arguments[0].u64, source, payload, length);
+    return 0;
+}
+
+/* With PSM2_MULTIRAIL, libpsm2 talks to itself through these variables. */
+static psm2_error_t open_keeping_environment(struct hub *hub, const struct psm2_ep_open_opts *options)
+{
+    /* The job key. Any process may become a peer, so all share one; the handshake keeps jobs apart. */
+    static const psm2_uuid_t key = "libtransport psm";
+    static const char *const names[2] = {"HFI_UNIT", "HFI_PORT"};
+    const char *before[2] = {getenv(names[0]), getenv(names[1])};
+    psm2_error_t error = hub->psm.ep_open(key, options, &hub->endpoint, &hub->epid);
+    for (int i = 0; i < 2; i++)
+        if (getenv(names[i]) != before[i])
+            (void)(before[i] ? setenv(names[i], before[i], 1) : unsetenv(names[i]));
+    return error;
+}
+
+/* Returns the name of the call that failed, or NULL. */
+static const char *start_library(struct hub *hub, int device_port, psm2_error_t *error)
+{
+    int major = PSM2_VERNO_MAJOR, minor = PSM2_VERNO_MINOR;
+    struct psm2_ep_open_opts options;
+    if ((*error = hub->psm.init(&major, &minor)) || (*error = hub->psm.ep_open_opts_get_defaults(&options)))
+        return "psm2_init";
+    options.affinity = PSM2_EP_OPEN_AFFINITY_SKIP;
+    options.unit = hub->unit;
+    if (device_port > 0)
+        options.port = device_port;
+    if ((*error = open_keeping_environment(hub, &options)))
+        return "psm2_ep_open";
+    if ((*error = hub->psm.mq_init(hub->endpoint, PSM2_MQ_ORDERMASK_ALL, NULL, 0, &hub->queue)))
+        return "psm2_mq_init";
+
+    const psm2_am_handler_2_fn_t handler = on_packet;
+    void *context = hub;
+    if ((*error = hub->psm.am_register_handlers_2(hub->endpoint, &handler, 1, &context, &hub->handler)))
+        return "psm2_am_register_handlers_2";
+    struct psm2_am_parameters limits;
+    size_t size;
+    if ((*error = hub->psm.am_get_parameters(hub->endpoint, &limits, sizeof limits, &size)))
+        return "psm2_am_get_parameters";
+    hub->frame_size = limits.max_request_short < PACKET_MAX ? limits.max_request_short : PACKET_MAX;
+    return NULL;
+}
+
+static int start(tp_port *port, struct hub *hub)
+{
+    if (start_failure[0])
+        return port->host->fail(port, TP_ERR_SYSTEM, "%s", start_failure);
+    uint32_t random[2];
+    if (getentropy(random, sizeof random) != 0)
+        return port->host->fail(port, TP_ERR_SYSTEM, "getentropy: %s", strerror(errno));
+    int status = library_load(port, current != NULL, &hub->psm);
+    if (status != TP_OK)
+        return status;
+    psm2_error_t error;
+    const char *call = start_library(hub, port->device_port, &error);
+    if (call) {
+        snprintf(start_failure, sizeof start_failure, "%s: %s; check the adapter with opainfo", call,
+                 hub->psm.error_get_string(error));
+        return port->host->fail(port, TP_ERR_SYSTEM, "%s", start_failure);
+    }
+
+    hub->pid = getpid();
+    hub->incarnation = (uint16_t)random[0];
+    hub->next_link = random[1];
+    hub->local_credits = LOCAL_BUFFERS;
+    const char *assist = getenv("PSM2_KASSIST_MODE");
+    hub->may_attach = !assist || !*assist || !strcasecmp(assist, "cma-get") || !strcasecmp(assist, "cma-put");
+    snprintf(hub->segment, sizeof hub->segment, "/dev/shm/psm2_shm.%u%016" PRIx64 "0", getuid(), hub->epid);
+    if (access(hub->segment, F_OK) != 0)
+        hub->segment[0] = '\0';
+    return TP_OK;
+}
+
+static int open_hub(tp_port *port, int unit)
+{
+    struct hub *hub = calloc(1, sizeof *hub);
+    if (!hub)
+        return port->host->fail(port, TP_ERR_MEMORY, "out of memory");
+    hub->unit = unit;
+    int status = start(port, hub);
+    if (status != TP_OK) {
+        free(hub);
+        return status;
+    }
+    if (!current)
+        pthread_atfork(NULL, NULL, leave_to_parent);
+    hub->parent = current;
+    current = hub;
+    return TP_OK;
+}
+
+static int take_slot(tp_port *port, struct slot **taken)
+{
+    unsigned index = 0;
+    while (index < SLOTS_MAX && current->slots[index] && current->slots[index]->taken)
+        index++;
+    if (index == SLOTS_MAX)
+        return port->host->fail(port, TP_ERR_SYSTEM, "a process may have %d endpoints on psm", SLOTS_MAX);
+    struct slot *slot = current->slots[index];
+    if (!slot) {
+        slot = calloc(1, sizeof *slot);
+        if (!slot || !inbox_init(&slot->inbox)) {
+            free(slot);
+            return port->host->fail(port, TP_ERR_MEMORY, "out of memory");
+        }
+        slot->index = index;
+        current->slots[index] = slot;
+    }
+    slot->taken = true;
+    *taken = slot;
+    return TP_OK;
+}
+
+/* The unit that the entry names, -1 for any, or -2 if there is no such adapter. */
+static int named_unit(const char *device)
+{
+    if (!*device)
+        return -1;
+    char path[64];
+    snprintf(path, sizeof path, "/dev/%s", device);
+    return !strncmp(device, "hfi1_", 5) && access(path, F_OK) == 0 ? (int)strtol(device + 5, NULL, 10) : -2;
+}
+
+int hub_join(tp_port *port, struct hub **hub, struct slot **slot)
+{
+    if (!library_has_device())
+        return port->host->fail(port, TP_ERR_ABSENT, "no Omni-Path adapter (/dev/hfi1_N)");
+    int unit = named_unit(port->device);
+    if (unit < -1)
+        return port->host->fail(port, TP_ERR_ABSENT, "no Omni-Path adapter named %s", port->device);
+
+    pthread_mutex_lock(&lock);
+    int status = TP_OK;
+    if (!current || current->inherited)
+        status = open_hub(port, unit);
+    else if (unit >= 0 && unit != current->unit)
+        status = port->host->fail(port, TP_ERR_CONFIG,
+                                  "libpsm2 opens one adapter per process, and is open already; name %s in "
+                                  "every psm entry, or use PSM2_MULTIRAIL",
+                                  port->device);
+    if (status == TP_OK)
+        status = take_slot(port, slot);
+    *hub = current;
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+void hub_leave(struct slot *slot)
+{
+    while (inbox_take(&slot->inbox))
+        continue;
+    slot->taken = false;
+}
+
+bool hub_is_local(const struct hub *hub, const struct wire_route *route)
+{
+    int local = 0;
+    return hub->psm.ep_epid_share_memory(hub->endpoint, le64toh(route->epid), &local) == PSM2_OK && local;
+}
+
+static struct connection *find_connection(struct hub *hub, uint64_t epid)
+{
+    struct connection *connection;
+    HASH_FIND(hh, hub->connections, &epid, sizeof epid, connection);
+    return connection;
+}
+
+static void record(struct hub *hub, const struct wire_route *route, psm2_epaddr_t address)
+{
+    struct connection *connection = find_connection(hub, route->epid);
+    if (!connection) {
+        if (!(connection = calloc(1, sizeof *connection)))
+            return;
+        connection->epid = route->epid;
+        HASH_ADD(hh, hub->connections, epid, sizeof connection->epid, connection);
+    }
+    connection->incarnation = route->incarnation;
+    connection->address = address;
+}
+
+void hub_remember(struct hub *hub, const struct wire_route *route, psm2_epaddr_t address)
+{
+    pthread_mutex_lock(&lock);
+    record(hub, route, address);
+    pthread_mutex_unlock(&lock);
+}
+
+static int make_connection(struct hub *hub, tp_port *port, const struct wire_route *route,
+                           psm2_epaddr_t *address)
+{
+    /* libpsm2 ends the process that is given such an epid, or that cannot open its caller's segment. */
+    psm2_epid_t epid = le64toh(route->epid);
+    if ((epid & 7) > (hub->epid & 7))
+        return port->host->fail(port, TP_ERR_UNREACHABLE,
+                                "the peer's address has a newer format; set PSM2_ADDR_FMT alike on both");
+    bool local = hub_is_local(hub, route);
+    if (local && epid != hub->epid && hub->segment[0] && access(hub->segment, F_OK) != 0)
+        return port->host->fail(port, TP_ERR_UNREACHABLE,
+                                "%s is gone; libpsm2 removes it when a forked child calls exit(), so use "
+                                "_exit() there",
+                                hub->segment);
+
+    psm2_error_t cause;
+    psm2_error_t error = hub->psm.ep_connect(hub->endpoint, 1, &epid, NULL, &cause, address,
+                                             local ? CONNECT_TIMEOUT_NS : port->timeout_ms * 500000LL);
+    if (error == PSM2_TIMEOUT && local)
+        return TP_RETRY;
+    record(hub, route, error ? NULL : *address);
+    if (error)
+        return port->host->fail(port, TP_ERR_UNREACHABLE, "psm2_ep_connect: %s",
+                                hub->psm.error_get_string(error));
+    return TP_OK;
+}
+
+int hub_connect(struct hub *hub, tp_port *port, const struct wire_route *route, psm2_epaddr_t *address)
+{
+    int status = TP_OK;
+    pthread_mutex_lock(&lock);
+    const struct connection *connection = find_connection(hub, route->epid);
+    if (!connection)
+        status = make_connection(hub, port, route, address);
+    else if (connection->incarnation != route->incarnation)
+        status = port->host->fail(port, TP_ERR_UNREACHABLE,
+                                  "the peer has an earlier peer's PSM2 address, which libpsm2 connects once");
+    else if (!(*address = connection->address))
+        status = port->host->fail(port, TP_ERR_UNREACHABLE,
+                                  "psm2_ep_connect to this process failed before, and cannot be tried again");
+    pthread_mutex_unlock(&lock);
+    return status;
+}

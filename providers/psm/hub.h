@@ -1,0 +1,53 @@
+/* The one PSM2 endpoint that a process may have. All ports share it, from any thread, and it is never
+ * closed, because libpsm2 cannot start twice. */
+#ifndef PSM_HUB_H
+#define PSM_HUB_H
+
+#include <pthread.h>
+
+#include "inbox.h"
+#include "library.h"
+#include "wire.h"
+
+/* A port's place in the hub. It is reused and never freed, so the handler needs no lock to find it. */
+struct slot {
+    atomic_bool taken;
+    unsigned index;
+    struct inbox inbox;
+};
+
+struct hub {
+    struct psm_library psm;
+    psm2_ep_t endpoint;
+    psm2_mq_t queue;
+    psm2_epid_t epid;
+    pid_t pid;
+    int handler;
+    int unit; /* -1 if libpsm2 chose */
+    size_t frame_size;
+    uint16_t incarnation;
+    bool inherited;   /* by this forked child, which must leave it alone */
+    bool may_attach;  /* PSM2_KASSIST_MODE allows reading another process's memory */
+    char segment[64]; /* the file through which libpsm2 reaches this process on its own host, or "" */
+    atomic_uint next_link;
+    atomic_int local_credits; /* not yet granted to peers on this host */
+    struct connection *connections;
+    struct hub *parent; /* the inherited one, which stays allocated */
+    _Atomic(struct slot *) slots[SLOTS_MAX];
+};
+
+/* Opens the hub if this is the process's first port, and gives the port a slot until hub_leave(). */
+int hub_join(tp_port *port, struct hub **hub, struct slot **slot);
+void hub_leave(struct slot *slot);
+
+/* Whether libpsm2 reaches this process through shared memory. */
+bool hub_is_local(const struct hub *hub, const struct wire_route *route);
+
+/* Finds or makes the connection to a process. Making one waits until that process enters libpsm2, or for
+ * 2 s. Returns what tp_provider.connect() may. */
+int hub_connect(struct hub *hub, tp_port *port, const struct wire_route *route, psm2_epaddr_t *address);
+
+/* Records a connection that the other process made. It carries packets both ways. */
+void hub_remember(struct hub *hub, const struct wire_route *route, psm2_epaddr_t address);
+
+#endif

@@ -1,0 +1,100 @@
+/* Ports and links of the psm provider. A link is a pair of numbers on the connection between two
+ * processes. No number is used twice, so packets of a link that is gone match nothing. */
+#ifndef PSM_PSM_H
+#define PSM_PSM_H
+
+#include <semaphore.h>
+
+#define HASH_NONFATAL_OOM 1
+#include <uthash.h>
+
+#include "hub.h"
+
+/* The send_direct() payload that the far side has been offered. */
+struct outgoing {
+    const unsigned char *bytes; /* NULL if there is no offer */
+    size_t length;
+    bool answered;
+    size_t taken;
+    size_t declined; /* bytes still to send as frames */
+    psm2_mq_req_t request;
+    uint32_t count; /* of tagged sends */
+    volatile uint64_t proof;
+};
+
+/* The tagged receive that awaits part of the far side's offer. */
+struct incoming {
+    void *place;
+    uint32_t length;
+    psm2_mq_req_t request;
+    uint32_t count;
+};
+
+struct psm_link {
+    tp_link public;
+    struct psm_port *port;
+    psm2_epaddr_t address;
+    uint32_t number, far_number;
+    unsigned far_slot;
+    bool local;
+    bool accepted; /* `far_number` is known */
+    bool ended;
+    bool attach_refused;
+    uint8_t next_sent, next_received;
+    uint8_t window;   /* credits granted to the far side */
+    uint8_t owed;     /* of those, used and not yet returned */
+    unsigned credits; /* frames that this side may send */
+    struct outgoing outgoing;
+    struct incoming incoming;
+    UT_hash_handle hh;
+};
+
+struct psm_port {
+    tp_port *public;
+    struct hub *hub;
+    struct slot *slot;
+    struct psm_link *links, *latest;
+    size_t offer_minimum;
+    unsigned requests; /* tagged sends and receives under way */
+    bool active;       /* a packet came since the last arm() */
+    uint64_t idle_since_ns, nap_max_ns;
+
+    unsigned awaited; /* callers on this host that meet() announced; `answerer` exists while there are any */
+    pthread_t answerer;
+    sem_t answerer_stop;
+
+    unsigned char staging[PACKET_MAX];
+};
+
+static inline struct psm_link *psm_link_of(tp_link *link)
+{
+    return (struct psm_link *)link;
+}
+
+/* port.c */
+
+struct wire_route port_route(const struct psm_port *port);
+void port_caller_arrived(struct psm_port *port);
+
+/* link.c */
+
+int link_connect(tp_port *port, const unsigned char *identity, const unsigned char *route, size_t length,
+                 unsigned index, tp_link **link);
+void link_disconnect(tp_link *link);
+void *link_reserve(tp_link *link, size_t length);
+void link_commit(tp_link *link, size_t length);
+void link_send(struct psm_link *link, enum kind kind, const void *payload, size_t length);
+void link_end(struct psm_link *link, int status, const char *why);
+void link_dispatch(struct psm_port *port, const struct packet *packet);
+
+/* direct.c */
+
+size_t direct_send(tp_link *link, const void *bytes, size_t length);
+/* Handles an offer or an answer to one. False if the packet is neither, or makes no sense. */
+bool direct_dispatch(struct psm_link *link, enum kind kind, const struct packet *packet);
+/* Finishes tagged sends and receives, and returns how many. */
+int direct_progress(struct psm_link *link);
+/* Withdraws the caller's memory before a link is freed. */
+void direct_abandon(struct psm_link *link);
+
+#endif

@@ -1,0 +1,67 @@
+/* What travels in PSM2 active messages: one 64-bit argument, the header, and a payload. Only frames cost
+ * a credit. Every other payload is at most 32 bytes, which libpsm2 sends without taking a buffer. */
+#ifndef PSM_WIRE_H
+#define PSM_WIRE_H
+
+#include <endian.h>
+#include <transport/provider.h>
+
+enum kind {
+    KIND_FRAME,
+    KIND_CREDIT,
+    KIND_OPEN,   /* struct wire_open; `credits` is the first grant */
+    KIND_ACCEPT, /* struct wire_accept; `credits` likewise */
+    KIND_CLOSE,
+    KIND_OFFER, /* struct wire_offer */
+    KIND_READY, /* a 32-bit length: a tagged receive awaits that much of the offer */
+    KIND_TAKEN  /* a 32-bit length: that much of the offer has landed; 0 asks for frames instead */
+};
+
+enum { SLOTS_MAX = 1 << 12 };
+
+struct header {
+    enum kind kind;
+    unsigned slot;    /* of the receiving port */
+    uint8_t sequence; /* counts the link's packets */
+    uint8_t credits;  /* returned to the receiver of this packet */
+    uint32_t link;    /* the receiver's number for the link */
+};
+
+static inline uint64_t header_pack(struct header header)
+{
+    return htole64((uint64_t)header.kind | header.slot << 4 | (uint64_t)header.sequence << 16 |
+                   (uint64_t)header.credits << 24 | (uint64_t)header.link << 32);
+}
+
+static inline struct header header_unpack(uint64_t wire)
+{
+    uint64_t bits = le64toh(wire);
+    return (struct header){(enum kind)(bits & 15), (unsigned)(bits >> 4) % SLOTS_MAX, (uint8_t)(bits >> 16),
+                           (uint8_t)(bits >> 24), (uint32_t)(bits >> 32)};
+}
+
+struct __attribute__((packed)) wire_route {
+    uint64_t epid;
+    uint16_t incarnation; /* random: an adapter gives the epid of a process that ended to the next one */
+    uint16_t slot;
+};
+
+struct __attribute__((packed)) wire_open {
+    unsigned char identity[TP_IDENTITY_SIZE]; /* of the port that is meant */
+    struct wire_route caller;
+    uint32_t link;
+};
+
+struct __attribute__((packed)) wire_accept {
+    uint32_t link;
+    uint16_t slot;
+};
+
+struct __attribute__((packed)) wire_offer {
+    uint32_t length;
+    uint32_t pid;           /* this and the rest are 0 between hosts */
+    uint64_t address;       /* of the payload */
+    uint64_t proof_address; /* holds both link numbers while the offer stands */
+};
+
+#endif
