@@ -1,0 +1,171 @@
+/* The scif provider: a host and its Xeon Phi cards, over PCIe. This file has its table and the listener. */
+#include <endian.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#include "scif.h"
+
+/* A full backlog refuses like a dead peer, so it is set above any job that fits on one host. */
+enum { BACKLOG = 4096, ACCEPTS_PER_CALL = 16, HOT_POLLS = 1000 };
+enum { FENCE_NAP_NS = 100000, LISTENER_REST_NS = 100000000 };
+
+static const tp_setting settings[] = {{"TRANSPORT_SCIF_BULK_MINIMUM", TP_SETTING_NUMBER, "16K", 1024,
+                                       UINT64_MAX, "the least payload that scif moves by DMA"},
+                                      {0}};
+
+static void on_callers(tp_watch *listener, uint32_t events)
+{
+    (void)events;
+    struct scif_port *port = (struct scif_port *)((char *)listener - offsetof(struct scif_port, listener));
+    const tp_host *host = port->public->host;
+    for (int i = 0; i < ACCEPTS_PER_CALL; i++) {
+        struct scif_address peer;
+        int endpoint;
+        if (port->library.scif_accept(listener->fd, &peer, &endpoint, 0) == 0) {
+            struct scif_link *link = link_new(port, endpoint, peer, LINK_OPEN);
+            if (link)
+                host->accepted(&link->public);
+        } else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM) {
+            host->log(port->public, TP_LOG_WARN, "scif_accept: %s; see ulimit -n", strerror(errno));
+            host->watch(port->public, listener, 0); /* it would fire without end */
+            port->public->due_ns = host->now_ns() + LISTENER_REST_NS;
+            return;
+        } else {
+            return;
+        }
+    }
+}
+
+static int start_listening(struct scif_port *port)
+{
+    tp_port *public = port->public;
+    const struct scif_library *library = &port->library;
+    int endpoint = library->scif_open();
+    if (endpoint < 0)
+        return public->host->fail(public, errno == ENOENT || errno == ENODEV ? TP_ERR_ABSENT : TP_ERR_SYSTEM,
+                                  "cannot open the SCIF device: %s", strerror(errno));
+    port->listener = (tp_watch){.ready = on_callers, .fd = endpoint};
+    uint16_t first_node;
+    int number = library->scif_bind(endpoint, 0);
+    if (number < 0 || library->scif_get_nodeIDs(&first_node, 1, &port->address.node) < 0 ||
+        library->scif_listen(endpoint, BACKLOG) < 0 ||
+        public->host->watch(public, &port->listener, EPOLLIN) != TP_OK) {
+        int error = errno;
+        library->scif_close(endpoint);
+        return public->host->fail(public, TP_ERR_SYSTEM, "cannot listen on SCIF: %s; check micctrl --status",
+                                  strerror(error));
+    }
+    port->address.port = (uint16_t)number;
+    return TP_OK;
+}
+
+static int open_port(tp_port *public)
+{
+    struct scif_port *port = calloc(1, sizeof *port);
+    if (!port)
+        return public->host->fail(public, TP_ERR_MEMORY, "out of memory");
+    port->public = public;
+    port->owner = getpid();
+    int status = library_load(public, &port->library);
+    if (status == TP_OK)
+        status = start_listening(port);
+    if (status != TP_OK) {
+        free(port);
+        return status;
+    }
+    public->state = port;
+    public->frame_size = FRAME_SIZE;
+    public->eager_limit = FRAME_SIZE;
+    public->bulk_minimum = public->host->number(public, "TRANSPORT_SCIF_BULK_MINIMUM");
+    snprintf(public->description, sizeof public->description, "SCIF node %u port %u", port->address.node,
+             port->address.port);
+    return TP_OK;
+}
+
+/* The listener goes first: that answers a peer which is itself waiting to close a dial to this port. */
+static void close_port(tp_port *public)
+{
+    struct scif_port *port = public->state;
+    if (port->listener.events)
+    public->host->watch(public, &port->listener, 0);
+    port->library.scif_close(port->listener.fd);
+    for (struct scif_link *link = LIST_FIRST(&port->links), *next; link; link = next) {
+        next = LIST_NEXT(link, siblings);
+        link_free(link);
+    }
+    free(port);
+}
+
+static int write_route(tp_port *public, unsigned char *route, size_t room)
+{
+    const struct scif_port *port = public->state;
+    struct scif_address wire = {htole16(port->address.node), htole16(port->address.port)};
+    if (room < sizeof wire)
+        return -1;
+    memcpy(route, &wire, sizeof wire);
+    return sizeof wire;
+}
+
+static int progress(tp_port *public)
+{
+    struct scif_port *port = public->state;
+    struct scif_link *link;
+    int ended = 0;
+    if (port->transfer_count) {
+        LIST_FOREACH (link, &port->links, siblings)
+            ended += transfer_progress(link);
+    } else if (++port->idle_polls > HOT_POLLS) {
+        public->polling = 0;
+    }
+    return ended;
+}
+
+/* Everything but a fence makes a descriptor ready. */
+static int arm(tp_port *public)
+{
+    struct scif_port *port = public->state;
+    if (port->transfer_count)
+    public->due_ns = public->host->now_ns() + FENCE_NAP_NS;
+    int status = port->room_appeared ? TP_RETRY : TP_OK;
+    port->room_appeared = false;
+    return status;
+}
+
+static void on_timer(tp_port *public)
+{
+    struct scif_port *port = public->state;
+    if (!port->listener.events && public->host->watch(public, &port->listener, EPOLLIN) != TP_OK)
+    public->due_ns = public->host->now_ns() + LISTENER_REST_NS;
+    for (struct scif_link *link = LIST_FIRST(&port->links), *next; link; link = next) {
+        next = LIST_NEXT(link, siblings);
+        if (link->state == LINK_ABANDONED && !link->watch.events)
+            link_free(link);
+    }
+}
+
+const tp_provider tp_provider_entry = {
+    .size = sizeof(tp_provider),
+    .abi_major = TP_PROVIDER_ABI_MAJOR,
+    .abi_minor = TP_PROVIDER_ABI_MINOR,
+    .name = "scif",
+    .settings = settings,
+    .open = open_port,
+    .close = close_port,
+    .route = write_route,
+    .connect = link_connect,
+    .disconnect = link_disconnect,
+    .reserve = link_reserve,
+    .commit = link_commit,
+    .flush = link_flush,
+    .progress = progress,
+    .arm = arm,
+    .timer = on_timer,
+    .expose = transfer_expose,
+    .conceal = transfer_conceal,
+    .get = transfer_get,
+    .put = transfer_put,
+};

@@ -1,0 +1,96 @@
+/* Ports and links of the scif provider. A link is one connected endpoint. Frames cross its byte stream,
+ * each after a 16-bit length; bulk data goes by DMA to registered windows. */
+#ifndef SCIF_SCIF_H
+#define SCIF_SCIF_H
+
+#include <stdatomic.h>
+#include <sys/queue.h>
+
+#include "library.h"
+
+enum { FRAME_SIZE = 8192, STREAM_BUFFER = 2 * FRAME_SIZE, TRANSFERS_MAX = 16 };
+
+struct stream_buffer {
+    size_t length;
+    unsigned char bytes[STREAM_BUFFER];
+};
+
+/* The gets and puts under way. A fence sets transfer i's signal once its bytes have arrived. */
+struct transfers {
+    _Atomic uint64_t *signals; /* a registered page; NULL before the first transfer */
+    off_t signals_offset;
+    unsigned pending; /* a bit for each */
+    void *tokens[TRANSFERS_MAX];
+};
+
+enum link_state {
+    LINK_DIALLING,
+    LINK_OPEN,
+    LINK_ENDED,
+    LINK_ABANDONED /* disconnected while dialling; scif_close() would wait for the answer */
+};
+
+struct scif_link {
+    tp_link public;
+    struct scif_port *port;
+    tp_watch watch; /* of the endpoint */
+    struct scif_address peer;
+    enum link_state state;
+    bool starved;     /* reserve() was turned away */
+    bool send_failed; /* what has arrived is still read */
+    struct transfers transfers;
+    struct stream_buffer in, out;
+    LIST_ENTRY(scif_link) siblings;
+};
+
+struct scif_port {
+    tp_port *public;
+    struct scif_library library;
+    struct scif_address address;
+    tp_watch listener;
+    unsigned transfer_count;
+    unsigned idle_polls;
+    bool room_appeared; /* for a call that was turned away, since the last arm() */
+    pid_t owner;
+    LIST_HEAD(, scif_link) links;
+};
+
+static inline struct scif_link *scif_link_of(tp_link *link)
+{
+    return (struct scif_link *)link;
+}
+
+/* After traffic, more is likely, so the host asks the kernel on every poll for a while. */
+static inline void port_expect_traffic(struct scif_port *port)
+{
+    port->idle_polls = 0;
+    port->public->polling = TP_POLL_PROGRESS | TP_POLL_DESCRIPTORS;
+}
+
+/* link.c */
+
+/* Takes over the endpoint, and closes it on failure. */
+struct scif_link *link_new(struct scif_port *port, int endpoint, struct scif_address peer,
+                           enum link_state state);
+void link_free(struct scif_link *link);
+void link_end(struct scif_link *link, const char *call, int error);
+int link_connect(tp_port *port, const unsigned char *identity, const unsigned char *route, size_t length,
+                 unsigned index, tp_link **link);
+void link_disconnect(tp_link *link);
+void *link_reserve(tp_link *link, size_t length);
+void link_commit(tp_link *link, size_t length);
+int link_flush(tp_link *link);
+
+/* transfer.c */
+
+int transfer_expose(tp_link *link, void *memory, size_t length, bool writable, tp_window *window,
+                    void **handle);
+void transfer_conceal(tp_link *link, void *handle);
+int transfer_get(tp_link *link, void *memory, size_t length, const tp_window *window, void *token);
+int transfer_put(tp_link *link, const void *memory, size_t length, const tp_window *window, void *token);
+/* Reports the transfers that have ended, and returns how many. */
+int transfer_progress(struct scif_link *link);
+/* Forgets a link's transfers, once its endpoint is closed. */
+void transfer_forget(struct scif_link *link);
+
+#endif

@@ -1,0 +1,66 @@
+/* A stand-in for libscif.so.0, for tests only. It works across the processes of one network namespace, and
+ * takes every liberty that the real library may: short sends and receives, a dial that waits for the accept,
+ * and DMA that is late and out of order. It has the calls that the provider uses, without their blocking
+ * forms, and refuses every other flag.
+ *
+ *   SCIF_DOUBLE_NODE         this process's node, 0 (the host, the default) to 2; any other has no device
+ *   SCIF_DOUBLE_PIN_LIMIT    the longest window that can be registered, in bytes
+ *   SCIF_DOUBLE_RESET_AFTER  resets each connection once this process has sent so many bytes on it */
+#ifndef SCIF_DOUBLE_H
+#define SCIF_DOUBLE_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "providers/scif/library.h"
+
+#define SCIF_EXPORT(result, name, parameters)                                                                \
+    __attribute__((visibility("default"))) result scif_##name parameters;
+SCIF_FUNCTIONS(SCIF_EXPORT)
+
+enum { NODE_COUNT = 3, WINDOWS_MAX = 256 };
+
+struct window {
+    off_t offset;
+    size_t length; /* 0 if unused */
+    char *pages;
+    int protection;
+};
+
+/* Shared by a connection's two processes. */
+struct connection {
+    pthread_mutex_t lock; /* robust */
+    atomic_bool closed;   /* no operation starts */
+    atomic_bool failed;   /* none goes on */
+    struct side {
+        pid_t pid;
+        atomic_int active; /* operations that it has started and that have not ended */
+        off_t next_offset;
+        struct window windows[WINDOWS_MAX];
+    } sides[2];
+};
+
+struct endpoint {
+    int fd;
+    enum { OPEN, BOUND, LISTENING, DIALLING, REFUSED, CONNECTED, INHERITED } state;
+    uint16_t port;
+    int side; /* 0 dialled, 1 accepted */
+    struct connection *connection;
+    size_t sent;
+};
+
+/* Sets errno and returns -1. */
+int refuse(int error);
+/* A number below `bound`, from a sequence that starts alike in every process. */
+size_t draw(size_t bound);
+/* The number in a variable of the environment. */
+size_t knob(const char *name, size_t fallback);
+/* Sets errno and returns NULL unless the endpoint is connected, or was. */
+struct endpoint *find_connected(int fd);
+bool peer_is_gone(const struct endpoint *endpoint);
+
+/* Waits for the operations of both sides, and lets no other start. */
+void connection_close(struct endpoint *endpoint);
+void dma_forget_in_child(void);
+
+#endif

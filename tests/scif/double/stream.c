@@ -1,0 +1,304 @@
+/* Endpoints and their byte streams, on abstract UNIX sockets. */
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "double.h"
+
+enum { DESCRIPTORS_MAX = 65536, FIRST_FREE_PORT = 1088, RING_SIZE = 4096 };
+
+/* A dial's first bytes. Unread, they are enough to keep the socket from being writable. */
+struct hello {
+    struct scif_address from;
+    char ballast[RING_SIZE / 2];
+};
+
+static _Atomic(struct endpoint *) endpoints[DESCRIPTORS_MAX];
+static atomic_int highest_fd;
+
+int refuse(int error)
+{
+    errno = error;
+    return -1;
+}
+
+size_t draw(size_t bound)
+{
+    static _Thread_local unsigned seed = 1;
+    return (size_t)rand_r(&seed) % bound;
+}
+
+size_t knob(const char *name, size_t fallback)
+{
+    const char *text = getenv(name);
+    return text ? strtoull(text, NULL, 0) : fallback;
+}
+
+static uint16_t own_node(void)
+{
+    return (uint16_t)knob("SCIF_DOUBLE_NODE", 0);
+}
+
+/* The driver ties an endpoint to the process that opened it: a child's copy keeps nothing alive. */
+static void detach_child(void)
+{
+    int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    for (int fd = 0; fd <= highest_fd; fd++)
+        if (endpoints[fd]) {
+            dup3(nothing, fd, O_CLOEXEC);
+            endpoints[fd]->state = INHERITED;
+        }
+    close(nothing);
+    dma_forget_in_child();
+}
+
+__attribute__((constructor)) static void start(void)
+{
+    pthread_atfork(NULL, NULL, detach_child);
+}
+
+static struct endpoint *find(int fd)
+{
+    struct endpoint *endpoint = fd >= 0 && fd < DESCRIPTORS_MAX ? endpoints[fd] : NULL;
+    if (!endpoint)
+        errno = EBADF;
+    return endpoint;
+}
+
+struct endpoint *find_connected(int fd)
+{
+    struct endpoint *endpoint = find(fd);
+    if (!endpoint || endpoint->state == CONNECTED)
+        return endpoint;
+    errno = ENOTCONN;
+    return NULL;
+}
+
+static short events_of(const struct endpoint *endpoint)
+{
+    struct pollfd look = {.fd = endpoint->fd, .events = POLLOUT};
+    poll(&look, 1, 0);
+    return look.revents;
+}
+
+bool peer_is_gone(const struct endpoint *endpoint)
+{
+    return events_of(endpoint) & POLLHUP;
+}
+
+static struct endpoint *keep(int fd)
+{
+    if (fd < 0)
+        return NULL;
+    struct endpoint *endpoint = calloc(1, sizeof *endpoint);
+    if (!endpoint || fd >= DESCRIPTORS_MAX)
+        abort();
+    int size = RING_SIZE / 2; /* the kernel doubles it */
+    setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &size, sizeof size);
+    endpoint->fd = fd;
+    endpoints[fd] = endpoint;
+    for (int seen = highest_fd; seen < fd && !atomic_compare_exchange_weak(&highest_fd, &seen, fd);)
+        continue;
+    return endpoint;
+}
+
+static struct sockaddr_un name_of(struct scif_address address)
+{
+    struct sockaddr_un name = {.sun_family = AF_UNIX};
+    snprintf(name.sun_path + 1, sizeof name.sun_path - 1, "scif-double/%u/%u", address.node, address.port);
+    return name;
+}
+
+int scif_open(void)
+{
+    if (own_node() >= NODE_COUNT)
+        return refuse(ENOENT);
+    struct endpoint *endpoint = keep(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    return endpoint ? endpoint->fd : -1;
+}
+
+int scif_close(int fd)
+{
+    struct endpoint *endpoint = find(fd);
+    if (!endpoint)
+        return -1;
+    if (endpoint->state == CONNECTED)
+        connection_close(endpoint);
+    if (endpoint->connection)
+        munmap(endpoint->connection, sizeof *endpoint->connection);
+    endpoints[fd] = NULL;
+    free(endpoint);
+    return close(fd);
+}
+
+int scif_get_nodeIDs(uint16_t *nodes, int room, uint16_t *self)
+{
+    for (int node = 0; node < NODE_COUNT && node < room; node++)
+        nodes[node] = (uint16_t)node;
+    *self = own_node();
+    return NODE_COUNT;
+}
+
+int scif_bind(int fd, uint16_t port)
+{
+    struct endpoint *endpoint = find(fd);
+    if (!endpoint)
+        return -1;
+    if (endpoint->state != OPEN)
+        return refuse(EINVAL);
+    for (int number = port ? port : FIRST_FREE_PORT; number <= (port ? port : UINT16_MAX); number++) {
+        struct sockaddr_un name = name_of((struct scif_address){own_node(), (uint16_t)number});
+        if (bind(fd, (struct sockaddr *)&name, sizeof name) == 0) {
+            endpoint->state = BOUND;
+            return endpoint->port = (uint16_t)number;
+        }
+    }
+    return refuse(port ? EINVAL : ENOSPC);
+}
+
+int scif_listen(int fd, int backlog)
+{
+    struct endpoint *endpoint = find(fd);
+    if (!endpoint)
+        return -1;
+    if (endpoint->state != BOUND)
+        return refuse(EINVAL);
+    endpoint->state = LISTENING;
+    fcntl(fd, F_SETFL, O_NONBLOCK);
+    return listen(fd, backlog);
+}
+
+static void map_connection(struct endpoint *endpoint, int memory, int side)
+{
+    endpoint->connection =
+        mmap(NULL, sizeof(struct connection), PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
+    if (endpoint->connection == MAP_FAILED)
+        abort();
+    endpoint->side = side;
+    endpoint->connection->sides[side].pid = getpid();
+}
+
+/* Sends or receives a hello, and with it the descriptor of the connection's shared memory. */
+static bool pass_hello(int fd, struct hello *hello, int *memory, bool sending)
+{
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {0};
+    struct iovec piece = {hello, sizeof *hello};
+    struct msghdr message = {
+        .msg_iov = &piece, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
+    struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
+    *rights = (struct cmsghdr){
+        .cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA(rights), memory, sizeof *memory);
+    ssize_t count =
+        sending ? sendmsg(fd, &message, MSG_NOSIGNAL) : recvmsg(fd, &message, MSG_WAITALL | MSG_CMSG_CLOEXEC);
+    memcpy(memory, CMSG_DATA(rights), sizeof *memory);
+    return count == sizeof *hello && *memory >= 0;
+}
+
+static int dial(struct endpoint *endpoint, struct scif_address to)
+{
+    int memory = memfd_create("scif-double", MFD_CLOEXEC);
+    if (memory < 0 || ftruncate(memory, sizeof(struct connection)) != 0)
+        return refuse(ENOMEM);
+    map_connection(endpoint, memory, 0);
+    pthread_mutexattr_t shared;
+    pthread_mutexattr_init(&shared);
+    pthread_mutexattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
+    pthread_mutexattr_setrobust(&shared, PTHREAD_MUTEX_ROBUST);
+    pthread_mutex_init(&endpoint->connection->lock, &shared);
+
+    struct sockaddr_un name = name_of(to);
+    struct hello hello = {.from = {own_node(), endpoint->port}};
+    bool queued = connect(endpoint->fd, (struct sockaddr *)&name, sizeof name) == 0 &&
+                  pass_hello(endpoint->fd, &hello, &memory, true);
+    close(memory);
+    endpoint->state = queued ? DIALLING : REFUSED;
+    return refuse(EINPROGRESS);
+}
+
+int scif_connect(int fd, struct scif_address *to)
+{
+    struct endpoint *endpoint = find(fd);
+    if (!endpoint)
+        return -1;
+    if (to->node >= NODE_COUNT)
+        return refuse(ENODEV);
+    if (!(fcntl(fd, F_GETFL) & O_NONBLOCK) || endpoint->state == LISTENING)
+        return refuse(EOPNOTSUPP);
+    if (endpoint->state == OPEN && scif_bind(fd, 0) < 0)
+        return -1;
+    if (endpoint->state == BOUND)
+        return dial(endpoint, *to);
+    if (endpoint->state != DIALLING)
+        return refuse(endpoint->state == REFUSED ? ECONNREFUSED : EISCONN);
+    bool gone = peer_is_gone(endpoint);
+    if (!endpoint->connection->sides[1].pid)
+        return refuse(gone ? ECONNREFUSED : EINPROGRESS);
+    endpoint->state = CONNECTED;
+    return endpoint->port;
+}
+
+int scif_accept(int fd, struct scif_address *from, int *accepted, int flags)
+{
+    struct endpoint *listener = find(fd);
+    if (!listener)
+        return -1;
+    if (flags || listener->state != LISTENING)
+        return refuse(EINVAL);
+    struct endpoint *endpoint = keep(accept4(fd, NULL, NULL, SOCK_CLOEXEC));
+    if (!endpoint)
+        return -1;
+    struct hello hello;
+    int memory = -1;
+    if (!pass_hello(endpoint->fd, &hello, &memory, false)) {
+        scif_close(endpoint->fd);
+        return refuse(ECONNRESET);
+    }
+    map_connection(endpoint, memory, 1);
+    close(memory);
+    endpoint->state = CONNECTED;
+    *from = hello.from;
+    *accepted = endpoint->fd;
+    return 0;
+}
+
+/* One call in four moves less than it could. */
+static size_t shorten(int length)
+{
+    size_t most = length < RING_SIZE ? (size_t)length : RING_SIZE - 1;
+    return draw(4) ? most : 1 + draw(most);
+}
+
+static int stream_result(ssize_t count)
+{
+    return count > 0 ? (int)count : count < 0 && errno == EAGAIN ? 0 : refuse(ECONNRESET);
+}
+
+int scif_send(int fd, void *bytes, int length, int flags)
+{
+    struct endpoint *endpoint = find_connected(fd);
+    if (!endpoint)
+        return -1;
+    if (flags || length <= 0)
+        return length || flags ? refuse(EINVAL) : 0;
+    if (endpoint->sent >= knob("SCIF_DOUBLE_RESET_AFTER", SIZE_MAX))
+        shutdown(fd, SHUT_RDWR);
+    int count = stream_result(send(fd, bytes, shorten(length), MSG_DONTWAIT | MSG_NOSIGNAL));
+    endpoint->sent += count > 0 ? (size_t)count : 0;
+    return count;
+}
+
+int scif_recv(int fd, void *bytes, int length, int flags)
+{
+    if (!find_connected(fd))
+        return -1;
+    if (flags || length <= 0)
+        return length || flags ? refuse(EINVAL) : 0;
+    return stream_result(recv(fd, bytes, shorten(length), MSG_DONTWAIT));
+}

@@ -1,0 +1,123 @@
+/* The stand-in for libscif is as harsh as it claims, so that the provider's tests mean something. */
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <string.h>
+
+#include "double/double.h"
+#include "tests/support/support.h"
+
+#define assert_refused(call, error) assert_true((call) == -1 && errno == (error))
+
+static int listener, dialler, accepted;
+
+static int dial(struct scif_address *to)
+{
+    int endpoint = scif_open();
+    fcntl(endpoint, F_SETFL, O_NONBLOCK);
+    assert_refused(scif_connect(endpoint, to), EINPROGRESS);
+    return endpoint;
+}
+
+static int connect_pair(void **state)
+{
+    (void)state;
+    listener = scif_open();
+    struct scif_address address = {0, scif_bind(listener, 0)}, from;
+    assert_true(address.port >= 1088);
+    assert_int_equal(scif_listen(listener, 8), 0);
+    assert_refused(scif_accept(listener, &from, &accepted, 0), EAGAIN);
+    dialler = dial(&address);
+    assert_int_equal(poll(&(struct pollfd){dialler, POLLOUT, 0}, 1, 0), 0);
+    assert_refused(scif_connect(dialler, &address), EINPROGRESS);
+    assert_int_equal(scif_accept(listener, &from, &accepted, 0), 0);
+    assert_int_equal(poll(&(struct pollfd){dialler, POLLOUT, 0}, 1, 0), 1);
+    assert_int_equal(scif_connect(dialler, &address), from.port);
+    return 0;
+}
+
+static int close_pair(void **state)
+{
+    (void)state;
+    scif_close(dialler);
+    scif_close(accepted);
+    return scif_close(listener);
+}
+
+static void absent_nodes_and_ports_refuse(void **state)
+{
+    (void)state;
+    int endpoint = dial(&(struct scif_address){1, 2000});
+    assert_refused(scif_connect(endpoint, &(struct scif_address){1, 2000}), ECONNREFUSED);
+    assert_refused(scif_connect(endpoint, &(struct scif_address){NODE_COUNT, 2000}), ENODEV);
+    scif_close(endpoint);
+}
+
+static void the_stream_is_partial_and_drains_before_it_resets(void **state)
+{
+    (void)state;
+    static char bytes[65536];
+    assert_int_equal(scif_recv(accepted, bytes, sizeof bytes, 0), 0);
+    int queued = 0, count;
+    while ((count = scif_send(dialler, bytes, sizeof bytes, 0)) > 0)
+        queued += count;
+    assert_int_equal(count, 0);
+    assert_in_range(queued, 1, 8192);
+    scif_close(dialler);
+    while ((count = scif_recv(accepted, bytes, sizeof bytes, 0)) > 0)
+        queued -= count;
+    assert_refused(count, ECONNRESET);
+    assert_int_equal(queued, 0);
+}
+
+static _Alignas(65536) char pages[2][65536];
+enum { SIZE = sizeof pages[0] };
+
+static void windows_are_whole_pages_and_guarded(void **state)
+{
+    (void)state;
+    assert_refused(scif_register(accepted, pages[0] + 64, SIZE, 0, SCIF_PROT_READ, 0), EINVAL);
+    assert_refused(scif_register(accepted, pages[0], 100, 0, SCIF_PROT_READ, 0), EINVAL);
+    assert_refused(scif_register(listener, pages[0], SIZE, 0, SCIF_PROT_READ, 0), ENOTCONN);
+    off_t window = scif_register(accepted, pages[0], SIZE, 0, SCIF_PROT_READ, 0);
+    assert_refused(scif_vwriteto(dialler, pages[1], 8, window, 0), EACCES);
+    assert_refused(scif_vreadfrom(dialler, pages[1], SIZE, window + 1, 0), ENXIO);
+    assert_int_equal(scif_unregister(accepted, window, SIZE), 0);
+    assert_refused(scif_vreadfrom(dialler, pages[1], 8, window, 0), ENXIO);
+}
+
+static void writes_are_reordered_and_a_fence_follows_them_all(void **state)
+{
+    (void)state;
+    off_t window = scif_register(accepted, pages[0], SIZE, 0, SCIF_PROT_WRITE, 0);
+    off_t signals = scif_register(dialler, pages[1], SIZE, 0, SCIF_PROT_WRITE, 0);
+    char values[] = "12345678";
+    bool reordered = false;
+    for (uint64_t round = 1; round <= 200 && (round <= 10 || !reordered); round++) {
+        memset(pages[0], 0, 9);
+        for (int i = 0; i < 8; i++) {
+            assert_int_equal(scif_vwriteto(dialler, &values[i], 1, window + i, 0), 0);
+            assert_int_equal(scif_vwriteto(dialler, &values[i], 1, window + 8, 0), 0);
+        }
+        assert_int_equal(
+            scif_fence_signal(dialler, signals, round, 0, 0, SCIF_FENCE_INIT_SELF | SCIF_SIGNAL_LOCAL), 0);
+        while (atomic_load((_Atomic uint64_t *)pages[1]) != round)
+            sched_yield();
+        assert_memory_equal(pages[0], values, 8);
+        reordered |= pages[0][8] != '8';
+    }
+    assert_true(reordered);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(absent_nodes_and_ports_refuse),
+        cmocka_unit_test_setup_teardown(the_stream_is_partial_and_drains_before_it_resets, connect_pair,
+                                        close_pair),
+        cmocka_unit_test_setup_teardown(windows_are_whole_pages_and_guarded, connect_pair, close_pair),
+        cmocka_unit_test_setup_teardown(writes_are_reordered_and_a_fence_follows_them_all, connect_pair,
+                                        close_pair),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
