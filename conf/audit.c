@@ -168,15 +168,21 @@ static void report_file(const struct conf *conf, const struct declarer *declarer
 
 int conf_check_file(const char *path, tp_visitor *visit, void *state)
 {
+    return conf_check(path, NULL, 0, visit, state);
+}
+
+int conf_check(const char *path, const struct declarer *declarers, size_t count, tp_visitor *visit,
+               void *state)
+{
     struct problems problems = {.visit = visit, .state = state};
     struct conf *conf = calloc(1, sizeof *conf);
     if (!conf)
         return error_set(TP_ERR_MEMORY, "out of memory for checking %s", path);
     int status = store_file(conf, path, strlen(path), "", &problems);
     if (status == TP_OK)
-        status = audit(conf, NULL, 0, &problems);
+        status = audit(conf, declarers, count, &problems);
     if (status == TP_OK && visit)
-        report_file(conf, NULL, 0, visit, state);
+        report_file(conf, declarers, count, visit, state);
     conf_free(conf);
     return status == TP_OK && problems.count ? error_set(TP_ERR_CONFIG, "%s", problems.summary) : status;
 }

@@ -58,7 +58,9 @@ void conf_report_settings(const struct conf *conf, const struct declarer *declar
 /* Whether a value that the environment or the caller gives to one of these settings is bad. */
 bool conf_refuses(const struct conf *conf, const tp_setting *declared, char problem[PROBLEM_SIZE]);
 
-/* As tp_check_file(). */
+/* As tp_check_file(), given the providers whose settings are known. */
+int conf_check(const char *path, const struct declarer *declarers, size_t count, tp_visitor *visit,
+               void *state);
 int conf_check_file(const char *path, tp_visitor *visit, void *state);
 
 #endif

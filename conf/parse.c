@@ -47,6 +47,10 @@ static bool copy_quoted(char **from, char **to, char *problem)
         *from += **from == '\\';
         if (!**from)
             return refuse(problem, "a quote (%c) is never closed", quote);
+        if (blank_at(*from) > 1) {
+            *from += blank_at(*from) - 1;
+            **from = ' ';
+        }
     }
     ++*from;
     return true;

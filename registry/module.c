@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <link.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/stat.h>
@@ -33,8 +34,9 @@ bool module_find(const struct conf *conf, const struct site_entry *entry, char p
     char standard[PROVIDER_NAME_SIZE + sizeof "libtransport-.so"], installed[PATH_MAX];
     snprintf(standard, sizeof standard, "libtransport-%s.so", entry->provider);
     const char *file = entry->style == ENTRY_MODULE ? entry->library : standard;
-    const char *folder = conf_text(conf, NULL, "TRANSPORT_MODULE_PATH");
-    for (size_t length = 0; word_next(&folder, &length, ":");) {
+    const char *folder =
+        conf ? conf_text(conf, NULL, "TRANSPORT_MODULE_PATH") : secure_getenv("TRANSPORT_MODULE_PATH");
+    for (size_t length = 0; folder && word_next(&folder, &length, ":");) {
         if (exists(path, folder, length, file))
             return true;
     }

@@ -7,7 +7,8 @@
 #include "conf/conf.h"
 
 /* Finds the entry's module. A library with a slash in it is a path, from the site file's folder if it is
- * relative; any other is sought on TRANSPORT_MODULE_PATH and then among the installed modules. */
+ * relative; any other is sought on TRANSPORT_MODULE_PATH and then among the installed modules. With a
+ * NULL `conf`, that setting is the environment's. */
 bool module_find(const struct conf *conf, const struct site_entry *entry, char path[PATH_MAX]);
 
 /* Copies the table of the entry's module, with NULL for what an older module lacks. TP_ERR_ABSENT if the

@@ -377,3 +377,10 @@ void ports_close(struct ports *ports)
         free(port);
     }
 }
+
+int ports_check_file(const char *path, tp_visitor *visit, void *state)
+{
+    struct opening opening = {.owner = &(struct ports_owner){0}};
+    load_built_ins(&opening);
+    return conf_check(path, opening.declarers, opening.declarer_count, visit, state);
+}

@@ -47,4 +47,7 @@ void ports_add_auxiliary(struct ports *ports, const struct ports_owner *owner);
 
 void ports_close(struct ports *ports);
 
+/* As tp_check_file(). It loads the built-in providers, for their settings, and none that the file names. */
+int ports_check_file(const char *path, tp_visitor *visit, void *state);
+
 #endif
