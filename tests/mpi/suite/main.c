@@ -1,0 +1,162 @@
+#include <stdio.h>
+
+#include "suite.h"
+
+static const char usage[] =
+    "usage: mpi_suite [--port-file FILE] [GROUP...]\n"
+    "Prints \"passed GROUP\" for each group, or ends the job. With no group, runs those marked *.\n"
+    "MPI_THREAD_MULTIPLE is asked for if `threads` is among them.\n";
+
+static void test_nothing_but_start(void)
+{
+    exchange(MPI_COMM_SELF, 0, 8, 1);
+    int sum;
+    MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, WORLD);
+    CHECK(sum == ranks * (ranks - 1) / 2);
+}
+
+static const struct group {
+    const char *name;
+    void (*run)(void);
+    bool usual;
+    const char *summary;
+} groups[] = {
+    {"messages", test_messages, true, "point-to-point of every kind and size"},
+    {"datatypes", test_datatypes, true, "derived datatypes"},
+    {"collectives", test_collectives, true, "blocking, nonblocking, and between groups"},
+    {"windows", test_windows, true, "one-sided operations"},
+    {"threads", test_threads, true, "messages, collectives and windows from several threads"},
+#ifdef MPI_SESSION_NULL
+    {"sessions", test_sessions, true, "a communicator from a session"},
+#endif
+    {"spawn", test_spawn, true, "MPI_Comm_spawn"},
+    {"accept", test_accept, false, "writes a port to FILE, and serves a job that connects"},
+    {"connect", test_connect, false, "waits for FILE, and connects"},
+    {"start", test_nothing_but_start, false, "one reduction"},
+    {"all-to-all", test_all_to_all, false, "every rank to every other"},
+    {"wildcard", test_wildcard, false, "every rank receives from all by MPI_ANY_SOURCE"},
+    {"window-errors", test_window_errors, false,
+     "accesses out of range or epoch, which not every MPI reports"},
+    {"huge", test_huge, false, "one message of over 4 GiB"},
+    {"death", test_death, false, "the last rank is killed, and the others must get errors"},
+};
+
+int rank, ranks, next, previous;
+char *program;
+const char *port_file = "port";
+
+void fail(const char *file, int line, const char *what)
+{
+    fprintf(stderr, "FAILED on rank %d: %s:%d: %s\n", rank, file, line, what);
+    MPI_Abort(WORLD, 1);
+    abort();
+}
+
+void *allocate(size_t size)
+{
+    void *memory = calloc(size + 1, 1);
+    CHECK(memory);
+    return memory;
+}
+
+static unsigned char byte_at(size_t offset, unsigned seed)
+{
+    return (unsigned char)((offset + ((uint64_t)seed << 40) + 1) * 0x9e3779b97f4a7c15 >> 56);
+}
+
+void fill(void *bytes, size_t size, unsigned seed)
+{
+    for (size_t i = 0; i < size; i++)
+        ((unsigned char *)bytes)[i] = byte_at(i, seed);
+}
+
+bool is_filled(const void *bytes, size_t size, unsigned seed)
+{
+    unsigned char difference = 0;
+    for (size_t i = 0; i < size; i++)
+        difference |= ((const unsigned char *)bytes)[i] ^ byte_at(i, seed);
+    return !difference;
+}
+
+int count_in(const MPI_Status *status, MPI_Datatype type)
+{
+    int count;
+    MPI_Get_count(status, type, &count);
+    return count;
+}
+
+int class_of(int error)
+{
+    int class;
+    MPI_Error_class(error, &class);
+    return class;
+}
+
+void exchange(MPI_Comm comm, int peer, int size, unsigned seed)
+{
+    char *out = allocate(size), *in = allocate(size);
+    MPI_Status status;
+    fill(out, size, seed);
+    MPI_Sendrecv(out, size, MPI_BYTE, peer, 7, in, size, MPI_BYTE, peer, 7, comm, &status);
+    CHECK(status.MPI_SOURCE == peer && count_in(&status, MPI_BYTE) == size && is_filled(in, size, seed));
+    free(out);
+    free(in);
+}
+
+static bool choose(int argc, char **argv, bool *chosen)
+{
+    bool any = false;
+    for (int i = 1; i < argc; i++) {
+        if (strcmp(argv[i], "--port-file") == 0 && i + 1 < argc) {
+            port_file = argv[++i];
+            continue;
+        }
+        int group = 0;
+        while (group < COUNT_OF(groups) && strcmp(groups[group].name, argv[i]) != 0)
+            group++;
+        if (group == COUNT_OF(groups))
+            return false;
+        any = chosen[group] = true;
+    }
+    for (int group = 0; !any && group < COUNT_OF(groups); group++)
+        chosen[group] = groups[group].usual;
+    return true;
+}
+
+int main(int argc, char **argv)
+{
+    bool chosen[COUNT_OF(groups)] = {0};
+    if (!choose(argc, argv, chosen)) {
+        fputs(usage, stderr);
+        for (int i = 0; i < COUNT_OF(groups); i++)
+            fprintf(stderr, "  %c %-14s%s\n", groups[i].usual ? '*' : ' ', groups[i].name, groups[i].summary);
+        return 2;
+    }
+    int wanted = MPI_THREAD_SINGLE, provided;
+    for (int i = 0; i < COUNT_OF(groups); i++)
+        if (chosen[i] && groups[i].run == test_threads)
+            wanted = MPI_THREAD_MULTIPLE;
+    MPI_Init_thread(&argc, &argv, wanted, &provided);
+    CHECK(provided >= wanted);
+    MPI_Comm_rank(WORLD, &rank);
+    MPI_Comm_size(WORLD, &ranks);
+    next = (rank + 1) % ranks;
+    previous = (rank + ranks - 1) % ranks;
+    program = argv[0];
+
+    MPI_Comm parent;
+    MPI_Comm_get_parent(&parent);
+    bool is_child = parent != MPI_COMM_NULL;
+    if (is_child)
+        run_as_child(parent);
+    for (int i = 0; !is_child && i < COUNT_OF(groups); i++) {
+        if (!chosen[i])
+            continue;
+        groups[i].run();
+        MPI_Barrier(WORLD);
+        if (rank == 0)
+            printf("passed %s\n", groups[i].name);
+        fflush(stdout);
+    }
+    return MPI_Finalize();
+}
