@@ -1,0 +1,164 @@
+/* RDMA reads and writes. A registration outlives its transfer only within a pin, so none is ever stale. */
+#include <endian.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "datapath.h"
+
+enum {
+    PIECE_SIZE = 1 << 20,
+    READABLE = IBV_ACCESS_REMOTE_READ,
+    WRITABLE = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE
+};
+
+struct window {
+    uint64_t address, length, key;
+};
+_Static_assert(sizeof(struct window) == sizeof(tp_window), "a window is copied whole");
+
+static struct registration *describe_range(void *memory, size_t length)
+{
+    struct registration *registration = malloc(sizeof *registration);
+    if (registration)
+        *registration = (struct registration){.start = memory, .length = length, .users = 1};
+    return registration;
+}
+
+static bool lock_range(struct verbs_port *port, struct registration *registration, unsigned access)
+{
+    registration->region = ibv_reg_mr(port->pd, registration->start, registration->length, access);
+    registration->writable = access & IBV_ACCESS_LOCAL_WRITE;
+    return registration->region != NULL;
+}
+
+struct registration *registration_create(struct verbs_port *port, void *memory, size_t length,
+                                         unsigned access)
+{
+    struct registration *registration = describe_range(memory, length);
+    if (registration && lock_range(port, registration, access))
+        return registration;
+    free(registration);
+    return NULL;
+}
+
+void registration_release(struct registration *registration)
+{
+    if (!registration || --registration->users > 0)
+        return;
+    if (registration->region)
+        ibv_dereg_mr(registration->region);
+    free(registration);
+}
+
+/* A pin is registered at its first use, so that it takes none of the memlock limit on a port that
+ * carries nothing. */
+static struct registration *use_pin(struct verbs_port *port, const void *memory, size_t length, bool writable)
+{
+    struct registration *pin;
+    TAILQ_FOREACH (pin, &port->pins, next) {
+        size_t offset = (uintptr_t)memory - (uintptr_t)pin->start;
+        if (pin->refused || offset > pin->length || length > pin->length - offset)
+            continue;
+        pin->refused =
+            !pin->region && !lock_range(port, pin, READABLE | WRITABLE) && !lock_range(port, pin, READABLE);
+        if (!pin->refused && (pin->writable || !writable)) {
+            TAILQ_REMOVE(&port->pins, pin, next);
+            TAILQ_INSERT_HEAD(&port->pins, pin, next);
+            pin->users++;
+            return pin;
+        }
+    }
+    return NULL;
+}
+
+/* Memory outside the pins is registered if it has at least `worthwhile` bytes. */
+static struct registration *acquire(struct verbs_link *link, void *memory, size_t length, unsigned access,
+                                    size_t worthwhile)
+{
+    struct verbs_port *port = link->port;
+    if (link->state != LINK_READY || !port->fork_safe || length == 0)
+        return NULL;
+    struct registration *pin = use_pin(port, memory, length, access & IBV_ACCESS_LOCAL_WRITE);
+    return pin || length < worthwhile ? pin : registration_create(port, memory, length, access);
+}
+
+int bulk_expose(tp_link *public, void *memory, size_t length, bool writable, tp_window *window, void **handle)
+{
+    struct verbs_link *link = (struct verbs_link *)public;
+    struct registration *registration = acquire(
+        link, memory, length, writable ? READABLE | WRITABLE : READABLE, link->port->register_minimum);
+    if (!registration || link_allow_access(link, true) != 0) {
+        registration_release(registration);
+        return TP_ERR_SYSTEM;
+    }
+    struct window wire = {htole64((uintptr_t)memory), htole64(length), htole64(registration->region->rkey)};
+    memcpy(window, &wire, sizeof wire);
+    *handle = registration;
+    return TP_OK;
+}
+
+void bulk_conceal(tp_link *public, void *handle)
+{
+    (void)public;
+    registration_release(handle);
+}
+
+static int transfer(struct verbs_link *link, struct work plan, const tp_window *window)
+{
+    struct window wire;
+    memcpy(&wire, window, sizeof wire);
+    if (plan.length > le64toh(wire.length))
+        return TP_ERR_ACCESS;
+    if (link->planned - link->completed >= SEND_DEPTH)
+        return TP_RETRY;
+    plan.piece = MIN(PIECE_SIZE, link->port->attributes.max_msg_sz);
+    plan.remote_address = le64toh(wire.address);
+    plan.remote_key = (uint32_t)le64toh(wire.key);
+    plan.registration =
+        acquire(link, plan.bytes, plan.length, plan.kind == WORK_GET ? IBV_ACCESS_LOCAL_WRITE : 0, 0);
+    struct work *work = plan.registration ? malloc(sizeof *work) : NULL;
+    if (!work) {
+        registration_release(plan.registration);
+        return TP_ERR_SYSTEM;
+    }
+    *work = plan;
+    link_submit(link, work);
+    return TP_PENDING;
+}
+
+int bulk_get(tp_link *public, void *memory, size_t length, const tp_window *window, void *token)
+{
+    struct work plan = {.kind = WORK_GET, .bytes = memory, .length = length, .token = token};
+    return transfer((struct verbs_link *)public, plan, window);
+}
+
+int bulk_put(tp_link *public, const void *memory, size_t length, const tp_window *window, void *token)
+{
+    struct work plan = {.kind = WORK_PUT, .bytes = (void *)memory, .length = length, .token = token};
+    return transfer((struct verbs_link *)public, plan, window);
+}
+
+void bulk_pin(tp_port *public, void *memory, size_t length, int fd)
+{
+    struct verbs_port *port = public->state;
+    struct registration *pin = length >= BULK_MINIMUM ? describe_range(memory, length) : NULL;
+    (void)fd;
+    if (pin)
+        TAILQ_INSERT_HEAD(&port->pins, pin, next);
+}
+
+void bulk_unpin(tp_port *public, void *memory, size_t length)
+{
+    struct verbs_port *port = public->state;
+    struct registration *pin;
+    if (length < BULK_MINIMUM)
+        return;
+    TAILQ_FOREACH (pin, &port->pins, next) {
+        if (pin->start == memory && pin->length == length) {
+            TAILQ_REMOVE(&port->pins, pin, next);
+            registration_release(pin);
+            return;
+        }
+    }
+}

@@ -1,0 +1,263 @@
+/* verbs-cm: queue pairs meet through librdmacm, by IP address.
+ *
+ * The queue pairs are not librdmacm's. Its device context is one for the whole process, so two endpoints
+ * would take each other's asynchronous events, and a forked child would share its parent's. */
+#include <arpa/inet.h>
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "cm_listener.h"
+
+enum {
+    PORT_SIZE = sizeof(in_port_t),
+    RESOLVE_MS = 4000,
+    EVENTS_AT_ONCE = 16,
+    REJECTED_NO_LISTENER = 8, /* the InfiniBand CM's "invalid service ID" */
+    REJECTED_BY_CONSUMER = 28,
+    TRIES = 7
+};
+
+/* The private data of a request, a reply and a rejection. */
+struct __attribute__((packed)) greeting {
+    uint8_t refusal;
+    struct terms terms;
+    unsigned char identity[TP_IDENTITY_SIZE]; /* a request's: whom it is for */
+};
+
+struct cm_link {
+    struct verbs_link base;
+    struct rdma_cm_id *id;
+    unsigned char identity[TP_IDENTITY_SIZE];
+};
+
+struct cm_port {
+    struct verbs_port base;
+    struct listener listener;
+    tp_watch watch;
+};
+
+/* Sends the request or the reply, by rdma_connect() or rdma_accept(). Returns 0 or an errno value. */
+static int greet(struct cm_link *link, uint8_t reads,
+                 int (*send)(struct rdma_cm_id *, struct rdma_conn_param *))
+{
+    struct greeting greeting = {.terms = terms_offer(link->base.port)};
+    memcpy(greeting.identity, link->identity, TP_IDENTITY_SIZE);
+    struct rdma_conn_param parameters = {.private_data = &greeting,
+                                         .private_data_len = sizeof greeting,
+                                         .responder_resources = reads,
+                                         .initiator_depth = reads,
+                                         .retry_count = TRIES,
+                                         .rnr_retry_count = TRIES,
+                                         .srq = 1,
+                                         .qp_num = link->base.number};
+    return send(link->id, &parameters) == 0 ? 0 : errno;
+}
+
+static int join(struct cm_link *link, const struct terms *terms)
+{
+    struct ibv_qp_attr initial = {.qp_state = IBV_QPS_INIT}, path = {.qp_state = IBV_QPS_RTR},
+                       sending = {.qp_state = IBV_QPS_RTS};
+    int mask;
+    if (rdma_init_qp_attr(link->id, &initial, &mask) != 0 || rdma_init_qp_attr(link->id, &path, &mask) != 0 ||
+        rdma_init_qp_attr(link->id, &sending, &mask) != 0)
+        return errno;
+    path.pkey_index = initial.pkey_index;
+    path.sq_psn = sending.sq_psn;
+    link->base.public.reached = true;
+    return link_join(&link->base, path, terms);
+}
+
+static void take_request(struct cm_port *port, struct rdma_cm_id *id, const struct greeting *greeting)
+{
+    enum refusal refusal = terms_judge(&port->base, greeting->identity, &greeting->terms);
+    struct cm_link *link = refusal ? NULL : (struct cm_link *)link_create(&port->base, sizeof *link);
+    if (link) {
+        link->id = id;
+        id->context = link;
+        uint8_t reads = MIN(port->base.reads, greeting->terms.reads);
+        if (join(link, &greeting->terms) == 0 && greet(link, reads, rdma_accept) == 0) {
+            port->base.public->host->accepted(&link->base.public);
+            return;
+        }
+    }
+    struct greeting rejection = {.refusal = (uint8_t)(refusal ? refusal : REFUSAL_RESOURCES)};
+    rdma_reject(id, &rejection, sizeof rejection);
+    if (link)
+        link_destroy(&link->base);
+    else
+        rdma_destroy_id(id);
+}
+
+static void take_rejection(struct verbs_link *link, int reason, enum refusal refusal)
+{
+    if (reason == REJECTED_NO_LISTENER)
+        link_refused(link, REFUSAL_STRANGER);
+    else if (reason == REJECTED_BY_CONSUMER && refusal)
+        link_refused(link, refusal);
+    else
+        link_break(link, TP_ERR_TIMEOUT, "rejected", "the peer's backlog is full, or it gave up waiting");
+}
+
+/* Takes the next step of a connection. Returns 0 or an errno value. */
+static int advance(struct cm_link *link, const struct rdma_cm_event *event, const struct greeting *greeting)
+{
+    struct verbs_link *base = &link->base;
+    int error;
+    switch (event->event) {
+    case RDMA_CM_EVENT_ADDR_RESOLVED:
+        return rdma_resolve_route(link->id, RESOLVE_MS) == 0 ? 0 : errno;
+    case RDMA_CM_EVENT_ROUTE_RESOLVED:
+        return greet(link, base->port->reads, rdma_connect);
+    case RDMA_CM_EVENT_CONNECT_RESPONSE:
+        if ((error = terms_acceptable(&greeting->terms) ? join(link, &greeting->terms) : EPROTO))
+            return error;
+        base->state = LINK_READY;
+        return rdma_establish(link->id) == 0 ? 0 : errno;
+    case RDMA_CM_EVENT_ESTABLISHED:
+        base->state = LINK_READY;
+        return 0;
+    case RDMA_CM_EVENT_REJECTED:
+        take_rejection(base, event->status, greeting->refusal);
+        return 0;
+    case RDMA_CM_EVENT_DISCONNECTED:
+        port_drain(base->port);
+        link_refused(base, REFUSAL_NONE);
+        return 0;
+    case RDMA_CM_EVENT_ADDR_CHANGE:
+    case RDMA_CM_EVENT_TIMEWAIT_EXIT:
+        return 0;
+    default:
+        return event->status < 0 ? -event->status : EHOSTUNREACH;
+    }
+}
+
+static void event_ready(tp_watch *watch, uint32_t events)
+{
+    struct cm_port *port = CONTAINER_OF(watch, struct cm_port, watch);
+    struct rdma_cm_event *held;
+    (void)events;
+    for (int i = 0; i < EVENTS_AT_ONCE && rdma_get_cm_event(port->listener.channel, &held) == 0; i++) {
+        /* Destroying an ID waits until its events are acknowledged, so work from a copy. */
+        struct rdma_cm_event event = *held;
+        struct greeting greeting = {0};
+        if (event.param.conn.private_data && event.param.conn.private_data_len >= sizeof greeting)
+            memcpy(&greeting, event.param.conn.private_data, sizeof greeting);
+        rdma_ack_cm_event(held);
+
+        struct cm_link *link = event.id->context;
+        int error;
+        if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST)
+            take_request(port, event.id, &greeting);
+        else if (link && link->base.state != LINK_BROKEN && link->base.state != LINK_DRAINING &&
+                 (error = advance(link, &event, &greeting)))
+            link_break(&link->base, error == ETIMEDOUT ? TP_ERR_TIMEOUT : TP_ERR_UNREACHABLE,
+                       rdma_event_str(event.event), strerror(error));
+    }
+}
+
+/* ---- The data path's calls ---- */
+
+/* Destroying the ID has the kernel tell the far side, and repeat it as needed. */
+static void destroy_id(struct verbs_link *base)
+{
+    struct cm_link *link = (struct cm_link *)base;
+    if (link->id)
+        rdma_destroy_id(link->id);
+    link->id = NULL;
+}
+
+static void close_listener(struct verbs_port *base)
+{
+    struct cm_port *port = (struct cm_port *)base;
+    if (port->listener.id)
+        rdma_destroy_id(port->listener.id);
+    if (port->listener.channel) {
+        port_unwatch(base, &port->watch, &port->listener.channel->fd);
+        rdma_destroy_event_channel(port->listener.channel);
+    }
+}
+
+const struct connector connector = {.farewell = destroy_id, .forget = destroy_id, .close = close_listener};
+
+/* ---- The host's calls ---- */
+
+static void *host_part(union ip_address *address, size_t *size)
+{
+    bool v4 = address->any.sa_family == AF_INET;
+    *size = v4 ? sizeof address->v4.sin_addr : sizeof address->v6.sin6_addr;
+    return v4 ? (void *)&address->v4.sin_addr : (void *)&address->v6.sin6_addr;
+}
+
+static int open_on_adapter(struct verbs_port *base, struct adapters *adapters)
+{
+    struct cm_port *port = (struct cm_port *)base;
+    int status = listener_open(base, adapters, &port->listener);
+    if (status != TP_OK || (status = port_open_queues(base, 0)) != TP_OK)
+        return status;
+    char text[INET6_ADDRSTRLEN], *description = base->public->description;
+    size_t size, used = strlen(description);
+    inet_ntop(port->listener.address.any.sa_family, host_part(&port->listener.address, &size), text,
+              sizeof text);
+    snprintf(description + used, sizeof base->public->description - used, ", %s port %u", text,
+             ntohs(rdma_get_src_port(port->listener.id)));
+    return port_watch(base, &port->watch, port->listener.channel->fd, event_ready);
+}
+
+static int cm_open(tp_port *public)
+{
+    return port_create(public, sizeof(struct cm_port), open_on_adapter);
+}
+
+static int cm_route(tp_port *public, unsigned char *route, size_t room)
+{
+    struct cm_port *port = public->state;
+    size_t size;
+    const void *host = host_part(&port->listener.address, &size);
+    uint16_t number = htole16(ntohs(rdma_get_src_port(port->listener.id)));
+    if (room < PORT_SIZE + size)
+        return -1;
+    memcpy(route, &number, PORT_SIZE);
+    memcpy(route + PORT_SIZE, host, size);
+    return (int)(PORT_SIZE + size);
+}
+
+static int cm_connect(tp_port *public, const unsigned char *identity, const unsigned char *route,
+                      size_t length, unsigned index, tp_link **made)
+{
+    struct cm_port *port = public->state;
+    union ip_address near = port->listener.address, far = near;
+    size_t size;
+    void *host = host_part(&far, &size);
+    if (index > 0)
+        return TP_NONE;
+    if (length != PORT_SIZE + size)
+        return public->host->fail(public, TP_ERR_UNREACHABLE,
+                                  "the peer's address is of another IP version than that of %s",
+                                  port->base.adapter.name);
+    far.v4.sin_port = htons((uint16_t)(route[0] | route[1] << 8)); /* and sin6_port */
+    memcpy(host, route + PORT_SIZE, size);
+
+    struct verbs_link *base;
+    int status = link_dial(&port->base, sizeof(struct cm_link), &base);
+    if (status != TP_OK)
+        return status;
+    struct cm_link *link = (struct cm_link *)base;
+    memcpy(link->identity, identity, TP_IDENTITY_SIZE);
+    uint8_t service = (uint8_t) public->host->number(public, "TRANSPORT_VERBS_TRAFFIC_CLASS");
+    if (rdma_create_id(port->listener.channel, &link->id, link, RDMA_PS_TCP) != 0 ||
+        (service &&
+         rdma_set_option(link->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &service, sizeof service) != 0) ||
+        rdma_resolve_addr(link->id, &near.any, &far.any, RESOLVE_MS) != 0) {
+        status = port_fail(&port->base, "resolve the peer's address");
+        link_destroy(base);
+        return status;
+    }
+    *made = &base->public;
+    return TP_OK;
+}
+
+const tp_provider tp_provider_entry = {
+    DATAPATH_OPERATIONS, .name = "verbs-cm", .open = cm_open, .route = cm_route, .connect = cm_connect,
+};

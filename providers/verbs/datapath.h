@@ -1,0 +1,262 @@
+/* The data path that verbs-cm and verbs-ucm share. They differ only in how two queue pairs meet.
+ *
+ * A port has one completion queue, one shared receive queue and one registered block of buffers. A link
+ * is an RC queue pair. It carries *packets*: frames, each after a 16-bit length, as many as fit. A packet
+ * is one send, or several of which all but the last have immediate data. */
+#ifndef VERBS_DATAPATH_H
+#define VERBS_DATAPATH_H
+
+#define HASH_NONFATAL_OOM 1
+
+#include <infiniband/verbs.h>
+#include <sys/queue.h>
+#include <transport/provider.h>
+#include <uthash.h>
+
+#include "adapter.h"
+
+#define MILLISECOND UINT64_C(1000000)
+#define CONTAINER_OF(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+
+enum {
+    LENGTH_SIZE = sizeof(uint16_t),
+    PACKET_MIN = TP_FRAME_MIN + 64,
+    SEND_DEPTH = 15, /* requests in flight on a link; with 16 or more a queue pair outgrows 16 KiB */
+    BATCH = 16,      /* completions taken, and receives posted, at a time */
+    BULK_MINIMUM = 32 << 10
+};
+
+/* The low bits of a request's wr_id. The others are a link's request number, or else a struct work. */
+enum request_kind { REQUEST_LINK, REQUEST_RECEIVE, REQUEST_DATAGRAM, REQUEST_KINDS = 4 };
+
+/* Bytes to move: a buffer of the port's, a packet in heap memory, or a get or put. */
+struct work {
+    STAILQ_ENTRY(work) next;
+    enum { WORK_BUFFER, WORK_SPILL, WORK_GET, WORK_PUT } kind;
+    unsigned char *bytes;
+    size_t length, posted;
+    size_t piece;                      /* the most that one request takes */
+    uint64_t last_request;             /* its number on the link, once posted */
+    struct registration *registration; /* of a transfer; of a spill, where nothing can go inline */
+    uint64_t remote_address;
+    uint32_t remote_key;
+    void *token;
+};
+STAILQ_HEAD(work_queue, work);
+
+struct buffers {
+    unsigned char *memory;
+    size_t memory_size, packet_size;
+    struct ibv_mr *region;
+    struct work *all;
+    unsigned receive_count, send_count;
+    struct work_queue free, consumed; /* for sending; waiting to be posted as receives again */
+    unsigned free_count, consumed_count;
+};
+
+/* The first member of a module's own state. */
+struct verbs_port {
+    tp_port *public;
+    struct ibv_cq *cq;
+    struct ibv_wc completions[BATCH];
+    int completion_count; /* fetched, and not yet handled */
+    bool armed;
+    struct verbs_link *links; /* by queue pair number, closing ones too */
+    unsigned open_links;
+    LIST_HEAD(, verbs_link) closing;
+    struct buffers buffers;
+    TAILQ_HEAD(, registration) pins;
+    size_t register_minimum;
+    bool fork_safe; /* the caller's memory may be registered */
+
+    struct adapter adapter;
+    int claim;
+    struct ibv_context *context;
+    struct ibv_pd *pd;
+    struct ibv_srq *srq;
+    struct ibv_comp_channel *channel;
+    tp_watch completion_watch, event_watch;
+    struct ibv_port_attr attributes;
+    bool down, closed;
+    unsigned other_completions; /* the most in the queue at once, beside those of the links' sends */
+    uint32_t inline_size;
+    enum ibv_mtu mtu;
+    uint8_t reads, ack_timeout;
+};
+
+/* The first member of a module's own link. */
+struct verbs_link {
+    tp_link public;
+    struct verbs_port *port;
+    enum {
+        LINK_CONNECTING,
+        LINK_READY,
+        LINK_BROKEN,    /* the host has been told */
+        LINK_LINGERING, /* disconnected, and still sending what was flushed */
+        LINK_DRAINING   /* stopped; the adapter may yet hand back receive buffers through it */
+    } state;
+    struct ibv_qp *qp;
+    uint32_t number;
+    size_t packet_size;
+
+    struct work *filling;
+    struct work_queue waiting, flying;
+    uint64_t planned, posted, signalled, completed; /* counts of requests */
+    unsigned packets_held, transfers;
+    bool exposed; /* the far side may read and write */
+
+    unsigned char *partial; /* a packet that is arriving in pieces */
+    size_t partial_length;
+
+    UT_hash_handle hh;
+    LIST_ENTRY(verbs_link) closing;
+    uint64_t closing_due_ns;
+    unsigned farewells;
+};
+
+/* What each side tells the other while connecting. */
+struct __attribute__((packed)) terms {
+    uint8_t version;
+    uint8_t reads; /* RDMA reads in flight, either way */
+    uint8_t mtu;
+    uint16_t frame_size;
+};
+
+/* What each module defines, beside open(), route() and connect(). */
+extern const struct connector {
+    /* Tells the far side that a link has ended. Called a few times, at intervals. */
+    void (*farewell)(struct verbs_link *link);
+    /* Undoes the module's part of a link that is about to be freed. */
+    void (*forget)(struct verbs_link *link);
+    /* Undoes the module's part of open(), however far that got. */
+    void (*close)(struct verbs_port *port);
+    /* Optional. Takes a completion that belongs to no link. A receive's buffer lasts for the call. */
+    void (*completion)(struct verbs_port *port, const struct ibv_wc *completion, struct work *buffer);
+    /* Optional. Does whatever is due, and asks for the next call with port_wake_by(). */
+    void (*timer)(struct verbs_port *port, uint64_t now);
+} connector;
+
+/* Why a request to connect is turned down. */
+enum refusal { REFUSAL_NONE, REFUSAL_STRANGER, REFUSAL_VERSION, REFUSAL_RESOURCES };
+
+/* ---- port.c ---- */
+
+extern const tp_setting port_settings[];
+
+/* Makes `public->state`, of `size` bytes, and has `open` do the rest with the host's adapters. */
+int port_create(tp_port *public, size_t size, int (*open)(struct verbs_port *, struct adapters *));
+/* Opens the device of the best candidate left, in place of any that is open. TP_NONE if none is left. */
+int port_open_device(struct verbs_port *port, struct adapters *adapters);
+/* Makes the buffers and queues. The module may have `datagram_depth` sends of its own in flight. */
+int port_open_queues(struct verbs_port *port, unsigned datagram_depth);
+/* Makes a queue pair on the shared queues, or sets errno. */
+struct ibv_qp *port_create_qp(struct verbs_port *port, enum ibv_qp_type type, uint32_t depth);
+/* Fails open() or connect() because `what` could not be done, for the reason in errno. */
+int port_fail(struct verbs_port *port, const char *what);
+/* Watches a vendor library's descriptor, made non-blocking and closed in forked children. */
+int port_watch(struct verbs_port *port, tp_watch *watch, int fd, void (*ready)(tp_watch *, uint32_t));
+/* Undoes port_watch(), if it was done, and leaves in `*fd` a descriptor for the library to close. */
+void port_unwatch(struct verbs_port *port, tp_watch *watch, int *fd);
+void port_close(tp_port *public);
+
+/* ---- buffers.c ---- */
+
+/* Fails if the memlock limit is too low to try. It comes before any use of libibverbs, which would print. */
+int buffers_check_limit(tp_port *public);
+/* Registers as many buffers as the settings ask for and the memlock limit allows. */
+int buffers_open(struct verbs_port *port, unsigned most_receives);
+void buffers_close(struct buffers *buffers);
+/* An empty send buffer, or NULL. */
+struct work *buffers_take(struct buffers *buffers);
+void buffers_give(struct buffers *buffers, struct work *buffer);
+/* Posts the consumed receive buffers again. Returns 0 or an errno value. */
+int buffers_post_receives(struct verbs_port *port);
+
+/* ---- progress.c ---- */
+
+int port_progress(tp_port *public);
+int port_arm(tp_port *public);
+void port_timer(tp_port *public);
+void port_wake_by(struct verbs_port *port, uint64_t due_ns);
+/* Takes every completion that has come, as is due before saying that a link is broken. */
+void port_drain(struct verbs_port *port);
+void port_completion_ready(tp_watch *watch, uint32_t events);
+void port_event_ready(tp_watch *watch, uint32_t events);
+
+/* ---- link.c ---- */
+
+/* A link of `size` bytes with a fresh queue pair, or NULL and errno. */
+struct verbs_link *link_create(struct verbs_port *port, size_t size);
+/* As link_create(), for connect(): a status, explained to the host. */
+int link_dial(struct verbs_port *port, size_t size, struct verbs_link **link);
+struct verbs_link *link_find(struct verbs_port *port, uint32_t number);
+struct terms terms_offer(const struct verbs_port *port);
+bool terms_acceptable(const struct terms *terms);
+/* Whether to take a request that is meant for `identity`. */
+enum refusal terms_judge(const struct verbs_port *port, const unsigned char *identity,
+                         const struct terms *terms);
+/* Joins the queue pair to the far one. Of `path` it reads pkey_index, ah_attr, path_mtu, dest_qp_num,
+ * rq_psn and sq_psn. Returns 0 or an errno value. */
+int link_join(struct verbs_link *link, struct ibv_qp_attr path, const struct terms *far);
+/* Lets the far side read and write registered memory, or stops it. Returns 0 or an errno value. */
+int link_allow_access(struct verbs_link *link, bool allowed);
+/* Tells the host, unless it knows or has disconnected, that "ADAPTER: what: why". */
+void link_break(struct verbs_link *link, int status, const char *what, const char *why);
+/* Breaks a link for the reason that the far side gave; with none, it simply closed it. */
+void link_refused(struct verbs_link *link, enum refusal refusal);
+void link_disconnect(tp_link *public);
+/* Takes a disconnected link one step towards being freed, if that is due. */
+void link_advance_closing(struct verbs_link *link, uint64_t now);
+/* Ends a lingering link's wait. */
+void link_stop(struct verbs_link *link);
+/* Frees a link at once: one that was never joined, or any when the port closes. */
+void link_destroy(struct verbs_link *link);
+
+/* ---- send.c ---- */
+
+void *link_reserve(tp_link *public, size_t length);
+void link_commit(tp_link *public, size_t length);
+int link_flush(tp_link *public);
+bool link_delivered(tp_link *public);
+/* Sends work after all that is committed. The link owns it from here on. */
+void link_submit(struct verbs_link *link, struct work *work);
+/* Sends a packet with no frames, whose completion is reported. */
+void link_send_empty(struct verbs_link *link);
+/* The link's requests up to number `request` have succeeded. */
+void link_complete(struct verbs_link *link, uint64_t request);
+/* Frees all work of a link whose queue pair is stopped. */
+void link_drop_work(struct verbs_link *link);
+
+/* ---- bulk.c ---- */
+
+struct registration {
+    TAILQ_ENTRY(registration) next; /* pins only */
+    unsigned char *start;
+    size_t length;
+    struct ibv_mr *region; /* a pin has none until its first use */
+    unsigned users;
+    bool writable, refused;
+};
+
+/* Registers memory for one user, or gives NULL. */
+struct registration *registration_create(struct verbs_port *port, void *memory, size_t length,
+                                         unsigned access);
+/* NULL is allowed. */
+void registration_release(struct registration *registration);
+int bulk_expose(tp_link *public, void *memory, size_t length, bool writable, tp_window *window,
+                void **handle);
+void bulk_conceal(tp_link *public, void *handle);
+int bulk_get(tp_link *public, void *memory, size_t length, const tp_window *window, void *token);
+int bulk_put(tp_link *public, const void *memory, size_t length, const tp_window *window, void *token);
+void bulk_pin(tp_port *public, void *memory, size_t length, int fd);
+void bulk_unpin(tp_port *public, void *memory, size_t length);
+
+/* The part of tp_provider_entry that both modules have. */
+#define DATAPATH_OPERATIONS                                                                                  \
+    .size = sizeof(tp_provider), .abi_major = TP_PROVIDER_ABI_MAJOR, .abi_minor = TP_PROVIDER_ABI_MINOR,     \
+    .settings = port_settings, .close = port_close, .disconnect = link_disconnect, .reserve = link_reserve,  \
+    .commit = link_commit, .flush = link_flush, .progress = port_progress, .arm = port_arm,                  \
+    .timer = port_timer, .delivered = link_delivered, .expose = bulk_expose, .conceal = bulk_conceal,        \
+    .get = bulk_get, .put = bulk_put, .pin = bulk_pin, .unpin = bulk_unpin
+
+#endif

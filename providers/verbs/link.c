@@ -1,0 +1,217 @@
+/* The life of a link's queue pair. */
+#include <endian.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "datapath.h"
+
+enum {
+    WIRE_VERSION = 1,
+    RETRIES = 6,      /* Soft-RoCE takes 7 to mean for ever */
+    RNR_FOR_EVER = 7, /* a receiver may be busy for hours */
+    RNR_PAUSE = 12,   /* 0.64 ms */
+    LINGER_MS = 5000,
+    FAREWELLS = 3,
+    FAREWELL_PAUSE_MS = 40
+};
+
+/* A full completion queue is fatal to every link, so it has room for all that could complete. */
+static int make_room_for_link(struct verbs_port *port)
+{
+    int needed = (int)(port->other_completions + (HASH_COUNT(port->links) + 1) * SEND_DEPTH);
+    if (needed <= port->cq->cqe || ibv_resize_cq(port->cq, 2 * needed) == 0)
+        return 0;
+    return ibv_resize_cq(port->cq, needed);
+}
+
+struct verbs_link *link_create(struct verbs_port *port, size_t size)
+{
+    if ((errno = port->closed ? ESHUTDOWN : make_room_for_link(port)))
+        return NULL;
+    struct verbs_link *link = calloc(1, size);
+    if (!link || !(link->qp = port_create_qp(port, IBV_QPT_RC, SEND_DEPTH))) {
+        free(link);
+        return NULL;
+    }
+    link->number = link->qp->qp_num;
+    HASH_ADD(hh, port->links, number, sizeof link->number, link);
+    if (!link->hh.tbl) {
+        ibv_destroy_qp(link->qp);
+        free(link);
+        errno = ENOMEM;
+        return NULL;
+    }
+    link->port = port;
+    link->public.port = port->public;
+    STAILQ_INIT(&link->waiting);
+    STAILQ_INIT(&link->flying);
+    port->open_links++;
+    port->public->polling = TP_POLL_PROGRESS;
+    return link;
+}
+
+int link_dial(struct verbs_port *port, size_t size, struct verbs_link **link)
+{
+    if (port->down)
+        return port->public->host->fail(port->public, TP_ERR_UNREACHABLE, "%s is down",
+                                        port->public->description);
+    *link = link_create(port, size);
+    return *link ? TP_OK : port_fail(port, "make a queue pair");
+}
+
+struct verbs_link *link_find(struct verbs_port *port, uint32_t number)
+{
+    struct verbs_link *link;
+    HASH_FIND(hh, port->links, &number, sizeof number, link);
+    return link;
+}
+
+struct terms terms_offer(const struct verbs_port *port)
+{
+    return (struct terms){WIRE_VERSION, port->reads, (uint8_t)port->mtu,
+                          htole16((uint16_t)port->public->frame_size)};
+}
+
+bool terms_acceptable(const struct terms *terms)
+{
+    return terms->version == WIRE_VERSION && terms->reads > 0 && terms->mtu >= IBV_MTU_256 &&
+           le16toh(terms->frame_size) >= TP_FRAME_MIN;
+}
+
+enum refusal terms_judge(const struct verbs_port *port, const unsigned char *identity,
+                         const struct terms *terms)
+{
+    if (memcmp(identity, port->public->identity, TP_IDENTITY_SIZE) != 0)
+        return REFUSAL_STRANGER;
+    return terms_acceptable(terms) ? REFUSAL_NONE : REFUSAL_VERSION;
+}
+
+int link_join(struct verbs_link *link, struct ibv_qp_attr path, const struct terms *far)
+{
+    static const struct {
+        enum ibv_qp_state state;
+        int mask;
+    } steps[] = {
+        {IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS},
+        {IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                          IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER},
+        {IBV_QPS_RTS,
+         IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_TIMEOUT},
+    };
+    struct verbs_port *port = link->port;
+    link->packet_size = MIN(port->public->frame_size, le16toh(far->frame_size)) + LENGTH_SIZE;
+    path.path_mtu = MIN(path.path_mtu, MIN(port->mtu, (enum ibv_mtu)far->mtu));
+    path.port_num = port->adapter.number;
+    path.qp_access_flags = 0; /* until the host, which knows who is there, exposes memory */
+    path.max_rd_atomic = path.max_dest_rd_atomic = MIN(port->reads, far->reads);
+    path.min_rnr_timer = RNR_PAUSE;
+    path.rnr_retry = RNR_FOR_EVER;
+    path.retry_cnt = RETRIES;
+    path.timeout = port->ack_timeout;
+    int error = 0;
+    for (size_t i = 0; i < sizeof steps / sizeof *steps && !error; i++) {
+        path.qp_state = steps[i].state;
+        error = ibv_modify_qp(link->qp, &path, IBV_QP_STATE | steps[i].mask);
+    }
+    return error;
+}
+
+int link_allow_access(struct verbs_link *link, bool allowed)
+{
+    if (link->exposed == allowed)
+        return 0;
+    struct ibv_qp_attr change = {.qp_state = IBV_QPS_RTS,
+                                 .qp_access_flags =
+                                     allowed ? IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE : 0};
+    int error = ibv_modify_qp(link->qp, &change, IBV_QP_STATE | IBV_QP_ACCESS_FLAGS);
+    if (!error)
+        link->exposed = allowed;
+    return error;
+}
+
+void link_break(struct verbs_link *link, int status, const char *what, const char *why)
+{
+    if (link->state == LINK_LINGERING) {
+        link_stop(link);
+    } else if (link->state < LINK_BROKEN) {
+        link->state = LINK_BROKEN;
+        link->public.port->host->broken(&link->public, status, "%s: %s: %s", link->port->adapter.name, what,
+                                        why);
+    }
+}
+
+void link_refused(struct verbs_link *link, enum refusal refusal)
+{
+    if (refusal == REFUSAL_NONE)
+        link_break(link, TP_ERR_PEER_CLOSED, "disconnected", "the peer closed the link");
+    else if (refusal == REFUSAL_STRANGER)
+        link_break(link, TP_ERR_PEER_DEAD, "refused", "the peer does not listen at that address");
+    else if (refusal == REFUSAL_RESOURCES)
+        link_break(link, TP_ERR_UNREACHABLE, "refused",
+                   "the peer cannot make a queue pair; check its memlock limit");
+    else
+        link_break(link, TP_ERR_PROTOCOL, "refused", "the peer has another version of this provider");
+}
+
+static void advance_closing_after(struct verbs_link *link, unsigned milliseconds)
+{
+    link->closing_due_ns = link->public.port->host->now_ns() + milliseconds * MILLISECOND;
+    port_wake_by(link->port, link->closing_due_ns);
+}
+
+void link_stop(struct verbs_link *link)
+{
+    if (link->state == LINK_DRAINING)
+        return;
+    link->state = LINK_DRAINING;
+    ibv_modify_qp(link->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
+    link_drop_work(link);
+    connector.farewell(link);
+    advance_closing_after(link, FAREWELL_PAUSE_MS);
+}
+
+void link_disconnect(tp_link *public)
+{
+    struct verbs_link *link = (struct verbs_link *)public;
+    bool linger = link->transfers == 0 && !link_delivered(public) && link->state == LINK_READY &&
+                  link_allow_access(link, false) == 0;
+    link->port->open_links--;
+    LIST_INSERT_HEAD(&link->port->closing, link, closing);
+    if (linger) {
+        link->state = LINK_LINGERING;
+        advance_closing_after(link, LINGER_MS);
+    } else {
+        link_stop(link);
+    }
+}
+
+/* Destroying a queue pair wipes its completions on some adapters, and with them shared receive buffers.
+ * Not all adapters say when the last has come, so wait out the farewells and then for an empty queue. */
+void link_advance_closing(struct verbs_link *link, uint64_t now)
+{
+    if (now < link->closing_due_ns) {
+        port_wake_by(link->port, link->closing_due_ns);
+    } else if (link->state == LINK_LINGERING) {
+        link_stop(link);
+    } else if (++link->farewells < FAREWELLS) {
+        connector.farewell(link);
+        advance_closing_after(link, FAREWELL_PAUSE_MS);
+    } else {
+        link_destroy(link);
+    }
+}
+
+void link_destroy(struct verbs_link *link)
+{
+    if (link->state == LINK_DRAINING)
+        LIST_REMOVE(link, closing);
+    else
+        link->port->open_links--;
+    connector.forget(link);
+    HASH_DEL(link->port->links, link);
+    ibv_destroy_qp(link->qp);
+    free(link->partial);
+    free(link);
+}

@@ -1,0 +1,226 @@
+/* Packing frames into packets, posting work, and taking it back. */
+#include <endian.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "datapath.h"
+
+enum { POST_BATCH = 4 }; /* full packets that wait for one doorbell */
+
+static bool is_transfer(const struct work *work)
+{
+    return work->kind == WORK_GET || work->kind == WORK_PUT;
+}
+
+static void release(struct verbs_link *link, struct work *work)
+{
+    if (is_transfer(work))
+        link->transfers--;
+    else
+        link->packets_held--;
+    if (work->kind == WORK_BUFFER) {
+        buffers_give(&link->port->buffers, work);
+    } else {
+        registration_release(work->registration);
+        free(work);
+    }
+}
+
+static void release_all(struct verbs_link *link, struct work_queue *queue)
+{
+    for (struct work *work; (work = STAILQ_FIRST(queue));) {
+        STAILQ_REMOVE_HEAD(queue, next);
+        release(link, work);
+    }
+}
+
+/* Describes the next piece of `work`, and returns whether the adapter needs its memory after posting. */
+static bool describe_piece(struct verbs_link *link, struct work *work, struct ibv_send_wr *request,
+                           struct ibv_sge *piece)
+{
+    const struct ibv_mr *region =
+        work->registration ? work->registration->region : link->port->buffers.region;
+    size_t offset = work->posted, length = MIN(work->length - offset, work->piece);
+    work->posted += length;
+    work->last_request = ++link->posted;
+    *piece = (struct ibv_sge){(uintptr_t)work->bytes + offset, (uint32_t)length, region->lkey};
+    *request = (struct ibv_send_wr){.wr_id = link->posted * REQUEST_KINDS + REQUEST_LINK,
+                                    .next = request + 1,
+                                    .sg_list = piece,
+                                    .num_sge = length > 0};
+    if (is_transfer(work)) {
+        request->opcode = work->kind == WORK_GET ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
+        request->wr.rdma.remote_addr = work->remote_address + offset;
+        request->wr.rdma.rkey = work->remote_key;
+        return true;
+    }
+    request->opcode = work->posted < work->length ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
+    if (length == 0 || length > link->port->inline_size)
+        return true;
+    request->send_flags = IBV_SEND_INLINE;
+    return false;
+}
+
+/* Posts, with one doorbell, as much waiting work as the send queue takes. The last request is signalled
+ * if memory is to be got back, or else often enough that a full queue always has a completion coming. */
+static void post_waiting(struct verbs_link *link)
+{
+    struct ibv_send_wr requests[SEND_DEPTH], *refused;
+    struct ibv_sge pieces[SEND_DEPTH];
+    struct work_queue copied = STAILQ_HEAD_INITIALIZER(copied);
+    unsigned count = 0;
+    bool holds_memory = false;
+    for (struct work *work;
+         link->posted - link->completed < SEND_DEPTH && (work = STAILQ_FIRST(&link->waiting)); count++) {
+        bool held = describe_piece(link, work, &requests[count], &pieces[count]);
+        holds_memory |= held;
+        if (work->posted == work->length) {
+            struct work_queue *queue = held ? &link->flying : &copied;
+            STAILQ_REMOVE_HEAD(&link->waiting, next);
+            STAILQ_INSERT_TAIL(queue, work, next);
+        }
+    }
+    if (count == 0)
+        return;
+    requests[count - 1].next = NULL;
+    if (holds_memory || link->state == LINK_LINGERING || link->posted - link->signalled > SEND_DEPTH / 2) {
+        requests[count - 1].send_flags |= IBV_SEND_SIGNALED;
+        link->signalled = link->posted;
+    }
+    int error = ibv_post_send(link->qp, requests, &refused);
+    release_all(link, &copied);
+    if (error)
+        link_break(link, TP_ERR_UNREACHABLE, "cannot post a send", strerror(error));
+}
+
+static void enqueue(struct verbs_link *link, struct work *work)
+{
+    link->planned += work->length <= work->piece ? 1 : howmany(work->length, work->piece);
+    STAILQ_INSERT_TAIL(&link->waiting, work, next);
+}
+
+static void seal_packet(struct verbs_link *link)
+{
+    if (link->filling)
+        enqueue(link, link->filling);
+    link->filling = NULL;
+}
+
+/* A packet in heap memory. It goes in pieces small enough to be inline, so it needs no locked memory. */
+static struct work *make_spill(struct verbs_link *link, size_t capacity)
+{
+    struct work *spill = malloc(sizeof *spill + capacity);
+    if (spill) {
+        *spill = (struct work){
+            .kind = WORK_SPILL, .bytes = (unsigned char *)(spill + 1), .piece = link->port->inline_size};
+        if (spill->piece == 0 && capacity > 0) {
+            spill->piece = capacity;
+            spill->registration = registration_create(link->port, spill->bytes, capacity, 0);
+        }
+        if (spill->registration || spill->piece == link->port->inline_size)
+            return spill;
+        free(spill);
+    }
+    link_break(link, TP_ERR_MEMORY, "cannot make a send buffer", strerror(errno));
+    return NULL;
+}
+
+/* A peer that takes nothing keeps its link's buffers for as long as it likes. So a link's share shrinks
+ * as buffers run out, and one that has none, and so no completion to wait for, spills. */
+static bool start_packet(struct verbs_link *link)
+{
+    struct buffers *buffers = &link->port->buffers;
+    seal_packet(link);
+    bool room =
+        link->planned - link->completed < SEND_DEPTH && link->packets_held <= howmany(buffers->free_count, 4);
+    if (!room || link->planned - link->posted >= POST_BATCH)
+        post_waiting(link);
+    if (!room)
+        return false;
+    link->filling = buffers->free_count ? buffers_take(buffers) : make_spill(link, link->packet_size);
+    link->packets_held += link->filling != NULL;
+    return link->filling != NULL;
+}
+
+void *link_reserve(tp_link *public, size_t length)
+{
+    struct verbs_link *link = (struct verbs_link *)public;
+    if (link->state != LINK_READY)
+        return NULL;
+    if ((!link->filling || link->filling->length + LENGTH_SIZE + length > link->packet_size) &&
+        !start_packet(link))
+        return NULL;
+    return link->filling->bytes + link->filling->length + LENGTH_SIZE;
+}
+
+void link_commit(tp_link *public, size_t length)
+{
+    struct work *packet = ((struct verbs_link *)public)->filling;
+    uint16_t prefix = htole16((uint16_t)length);
+    memcpy(packet->bytes + packet->length, &prefix, LENGTH_SIZE);
+    packet->length += LENGTH_SIZE + length;
+}
+
+int link_flush(tp_link *public)
+{
+    struct verbs_link *link = (struct verbs_link *)public;
+    if (link->state != LINK_READY)
+        return TP_OK;
+    seal_packet(link);
+    post_waiting(link);
+    return STAILQ_EMPTY(&link->waiting) ? TP_OK : TP_PENDING;
+}
+
+void link_submit(struct verbs_link *link, struct work *work)
+{
+    if (is_transfer(work))
+        link->transfers++;
+    else
+        link->packets_held++;
+    seal_packet(link);
+    enqueue(link, work);
+    post_waiting(link);
+}
+
+void link_send_empty(struct verbs_link *link)
+{
+    struct work *empty = make_spill(link, 0);
+    if (empty)
+        link_submit(link, empty);
+}
+
+bool link_delivered(tp_link *public)
+{
+    struct verbs_link *link = (struct verbs_link *)public;
+    if (link->state == LINK_READY && link->planned == link->posted && link->signalled < link->posted)
+        link_send_empty(link);
+    return link->completed == link->planned;
+}
+
+void link_complete(struct verbs_link *link, uint64_t request)
+{
+    if (link->state == LINK_DRAINING)
+        return;
+    link->completed = request;
+    for (struct work *work; (work = STAILQ_FIRST(&link->flying)) && work->last_request <= request;) {
+        bool report = is_transfer(work);
+        void *token = work->token;
+        STAILQ_REMOVE_HEAD(&link->flying, next);
+        release(link, work);
+        if (report)
+            link->public.port->host->transferred(token, TP_OK);
+    }
+    if (link->state != LINK_BROKEN)
+        post_waiting(link);
+    if (link->state == LINK_LINGERING && link->completed == link->planned)
+        link_stop(link);
+}
+
+void link_drop_work(struct verbs_link *link)
+{
+    seal_packet(link);
+    release_all(link, &link->waiting);
+    release_all(link, &link->flying);
+}

@@ -1,0 +1,449 @@
+/* verbs-ucm: queue pairs meet by datagrams on one UD queue pair, with no address or route query.
+ *
+ * The dialler repeats a REQUEST until a REPLY comes, and then says that it is ready with a first packet on
+ * the new queue pair, which the adapter itself resends. The other side answers every REQUEST, and makes a
+ * link for only the first. A link's end is named by its queue pair's number and first PSN, which is random,
+ * so a late datagram never finds a newer link. */
+#include <endian.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "ucm_address.h"
+
+enum {
+    QUEUE_KEY = 0x74707563,
+    NUMBER_SIZE = 3, /* queue pair numbers and PSNs have 24 bits */
+    NUMBER_MASK = 0xffffff,
+    GRH_SIZE = 40, /* precedes every datagram received */
+    DATAGRAM_DEPTH_MAX = 127,
+    FIRST_PAUSE_MS = 20,
+    LAST_PAUSE_MS = 1000
+};
+
+enum datagram_type { REQUEST = 1, REPLY, CLOSE };
+
+/* These three are kept as they are on the wire. */
+struct __attribute__((packed)) route {
+    uint32_t number; /* of the UD queue pair */
+    struct address address;
+};
+
+struct __attribute__((packed)) end {
+    uint32_t number, psn;
+};
+
+struct __attribute__((packed)) origin {
+    struct route route;
+    struct end end;
+};
+
+struct __attribute__((packed)) datagram {
+    uint8_t type;
+    uint8_t refusal; /* a CLOSE's */
+    struct terms terms;
+    struct origin from;
+    struct end to;
+    unsigned char identity[TP_IDENTITY_SIZE]; /* a REQUEST's: whom it is for */
+};
+
+struct ucm_link {
+    struct verbs_link base;
+    struct end near;
+    struct origin far;
+    UT_hash_handle by_origin; /* accepted links */
+
+    bool dialling;
+    LIST_ENTRY(ucm_link) dials;
+    unsigned char identity[TP_IDENTITY_SIZE];
+    uint64_t due_ns, pause_ns;
+};
+
+struct handle {
+    struct address address;
+    struct ibv_ah *ah;
+    UT_hash_handle hh;
+};
+
+struct ucm_port {
+    struct verbs_port base;
+    struct local_address local;
+    struct ibv_qp *qp;
+    unsigned depth, sends;
+    bool halted;            /* a send failed, and took the queue pair out of RTS */
+    struct handle *handles; /* by address; dropped when no send uses them */
+    struct ucm_link *accepted;
+    LIST_HEAD(, ucm_link) dials;
+    unsigned short random[3];
+};
+
+static uint64_t now_ns(const struct ucm_port *port)
+{
+    return port->base.public->host->now_ns();
+}
+
+/* ---- Sending datagrams ---- */
+
+static struct ibv_ah *find_handle(struct ucm_port *port, const struct address *address)
+{
+    struct handle *handle;
+    struct ibv_ah_attr path;
+    HASH_FIND(hh, port->handles, address, sizeof *address, handle);
+    if (handle)
+        return handle->ah;
+    if (!address_path(&port->local, address, &path) || !(handle = calloc(1, sizeof *handle)))
+        return NULL;
+    handle->address = *address;
+    if ((handle->ah = ibv_create_ah(port->base.pd, &path))) {
+        HASH_ADD(hh, port->handles, address, sizeof *address, handle);
+        port_wake_by(&port->base, now_ns(port) + LAST_PAUSE_MS * MILLISECOND);
+        if (handle->hh.tbl)
+            return handle->ah;
+        ibv_destroy_ah(handle->ah);
+    }
+    free(handle);
+    return NULL;
+}
+
+static void drop_handles(struct ucm_port *port)
+{
+    struct handle *handle = port->handles;
+    HASH_CLEAR(hh, port->handles);
+    for (struct handle *next; handle; handle = next) {
+        next = handle->hh.next;
+        ibv_destroy_ah(handle->ah);
+        free(handle);
+    }
+}
+
+/* A datagram that cannot be sent now is as good as lost, and is made up for in the same way. */
+static void send_datagram(struct ucm_port *port, struct datagram datagram, const struct origin *to)
+{
+    datagram.terms = terms_offer(&port->base);
+    datagram.from.route = (struct route){htole32(port->qp->qp_num), port->local.address};
+    datagram.to = to->end;
+    struct ibv_sge piece = {(uintptr_t)&datagram, sizeof datagram, port->base.buffers.region->lkey};
+    struct ibv_send_wr *refused,
+        request = {.sg_list = &piece, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED};
+    request.wr.ud.remote_qpn = le32toh(to->route.number) & NUMBER_MASK;
+    request.wr.ud.remote_qkey = QUEUE_KEY;
+    if (port->sends == port->depth || !(request.wr.ud.ah = find_handle(port, &to->route.address)))
+        return;
+
+    struct work *buffer = NULL;
+    if (sizeof datagram <= port->base.inline_size)
+        request.send_flags |= IBV_SEND_INLINE;
+    else if ((buffer = buffers_take(&port->base.buffers)))
+        piece.addr = (uintptr_t)memcpy(buffer->bytes, &datagram, sizeof datagram);
+    else
+        return;
+    request.wr_id = (uintptr_t)buffer | REQUEST_DATAGRAM;
+    if (ibv_post_send(port->qp, &request, &refused) == 0)
+        port->sends++;
+    else if (buffer)
+        buffers_give(&port->base.buffers, buffer);
+}
+
+static void tell(struct ucm_link *link, enum datagram_type type)
+{
+    struct datagram datagram = {.type = type, .from.end = link->near};
+    memcpy(datagram.identity, link->identity, TP_IDENTITY_SIZE);
+    send_datagram((struct ucm_port *)link->base.port, datagram, &link->far);
+}
+
+static void refuse(struct ucm_port *port, const struct datagram *received, enum refusal refusal)
+{
+    send_datagram(port, (struct datagram){.type = CLOSE, .refusal = refusal, .from.end = received->to},
+                  &received->from);
+}
+
+/* Returns 0 or an errno value. */
+static int start_datagrams(struct ucm_port *port)
+{
+    struct ibv_qp_attr change = {.qp_state = IBV_QPS_INIT,
+                                 .pkey_index = port->local.pkey_index,
+                                 .port_num = port->base.adapter.number,
+                                 .qkey = QUEUE_KEY};
+    int error =
+        ibv_modify_qp(port->qp, &change, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
+    change.qp_state = IBV_QPS_RTR;
+    error = error ? error : ibv_modify_qp(port->qp, &change, IBV_QP_STATE);
+    change.qp_state = IBV_QPS_RTS;
+    return error ? error : ibv_modify_qp(port->qp, &change, IBV_QP_STATE | IBV_QP_SQ_PSN);
+}
+
+/* A failed send leaves the queue pair in SQE, or on Soft-RoCE in ERR. Its number is in the card, so it
+ * must be this one that goes on. */
+static void restart_datagrams(struct ucm_port *port)
+{
+    struct ibv_qp_attr change = {.cur_qp_state = IBV_QPS_SQE};
+    struct ibv_qp_init_attr unused;
+    struct ibv_qp_attr now;
+    port->halted = false;
+    if (ibv_query_qp(port->qp, &now, IBV_QP_STATE, &unused) != 0 || now.qp_state == IBV_QPS_RTS)
+        return;
+    change.qp_state = now.qp_state == IBV_QPS_SQE ? IBV_QPS_RTS : IBV_QPS_RESET;
+    if (ibv_modify_qp(port->qp, &change,
+                      IBV_QP_STATE | (now.qp_state == IBV_QPS_SQE ? IBV_QP_CUR_STATE : 0)) == 0 &&
+        change.qp_state == IBV_QPS_RESET)
+        start_datagrams(port);
+}
+
+/* ---- Links ---- */
+
+static void name_near_end(struct ucm_port *port, struct ucm_link *link)
+{
+    link->near =
+        (struct end){htole32(link->base.number), htole32((uint32_t)nrand48(port->random) & NUMBER_MASK)};
+}
+
+static int join(struct ucm_port *port, struct ucm_link *link, const struct datagram *datagram)
+{
+    link->far.end = datagram->from.end;
+    struct ibv_qp_attr path = {.pkey_index = port->local.pkey_index,
+                               .path_mtu = IBV_MTU_4096,
+                               .dest_qp_num = le32toh(link->far.end.number) & NUMBER_MASK,
+                               .rq_psn = le32toh(link->far.end.psn) & NUMBER_MASK,
+                               .sq_psn = le32toh(link->near.psn)};
+    if (!address_path(&port->local, &link->far.route.address, &path.ah_attr))
+        return EAFNOSUPPORT;
+    link->base.public.reached = true;
+    return link_join(&link->base, path, &datagram->terms);
+}
+
+static void request(struct ucm_port *port, struct ucm_link *link)
+{
+    tell(link, REQUEST);
+    /* At random within the pause's second half, so that a job's ranks do not all repeat at once. */
+    link->due_ns = now_ns(port) + link->pause_ns / 2 + (uint64_t)nrand48(port->random) % (link->pause_ns / 2);
+    link->pause_ns = MIN(2 * link->pause_ns, LAST_PAUSE_MS * MILLISECOND);
+}
+
+static void stop_dialling(struct ucm_link *link)
+{
+    if (link->dialling)
+        LIST_REMOVE(link, dials);
+    link->dialling = false;
+}
+
+static void accept_request(struct ucm_port *port, const struct datagram *datagram)
+{
+    struct ucm_link *link = (struct ucm_link *)link_create(&port->base, sizeof *link);
+    int error = ENOMEM;
+    if (link) {
+        name_near_end(port, link);
+        link->far = datagram->from;
+        if ((error = join(port, link, datagram)) == 0)
+            HASH_ADD(by_origin, port->accepted, far, sizeof link->far, link);
+        if (link->by_origin.tbl) {
+            tell(link, REPLY);
+            port->base.public->host->accepted(&link->base.public);
+            return;
+        }
+        link_destroy(&link->base);
+    }
+    /* A timeout is a neighbour lookup that was lost, which the next request repeats. */
+    if (error != ETIMEDOUT)
+        refuse(port, datagram, REFUSAL_RESOURCES);
+}
+
+static void take_request(struct ucm_port *port, const struct datagram *datagram)
+{
+    enum refusal refusal = terms_judge(&port->base, datagram->identity, &datagram->terms);
+    struct ucm_link *link;
+    HASH_FIND(by_origin, port->accepted, &datagram->from, sizeof datagram->from, link);
+    if (link)
+        tell(link, link->base.state == LINK_DRAINING ? CLOSE : REPLY);
+    else if (refusal)
+        refuse(port, datagram, refusal);
+    else
+        accept_request(port, datagram);
+}
+
+static void take_answer(struct ucm_port *port, struct ucm_link *link, const struct datagram *datagram)
+{
+    struct verbs_link *base = &link->base;
+    int error;
+    stop_dialling(link);
+    if (datagram->type == CLOSE) {
+        link_refused(base, datagram->refusal);
+    } else if (datagram->type != REPLY || !terms_acceptable(&datagram->terms)) {
+        link_refused(base, REFUSAL_VERSION);
+    } else if ((error = join(port, link, datagram))) {
+        link_break(base, error == ETIMEDOUT ? TP_ERR_TIMEOUT : TP_ERR_UNREACHABLE, "cannot connect",
+                   strerror(error));
+    } else {
+        base->state = LINK_READY;
+        link_send_empty(base);
+    }
+}
+
+static void take_datagram(struct ucm_port *port, const struct datagram *datagram)
+{
+    if (datagram->type == REQUEST) {
+        take_request(port, datagram);
+        return;
+    }
+    struct ucm_link *link = (struct ucm_link *)link_find(&port->base, le32toh(datagram->to.number));
+    if (link && link->near.psn != datagram->to.psn)
+        link = NULL;
+    bool joined = link && memcmp(&link->far.end, &datagram->from.end, sizeof link->far.end) == 0;
+    if (link && link->dialling)
+        take_answer(port, link, datagram);
+    else if (joined && datagram->type == CLOSE)
+        link_refused(&link->base, REFUSAL_NONE);
+    else if (!joined && datagram->type == REPLY)
+        refuse(port, datagram, REFUSAL_NONE);
+}
+
+/* ---- The data path's calls ---- */
+
+static void take_completion(struct verbs_port *base, const struct ibv_wc *completion, struct work *buffer)
+{
+    struct ucm_port *port = (struct ucm_port *)base;
+    struct datagram datagram;
+    if (completion->qp_num != port->qp->qp_num)
+        return;
+    if (completion->wr_id % REQUEST_KINDS == REQUEST_DATAGRAM) {
+        port->sends--;
+        if (buffer)
+            buffers_give(&base->buffers, buffer);
+        port->halted |= completion->status != IBV_WC_SUCCESS;
+        if (port->halted && port->sends == 0)
+            restart_datagrams(port);
+    } else if (completion->status == IBV_WC_SUCCESS && completion->byte_len >= GRH_SIZE + sizeof datagram) {
+        memcpy(&datagram, buffer->bytes + GRH_SIZE, sizeof datagram);
+        take_datagram(port, &datagram);
+    }
+}
+
+static void say_farewell(struct verbs_link *base)
+{
+    struct ucm_link *link = (struct ucm_link *)base;
+    stop_dialling(link);
+    if (base->public.reached)
+        tell(link, CLOSE);
+}
+
+static void forget_link(struct verbs_link *base)
+{
+    struct ucm_link *link = (struct ucm_link *)base;
+    if (link->by_origin.tbl)
+        HASH_DELETE(by_origin, ((struct ucm_port *)base->port)->accepted, link);
+}
+
+static void repeat_requests(struct verbs_port *base, uint64_t now)
+{
+    struct ucm_port *port = (struct ucm_port *)base;
+    struct ucm_link *link;
+    if (port->sends == 0 && LIST_EMPTY(&port->dials) && LIST_EMPTY(&base->closing))
+        drop_handles(port);
+    LIST_FOREACH (link, &port->dials, dials) {
+        if (link->due_ns <= now && port->sends < port->depth)
+            request(port, link);
+        port_wake_by(base, MAX(link->due_ns, now + MILLISECOND));
+    }
+    if (port->handles)
+        port_wake_by(base, now + LAST_PAUSE_MS * MILLISECOND);
+}
+
+static void close_datagrams(struct verbs_port *base)
+{
+    struct ucm_port *port = (struct ucm_port *)base;
+    /* Let the last farewells leave. */
+    uint64_t deadline = now_ns(port) + FIRST_PAUSE_MS * MILLISECOND;
+    while (port->sends > 0 && now_ns(port) < deadline)
+        port_progress(base->public);
+    if (port->qp)
+        ibv_destroy_qp(port->qp);
+    drop_handles(port);
+}
+
+const struct connector connector = {say_farewell, forget_link, close_datagrams, take_completion,
+                                    repeat_requests};
+
+/* ---- The host's calls ---- */
+
+static int choose_adapter(struct ucm_port *port, struct adapters *adapters)
+{
+    tp_port *public = port->base.public;
+    adapters_match(adapters, public->device, public->device_port);
+    int status = adapters_assess(public, adapters);
+    if (status == TP_OK)
+        status = buffers_check_limit(public);
+    while (status == TP_OK && (status = port_open_device(&port->base, adapters)) == TP_OK) {
+        if ((status = address_choose(&port->base, &port->local)) != TP_NONE)
+            return status;
+        status = TP_OK;
+    }
+    if (status == TP_NONE)
+        return public->host->fail(public, TP_ERR_ABSENT,
+                                  "%s has no IP address that TRANSPORT_INTERFACES allows",
+                                  port->base.adapter.name);
+    return status;
+}
+
+static int open_on_adapter(struct verbs_port *base, struct adapters *adapters)
+{
+    struct ucm_port *port = (struct ucm_port *)base;
+    int status = choose_adapter(port, adapters);
+    if (status != TP_OK || (status = port_open_queues(base, DATAGRAM_DEPTH_MAX)) != TP_OK)
+        return status;
+    memcpy(port->random, base->public->identity, sizeof port->random);
+    port->depth = MIN(DATAGRAM_DEPTH_MAX, base->buffers.receive_count);
+    if (!(port->qp = port_create_qp(base, IBV_QPT_UD, port->depth)) || (errno = start_datagrams(port)))
+        return port_fail(base, "make a UD queue pair");
+    return TP_OK;
+}
+
+static int ucm_open(tp_port *public)
+{
+    return port_create(public, sizeof(struct ucm_port), open_on_adapter);
+}
+
+static int ucm_route(tp_port *public, unsigned char *route, size_t room)
+{
+    const struct ucm_port *port = public->state;
+    const struct address *address = &port->local.address;
+    uint32_t number = htole32(port->qp->qp_num);
+    if (room < (size_t)NUMBER_SIZE + address->length)
+        return -1;
+    memcpy(route, &number, NUMBER_SIZE);
+    memcpy(route + NUMBER_SIZE, address->bytes, address->length);
+    return NUMBER_SIZE + address->length;
+}
+
+static int ucm_connect(tp_port *public, const unsigned char *identity, const unsigned char *route,
+                       size_t length, unsigned index, tp_link **made)
+{
+    struct ucm_port *port = public->state;
+    if (index > 0)
+        return TP_NONE;
+    if (length != (size_t)NUMBER_SIZE + port->local.address.length)
+        return public->host->fail(public, TP_ERR_UNREACHABLE,
+                                  "the peer's adapter is on another kind of network than %s",
+                                  public->description);
+    struct verbs_link *base;
+    int status = link_dial(&port->base, sizeof(struct ucm_link), &base);
+    if (status != TP_OK)
+        return status;
+    struct ucm_link *link = (struct ucm_link *)base;
+    name_near_end(port, link);
+    memcpy(&link->far.route, route, NUMBER_SIZE);
+    link->far.route.address.length = port->local.address.length;
+    memcpy(link->far.route.address.bytes, route + NUMBER_SIZE, length - NUMBER_SIZE);
+    memcpy(link->identity, identity, TP_IDENTITY_SIZE);
+    link->dialling = true;
+    LIST_INSERT_HEAD(&port->dials, link, dials);
+    link->pause_ns = FIRST_PAUSE_MS * MILLISECOND;
+    if (port->sends < port->depth)
+        request(port, link);
+    port_wake_by(&port->base, MAX(link->due_ns, 1));
+    *made = &base->public;
+    return TP_OK;
+}
+
+const tp_provider tp_provider_entry = {
+    DATAPATH_OPERATIONS, .name = "verbs-ucm", .open = ucm_open, .route = ucm_route, .connect = ucm_connect,
+};
