@@ -1,4 +1,4 @@
-pkg_check_modules(IBVERBS IMPORTED_TARGET libibverbs>=1.13)
+pkg_check_modules(IBVERBS IMPORTED_TARGET GLOBAL libibverbs>=1.13)
 pkg_check_modules(RDMACM IMPORTED_TARGET librdmacm)
 pkg_check_modules(HWLOC hwloc>=2.5)
 find_path(UTHASH_INCLUDE_DIR uthash.h)

@@ -5,12 +5,20 @@
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "datapath.h"
 
-enum { LIMIT_NEEDED = 64 << 10, MEMORY_MIN = 8 << 10, BUFFERS_WANTED = 12, CACHE_LINE = 64 };
+enum { LIMIT_NEEDED = 64 << 10, BUFFERS_MIN = 4, BUFFERS_WANTED = 12, CACHE_LINE = 64 };
+
+/* The capabilities of any other do not lift the limit. The kernel gives this one a fixed inode number. */
+static bool in_first_user_namespace(void)
+{
+    struct stat status;
+    return stat("/proc/self/ns/user", &status) != 0 || status.st_ino == 0xeffffffd;
+}
 
 /* The memlock limit as it binds this process. */
 static rlim_t memlock_limit(void)
@@ -19,7 +27,8 @@ static rlim_t memlock_limit(void)
     struct __user_cap_data_struct capabilities[_LINUX_CAPABILITY_U32S_3] = {0};
     struct rlimit limit;
     syscall(SYS_capget, &header, capabilities);
-    if (capabilities[0].effective & CAP_TO_MASK(CAP_IPC_LOCK) || getrlimit(RLIMIT_MEMLOCK, &limit) != 0)
+    if ((capabilities[0].effective & CAP_TO_MASK(CAP_IPC_LOCK) && in_first_user_namespace()) ||
+        getrlimit(RLIMIT_MEMLOCK, &limit) != 0)
         return RLIM_INFINITY;
     return limit.rlim_cur;
 }
@@ -56,56 +65,60 @@ static bool lock_memory(struct verbs_port *port, size_t size)
     return true;
 }
 
-static int cut_into_buffers(struct verbs_port *port, unsigned most_receives)
+void buffers_plan(struct verbs_port *port)
+{
+    tp_port *public = port->public;
+    struct buffers *buffers = &port->buffers;
+    size_t wanted = public->host->number(public, "TRANSPORT_VERBS_MEMORY");
+    /* Leave room for another entry, and for queues, which most adapters also count. */
+    buffers->memory_size = MIN(wanted, memlock_limit() / 8 * 3);
+    if (buffers->memory_size < wanted)
+    public->host->log(public, TP_LOG_INFO, "the memlock limit leaves %zu of %zu KiB for the buffers of %s",
+                      buffers->memory_size >> 10, wanted >> 10, port->adapter.name);
+    size_t size = MIN(public->host->number(public, "TRANSPORT_VERBS_PACKET_SIZE"),
+                      buffers->memory_size / BUFFERS_WANTED);
+    buffers->packet_size = MAX(size / CACHE_LINE * CACHE_LINE, PACKET_MIN);
+}
+
+static int lock_what_fits(struct verbs_port *port)
+{
+    for (size_t size = port->buffers.memory_size; size >= BUFFERS_MIN * port->buffers.packet_size;
+         size /= 2) {
+        if (lock_memory(port, size))
+            return TP_OK;
+        if (errno != ENOMEM && errno != EPERM)
+            return port_fail(port, "register buffers", errno);
+    }
+    rlim_t limit = memlock_limit();
+    return limit == RLIM_INFINITY ? port_fail(port, "register buffers", errno)
+                                  : fail_for_limit(port->public, limit);
+}
+
+int buffers_open(struct verbs_port *port, unsigned most_receives)
 {
     struct buffers *buffers = &port->buffers;
-    size_t wanted = port->public->host->number(port->public, "TRANSPORT_VERBS_PACKET_SIZE");
-    size_t size = MIN(wanted, buffers->memory_size / BUFFERS_WANTED) / CACHE_LINE * CACHE_LINE;
-    buffers->packet_size = MAX(size, PACKET_MIN);
-
+    int status = buffers->region ? TP_OK : lock_what_fits(port);
+    if (status != TP_OK)
+        return status;
     unsigned count = (unsigned)(buffers->memory_size / buffers->packet_size);
     buffers->send_count = count / 4;
     buffers->receive_count = MIN(count - buffers->send_count, most_receives);
     buffers->all = calloc(count, sizeof *buffers->all);
     if (!buffers->all)
-        return port_fail(port, "keep track of buffers");
+        return port_fail(port, "keep track of buffers", errno);
     STAILQ_INIT(&buffers->free);
     STAILQ_INIT(&buffers->consumed);
     for (unsigned i = 0; i < buffers->send_count + buffers->receive_count; i++) {
         struct work *buffer = &buffers->all[i];
         buffer->bytes = buffers->memory + i * buffers->packet_size;
         buffer->piece = buffers->packet_size;
-        if (i < buffers->send_count)
+        if (i < buffers->send_count) {
             buffers_give(buffers, buffer);
-        else
+        } else {
             STAILQ_INSERT_TAIL(&buffers->consumed, buffer, next);
-    }
-    return TP_OK;
-}
-
-int buffers_open(struct verbs_port *port, unsigned most_receives)
-{
-    tp_port *public = port->public;
-    rlim_t limit = memlock_limit();
-    size_t wanted = public->host->number(public, "TRANSPORT_VERBS_MEMORY");
-    /* Leave room for the other verbs provider, and for queues, which most adapters also count. */
-    size_t size = MIN(wanted, limit / 8 * 3);
-    while (!lock_memory(port, size)) {
-        size /= 2;
-        if (errno != ENOMEM && errno != EPERM)
-            return port_fail(port, "register buffers");
-        if (size < MEMORY_MIN) {
-            /* Root of a user namespace has the capability, to no effect. */
-            struct rlimit stated = {0};
-            getrlimit(RLIMIT_MEMLOCK, &stated);
-            return stated.rlim_cur == RLIM_INFINITY ? port_fail(port, "register buffers")
-                                                    : fail_for_limit(public, stated.rlim_cur);
         }
     }
-    if (size < wanted)
-    public->host->log(public, TP_LOG_INFO, "the memlock limit leaves %zu of %zu KiB for the buffers of %s",
-                      size >> 10, wanted >> 10, port->adapter.name);
-    return cut_into_buffers(port, most_receives);
+    return TP_OK;
 }
 
 void buffers_close(struct buffers *buffers)

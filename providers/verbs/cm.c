@@ -72,7 +72,9 @@ static int join(struct cm_link *link, const struct terms *terms)
 static void take_request(struct cm_port *port, struct rdma_cm_id *id, const struct greeting *greeting)
 {
     enum refusal refusal = terms_judge(&port->base, greeting->identity, &greeting->terms);
-    struct cm_link *link = refusal ? NULL : (struct cm_link *)link_create(&port->base, sizeof *link);
+    struct cm_link *link = NULL;
+    if (!refusal && port_open_queues(&port->base) == TP_OK)
+        link = (struct cm_link *)link_create(&port->base, sizeof *link);
     if (link) {
         link->id = id;
         id->context = link;
@@ -190,11 +192,12 @@ static void *host_part(union ip_address *address, size_t *size)
     return v4 ? (void *)&address->v4.sin_addr : (void *)&address->v6.sin6_addr;
 }
 
+/* The queues wait for the first link, so a job that verbs-ucm serves locks no memory here. */
 static int open_on_adapter(struct verbs_port *base, struct adapters *adapters)
 {
     struct cm_port *port = (struct cm_port *)base;
     int status = listener_open(base, adapters, &port->listener);
-    if (status != TP_OK || (status = port_open_queues(base, 0)) != TP_OK)
+    if (status != TP_OK || (status = port_configure(base)) != TP_OK)
         return status;
     char text[INET6_ADDRSTRLEN], *description = base->public->description;
     size_t size, used = strlen(description);
@@ -250,7 +253,7 @@ static int cm_connect(tp_port *public, const unsigned char *identity, const unsi
         (service &&
          rdma_set_option(link->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &service, sizeof service) != 0) ||
         rdma_resolve_addr(link->id, &near.any, &far.any, RESOLVE_MS) != 0) {
-        status = port_fail(&port->base, "resolve the peer's address");
+        status = port_fail(&port->base, "resolve the peer's address", errno);
         link_destroy(base);
         return status;
     }

@@ -142,14 +142,14 @@ static int listen_in_range(struct verbs_port *port, struct listener *listener)
     unsigned count = public->last_port - public->first_port + 1U;
     unsigned start = public->identity[0] * 256U + public->identity[1];
     if (rdma_create_id(listener->channel, &listener->id, NULL, RDMA_PS_TCP) != 0)
-        return port_fail(port, "make a listener");
+        return port_fail(port, "make a listener", errno);
     for (unsigned i = 0; i < count; i++) {
         union ip_address address = listener->address;
         address.v4.sin_port = htons((uint16_t)(public->first_port + (start + i) % count)); /* and sin6_port */
         if (rdma_bind_addr(listener->id, &address.any) == 0)
-            return rdma_listen(listener->id, BACKLOG) == 0 ? TP_OK : port_fail(port, "listen");
+            return rdma_listen(listener->id, BACKLOG) == 0 ? TP_OK : port_fail(port, "listen", errno);
         if (public->first_port == 0 || (errno != EADDRINUSE && errno != EADDRNOTAVAIL))
-            return port_fail(port, "bind a listener");
+            return port_fail(port, "bind a listener", errno);
     }
     return public->host->fail(public, TP_ERR_SYSTEM,
                               "%s: every port of TRANSPORT_PORT_RANGE=%u-%u is in use; widen the range",

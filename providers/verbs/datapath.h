@@ -57,7 +57,7 @@ struct buffers {
 /* The first member of a module's own state. */
 struct verbs_port {
     tp_port *public;
-    struct ibv_cq *cq;
+    struct ibv_cq *cq; /* NULL until port_open_queues() */
     struct ibv_wc completions[BATCH];
     int completion_count; /* fetched, and not yet handled */
     bool armed;
@@ -78,7 +78,8 @@ struct verbs_port {
     tp_watch completion_watch, event_watch;
     struct ibv_port_attr attributes;
     bool down, closed;
-    unsigned other_completions; /* the most in the queue at once, beside those of the links' sends */
+    int most_completions;
+    unsigned most_receives;
     uint32_t inline_size;
     enum ibv_mtu mtu;
     uint8_t reads, ack_timeout;
@@ -147,12 +148,17 @@ extern const tp_setting port_settings[];
 int port_create(tp_port *public, size_t size, int (*open)(struct verbs_port *, struct adapters *));
 /* Opens the device of the best candidate left, in place of any that is open. TP_NONE if none is left. */
 int port_open_device(struct verbs_port *port, struct adapters *adapters);
-/* Makes the buffers and queues. The module may have `datagram_depth` sends of its own in flight. */
-int port_open_queues(struct verbs_port *port, unsigned datagram_depth);
+/* Settles the open device's limits and settings, and describes it to the host. It locks no memory. */
+int port_configure(struct verbs_port *port);
+/* Makes the buffers and queues, unless they exist. */
+int port_open_queues(struct verbs_port *port);
+/* How many completions may be outstanding with this many links. It allows a module as many sends of its
+ * own as there are receive buffers. */
+int port_completions_for(const struct verbs_port *port, unsigned links);
 /* Makes a queue pair on the shared queues, or sets errno. */
 struct ibv_qp *port_create_qp(struct verbs_port *port, enum ibv_qp_type type, uint32_t depth);
-/* Fails open() or connect() because `what` could not be done, for the reason in errno. */
-int port_fail(struct verbs_port *port, const char *what);
+/* Fails open() or connect() because `what` could not be done, for an errno value's reason. */
+int port_fail(struct verbs_port *port, const char *what, int error);
 /* Watches a vendor library's descriptor, made non-blocking and closed in forked children. */
 int port_watch(struct verbs_port *port, tp_watch *watch, int fd, void (*ready)(tp_watch *, uint32_t));
 /* Undoes port_watch(), if it was done, and leaves in `*fd` a descriptor for the library to close. */
@@ -163,7 +169,9 @@ void port_close(tp_port *public);
 
 /* Fails if the memlock limit is too low to try. It comes before any use of libibverbs, which would print. */
 int buffers_check_limit(tp_port *public);
-/* Registers as many buffers as the settings ask for and the memlock limit allows. */
+/* Sets the sizes that the settings ask for and the memlock limit allows. */
+void buffers_plan(struct verbs_port *port);
+/* Registers the planned buffers, or as many as fit. */
 int buffers_open(struct verbs_port *port, unsigned most_receives);
 void buffers_close(struct buffers *buffers);
 /* An empty send buffer, or NULL. */

@@ -20,7 +20,7 @@ enum {
 /* A full completion queue is fatal to every link, so it has room for all that could complete. */
 static int make_room_for_link(struct verbs_port *port)
 {
-    int needed = (int)(port->other_completions + (HASH_COUNT(port->links) + 1) * SEND_DEPTH);
+    int needed = port_completions_for(port, HASH_COUNT(port->links) + 1);
     if (needed <= port->cq->cqe || ibv_resize_cq(port->cq, 2 * needed) == 0)
         return 0;
     return ibv_resize_cq(port->cq, needed);
@@ -28,7 +28,8 @@ static int make_room_for_link(struct verbs_port *port)
 
 struct verbs_link *link_create(struct verbs_port *port, size_t size)
 {
-    if ((errno = port->closed ? ESHUTDOWN : make_room_for_link(port)))
+    errno = port->closed ? ESHUTDOWN : make_room_for_link(port);
+    if (errno)
         return NULL;
     struct verbs_link *link = calloc(1, size);
     if (!link || !(link->qp = port_create_qp(port, IBV_QPT_RC, SEND_DEPTH))) {
@@ -57,8 +58,11 @@ int link_dial(struct verbs_port *port, size_t size, struct verbs_link **link)
     if (port->down)
         return port->public->host->fail(port->public, TP_ERR_UNREACHABLE, "%s is down",
                                         port->public->description);
+    int status = port_open_queues(port);
+    if (status != TP_OK)
+        return status;
     *link = link_create(port, size);
-    return *link ? TP_OK : port_fail(port, "make a queue pair");
+    return *link ? TP_OK : port_fail(port, "make a queue pair", errno);
 }
 
 struct verbs_link *link_find(struct verbs_port *port, uint32_t number)

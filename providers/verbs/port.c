@@ -32,9 +32,8 @@ const tp_setting port_settings[] = {
     {0},
 };
 
-int port_fail(struct verbs_port *port, const char *what)
+int port_fail(struct verbs_port *port, const char *what, int error)
 {
-    int error = errno;
     return port->public->host->fail(port->public, TP_ERR_SYSTEM, "%s: cannot %s: %s%s", port->adapter.name,
                                     what, strerror(error),
                                     error == ENOMEM ? " (is the memlock limit, `ulimit -l`, used up?)" : "");
@@ -71,7 +70,7 @@ int port_watch(struct verbs_port *port, tp_watch *watch, int fd, void (*ready)(t
     const tp_host *host = port->public->host;
     *watch = (tp_watch){.ready = ready, .fd = host->adopt(fd)};
     if (fcntl(watch->fd, F_SETFL, O_NONBLOCK) != 0 || host->watch(port->public, watch, EPOLLIN) != TP_OK)
-        return port_fail(port, "watch for events");
+        return port_fail(port, "watch for events", errno);
     return TP_OK;
 }
 
@@ -104,10 +103,14 @@ int port_open_device(struct verbs_port *port, struct adapters *adapters)
     port->adapter = *adapter;
     /* It does nothing from Linux 5.12 on, where a child gets copies of registered pages. */
     port->fork_safe = ibv_fork_init() == 0;
+    if (!port->fork_safe)
+        port->public->host->log(port->public, TP_LOG_WARN,
+                                "verbs copies every message, since a fork could corrupt "
+                                "registered memory on this kernel; set RDMAV_FORK_SAFE=1");
 
     struct ibv_device **devices = ibv_get_device_list(NULL), **device = devices;
     if (!devices)
-        return port_fail(port, "list the adapters");
+        return port_fail(port, "list the adapters", errno);
     while (*device && strcmp(ibv_get_device_name(*device), adapter->name) != 0)
         device++;
     int status = TP_OK;
@@ -116,13 +119,13 @@ int port_open_device(struct verbs_port *port, struct adapters *adapters)
                                           "libibverbs has no driver for %s; install ibverbs-providers",
                                           adapter->name);
     else if (!(port->context = ibv_open_device(*device)))
-        status = port_fail(port, "open its file in /dev/infiniband");
+        status = port_fail(port, "open its file in /dev/infiniband", errno);
     ibv_free_device_list(devices);
     if (status != TP_OK)
         return status;
     port->public->host->adopt(port->context->cmd_fd);
-    errno = ibv_query_port(port->context, adapter->number, &port->attributes);
-    return errno ? port_fail(port, "query the port") : TP_OK;
+    int error = ibv_query_port(port->context, adapter->number, &port->attributes);
+    return error ? port_fail(port, "query the port", error) : TP_OK;
 }
 
 struct ibv_qp *port_create_qp(struct verbs_port *port, enum ibv_qp_type type, uint32_t depth)
@@ -164,15 +167,18 @@ static void advertise(struct verbs_port *port)
              port->adapter.number);
 }
 
-int port_open_queues(struct verbs_port *port, unsigned datagram_depth)
+int port_configure(struct verbs_port *port)
 {
     tp_port *public = port->public;
     struct ibv_device_attr device;
-    if ((errno = ibv_query_device(port->context, &device)))
-        return port_fail(port, "query the device");
+    int error = ibv_query_device(port->context, &device);
+    if (error)
+        return port_fail(port, "query the device", error);
     if (device.max_srq == 0)
         return public->host->fail(public, TP_ERR_UNSUPPORTED, "%s has no shared receive queues",
                                   port->adapter.name);
+    port->most_completions = device.max_cqe;
+    port->most_receives = (unsigned)MIN(device.max_srq_wr - 1, device.max_cqe / 4);
     port->inline_size = INLINE_WANTED;
     port->reads = (uint8_t)MIN(READS_WANTED, MIN(device.max_qp_rd_atom, device.max_qp_init_rd_atom));
     port->ack_timeout = ack_timeout_for(public->host->number(public, "TRANSPORT_VERBS_RETRY_MS"));
@@ -180,29 +186,40 @@ int port_open_queues(struct verbs_port *port, unsigned datagram_depth)
     while (128U << port->mtu > public->host->number(public, "TRANSPORT_VERBS_MTU"))
         port->mtu--;
     port->register_minimum = public->host->number(public, "TRANSPORT_VERBS_REGISTER_MIN");
+    buffers_plan(port);
+    advertise(port);
 
     if (!(port->pd = ibv_alloc_pd(port->context)))
-        return port_fail(port, "make a protection domain");
-    int status = buffers_open(port, (unsigned)MIN(device.max_srq_wr - 1, device.max_cqe / 4));
-    if (status != TP_OK)
-        return status;
-    unsigned receives = port->buffers.receive_count;
-    port->other_completions = receives + datagram_depth;
-    /* It grows with the links, on adapters that can resize it. */
-    int entries = MIN((int)(port->other_completions + receives * SEND_DEPTH / 2), device.max_cqe);
-    if (!(port->channel = ibv_create_comp_channel(port->context)) ||
-        !(port->cq = ibv_create_cq(port->context, entries, NULL, port->channel, 0)))
-        return port_fail(port, "make a completion queue");
-    struct ibv_srq_init_attr wish = {.attr = {.max_wr = receives, .max_sge = 1}};
-    if (!(port->srq = ibv_create_srq(port->pd, &wish)) || (errno = buffers_post_receives(port)))
-        return port_fail(port, "make a shared receive queue");
+        return port_fail(port, "make a protection domain", errno);
+    if (!(port->channel = ibv_create_comp_channel(port->context)))
+        return port_fail(port, "make a completion channel", errno);
+    int status = port_watch(port, &port->completion_watch, port->channel->fd, port_completion_ready);
+    return status == TP_OK ? port_watch(port, &port->event_watch, port->context->async_fd, port_event_ready)
+                           : status;
+}
 
-    status = port_watch(port, &port->completion_watch, port->channel->fd, port_completion_ready);
-    if (status == TP_OK)
-        status = port_watch(port, &port->event_watch, port->context->async_fd, port_event_ready);
-    advertise(port);
-    port_arm(public);
-    return status;
+int port_open_queues(struct verbs_port *port)
+{
+    int status = port->buffers.all ? TP_OK : buffers_open(port, port->most_receives);
+    if (status != TP_OK || port->srq)
+        return status;
+    /* Room for as many links as half the receive buffers. It grows, on adapters that can resize it. */
+    unsigned receives = port->buffers.receive_count;
+    int entries = MIN(port_completions_for(port, receives / 2), port->most_completions);
+    if (!port->cq && !(port->cq = ibv_create_cq(port->context, entries, NULL, port->channel, 0)))
+        return port_fail(port, "make a completion queue", errno);
+    struct ibv_srq_init_attr wish = {.attr = {.max_wr = receives, .max_sge = 1}};
+    port->srq = ibv_create_srq(port->pd, &wish);
+    int error = port->srq ? buffers_post_receives(port) : errno;
+    if (error)
+        return port_fail(port, "make a shared receive queue", error);
+    port_arm(port->public);
+    return TP_OK;
+}
+
+int port_completions_for(const struct verbs_port *port, unsigned links)
+{
+    return (int)(2 * port->buffers.receive_count + links * SEND_DEPTH);
 }
 
 static bool any_lingering(const struct verbs_port *port)

@@ -101,7 +101,7 @@ static void fail_port(struct verbs_port *port, const char *why)
 /* Completions wait in the port, because arm() may find some but must not deliver them. */
 static bool fetch_completions(struct verbs_port *port)
 {
-    if (port->completion_count == 0)
+    if (port->completion_count == 0 && port->cq)
         port->completion_count = ibv_poll_cq(port->cq, BATCH, port->completions);
     return port->completion_count != 0;
 }
@@ -134,7 +134,7 @@ int port_progress(tp_port *public)
 
 void port_drain(struct verbs_port *port)
 {
-    int rounds = port->cq->cqe / BATCH + 2;
+    int rounds = port->cq ? port->cq->cqe / BATCH + 2 : 0;
     while (rounds-- > 0 && port_progress(port->public) > 0)
         continue;
 }
@@ -142,7 +142,7 @@ void port_drain(struct verbs_port *port)
 int port_arm(tp_port *public)
 {
     struct verbs_port *port = public->state;
-    if (!port->armed)
+    if (!port->armed && port->cq)
         port->armed = ibv_req_notify_cq(port->cq, 0) == 0;
     if (!fetch_completions(port))
         return TP_OK;

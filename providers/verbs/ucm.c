@@ -147,14 +147,15 @@ static void send_datagram(struct ucm_port *port, struct datagram datagram, const
 
 static void tell(struct ucm_link *link, enum datagram_type type)
 {
-    struct datagram datagram = {.type = type, .from.end = link->near};
+    struct datagram datagram = {.type = (uint8_t)type, .from.end = link->near};
     memcpy(datagram.identity, link->identity, TP_IDENTITY_SIZE);
     send_datagram((struct ucm_port *)link->base.port, datagram, &link->far);
 }
 
 static void refuse(struct ucm_port *port, const struct datagram *received, enum refusal refusal)
 {
-    send_datagram(port, (struct datagram){.type = CLOSE, .refusal = refusal, .from.end = received->to},
+    send_datagram(port,
+                  (struct datagram){.type = CLOSE, .refusal = (uint8_t)refusal, .from.end = received->to},
                   &received->from);
 }
 
@@ -244,7 +245,7 @@ static void accept_request(struct ucm_port *port, const struct datagram *datagra
         link_destroy(&link->base);
     }
     /* A timeout is a neighbour lookup that was lost, which the next request repeats. */
-    if (error != ETIMEDOUT)
+    if (error != ETIMEDOUT && !port->base.closed)
         refuse(port, datagram, REFUSAL_RESOURCES);
 }
 
@@ -388,13 +389,14 @@ static int open_on_adapter(struct verbs_port *base, struct adapters *adapters)
 {
     struct ucm_port *port = (struct ucm_port *)base;
     int status = choose_adapter(port, adapters);
-    if (status != TP_OK || (status = port_open_queues(base, DATAGRAM_DEPTH_MAX)) != TP_OK)
+    if (status != TP_OK || (status = port_configure(base)) != TP_OK ||
+        (status = port_open_queues(base)) != TP_OK)
         return status;
     memcpy(port->random, base->public->identity, sizeof port->random);
     port->depth = MIN(DATAGRAM_DEPTH_MAX, base->buffers.receive_count);
-    if (!(port->qp = port_create_qp(base, IBV_QPT_UD, port->depth)) || (errno = start_datagrams(port)))
-        return port_fail(base, "make a UD queue pair");
-    return TP_OK;
+    port->qp = port_create_qp(base, IBV_QPT_UD, port->depth);
+    int error = port->qp ? start_datagrams(port) : errno;
+    return error ? port_fail(base, "make a UD queue pair", error) : TP_OK;
 }
 
 static int ucm_open(tp_port *public)
