@@ -1,0 +1,370 @@
+/* The entry points: each checks its arguments, takes the endpoint's lock and calls the engine. */
+#pragma GCC visibility push(default)
+#include <transport.h>
+#pragma GCC visibility pop
+
+#include "base/error.h"
+#include "engine/engine.h"
+
+/* Returns TP_ERR_ARGUMENT from the function, with a sentence that names it, unless the condition holds. */
+#define REQUIRE(condition, fault)                                                                            \
+    do {                                                                                                     \
+        if (UNLIKELY(!(condition)))                                                                          \
+            return error_set(TP_ERR_ARGUMENT, "%s: %s", __func__, fault);                                    \
+    } while (0)
+#define REQUIRE_SET(pointer) REQUIRE(pointer, #pointer " is NULL")
+#define REQUIRE_SIZED(pointer)                                                                               \
+    REQUIRE((pointer) && (pointer)->size >= sizeof *(pointer), #pointer " is NULL, or its size is not set")
+#define REQUIRE_FLAGS(flags, allowed)                                                                        \
+    REQUIRE(!((flags) & ~(unsigned)(allowed)), "a flag does not apply to this call")
+#define REQUIRE_BUFFER(buffer, length) REQUIRE((buffer) || (length) == 0, #buffer " is NULL, but not empty")
+#define REQUIRE_SOURCE(endpoint, peer)                                                                       \
+    REQUIRE((endpoint) && (!(peer) || (peer)->endpoint == (endpoint)),                                       \
+            "endpoint is NULL, or is not the peer's")
+#define REQUIRE_INJECTABLE(flags, length)                                                                    \
+    REQUIRE(!((flags)&TP_INJECT) || ((length) <= TP_INJECT_MAX && !((flags) & (TP_SYNC | TP_DELIVERED))),    \
+            "TP_INJECT takes at most 256 bytes, and neither TP_SYNC nor TP_DELIVERED")
+
+/* Returns the status of a call that is made under the endpoint's lock. */
+#define RETURN_LOCKED(endpoint, call)                                                                        \
+    do {                                                                                                     \
+        tp_endpoint *locked = (endpoint);                                                                    \
+        endpoint_enter(locked);                                                                              \
+        int outcome = (call);                                                                                \
+        endpoint_leave(locked);                                                                              \
+        return outcome;                                                                                      \
+    } while (0)
+
+/* For the calls that small messages take. */
+#define HOT __attribute__((hot, flatten))
+
+enum {
+    SEND_FLAGS = TP_UNTAGGED | TP_DATA | TP_SYNC | TP_DELIVERED | TP_INJECT | TP_SILENT,
+    RECEIVE_FLAGS = TP_UNTAGGED | TP_SILENT
+};
+
+const char *tp_version(void)
+{
+    return TRANSPORT_VERSION;
+}
+
+const char *tp_status_text(int status)
+{
+    return error_meaning(status);
+}
+
+const char *tp_last_error(void)
+{
+    return error_last();
+}
+
+/* ---- Endpoints, cards and peers ---- */
+
+static const tp_options default_options = {.size = sizeof default_options};
+
+int tp_open(const tp_options *options, tp_endpoint **endpoint)
+{
+    options = options ? options : &default_options;
+    REQUIRE_SET(endpoint);
+    *endpoint = NULL;
+    REQUIRE_SIZED(options);
+    REQUIRE_FLAGS(options->flags, TP_THREAD_SAFE | TP_PEER_EVENTS);
+    return endpoint_open(options, NULL, NULL, endpoint);
+}
+
+int tp_close(tp_endpoint *endpoint)
+{
+    return endpoint ? endpoint_close(endpoint) : TP_OK;
+}
+
+const tp_card *tp_endpoint_card(const tp_endpoint *endpoint)
+{
+    return &endpoint->registry.card;
+}
+
+void tp_card_format(const tp_card *card, char text[TP_CARD_TEXT_SIZE])
+{
+    card_format(card, text);
+}
+
+int tp_card_parse(const char *text, tp_card *card)
+{
+    REQUIRE_SET(text);
+    REQUIRE_SET(card);
+    return card_parse(text, card);
+}
+
+int tp_peer_add(tp_endpoint *endpoint, const tp_card *card, tp_peer **peer)
+{
+    REQUIRE_SET(endpoint);
+    REQUIRE_SET(card);
+    REQUIRE_SET(peer);
+    int status = card_check(card);
+    if (status != TP_OK)
+        return status;
+    RETURN_LOCKED(endpoint, (*peer = peer_find(endpoint, card))
+                                ? TP_OK
+                                : error_set(TP_ERR_MEMORY, "no memory for another peer"));
+}
+
+int tp_peer_connect(tp_peer *peer, void *context)
+{
+    REQUIRE_SET(peer);
+    RETURN_LOCKED(peer->endpoint, peer_connect(peer, context));
+}
+
+tp_peer *tp_peer_next(tp_endpoint *endpoint, tp_peer *previous)
+{
+    endpoint_enter(endpoint);
+    tp_peer *next = previous ? previous->hh.next : endpoint->peers;
+    endpoint_leave(endpoint);
+    return next;
+}
+
+void tp_peer_set_context(tp_peer *peer, void *context)
+{
+    atomic_store_explicit(&peer->context, context, memory_order_release);
+}
+
+void *tp_peer_context(const tp_peer *peer)
+{
+    return atomic_load_explicit(&peer->context, memory_order_acquire);
+}
+
+int tp_peer_query(tp_peer *peer, tp_peer_info *info)
+{
+    REQUIRE_SET(peer);
+    REQUIRE_SIZED(info);
+    RETURN_LOCKED(peer->endpoint, (peer_query(peer, info), TP_OK));
+}
+
+/* ---- Progress ---- */
+
+HOT int tp_poll(tp_endpoint *endpoint, tp_completion *completions, int capacity)
+{
+    REQUIRE_SET(endpoint);
+    REQUIRE_BUFFER(completions, capacity);
+    return progress_poll(endpoint, completions, capacity);
+}
+
+int tp_wait(tp_endpoint *endpoint, tp_completion *completions, int capacity, int timeout_ms)
+{
+    REQUIRE_SET(endpoint);
+    REQUIRE_BUFFER(completions, capacity);
+    return progress_wait(endpoint, completions, capacity, timeout_ms);
+}
+
+void tp_wake(tp_endpoint *endpoint)
+{
+    progress_wake(endpoint);
+}
+
+int tp_descriptor(const tp_endpoint *endpoint)
+{
+    REQUIRE_SET(endpoint);
+    return endpoint->registry.events.fd;
+}
+
+int tp_arm(tp_endpoint *endpoint)
+{
+    REQUIRE_SET(endpoint);
+    return progress_arm(endpoint);
+}
+
+/* ---- Messages ---- */
+
+static struct payload flat(const void *buffer, size_t length)
+{
+    return (struct payload){.bytes = (char *)buffer, .length = length};
+}
+
+static struct pattern pattern_of(tp_peer *peer, uint64_t tag, uint64_t ignore, unsigned flags)
+{
+    return (struct pattern){peer, tag, flags & TP_UNTAGGED ? UINT64_MAX : ignore};
+}
+
+HOT int tp_send(tp_peer *peer, const void *buffer, size_t length, uint64_t tag, uint32_t data, unsigned flags,
+                void *context)
+{
+    REQUIRE_SET(peer);
+    REQUIRE_BUFFER(buffer, length);
+    REQUIRE_FLAGS(flags, SEND_FLAGS);
+    REQUIRE_INJECTABLE(flags, length);
+    struct payload payload = flat(buffer, length);
+    RETURN_LOCKED(peer->endpoint, send_message(peer, &payload, tag, data, flags, context));
+}
+
+int tp_sendv(tp_peer *peer, const tp_layout *layout, uint64_t tag, uint32_t data, unsigned flags,
+             void *context)
+{
+    REQUIRE_SET(peer);
+    REQUIRE_SIZED(layout);
+    REQUIRE_FLAGS(flags, SEND_FLAGS);
+    struct payload payload;
+    int status = payload_from_layout(&payload, layout, false);
+    if (status != TP_OK)
+        return status;
+    bool injectable = payload.length <= TP_INJECT_MAX && !(flags & (TP_SYNC | TP_DELIVERED));
+    if ((flags & TP_INJECT) && !injectable)
+        payload_free(&payload);
+    REQUIRE_INJECTABLE(flags, payload.length);
+    RETURN_LOCKED(peer->endpoint, send_message(peer, &payload, tag, data, flags, context));
+}
+
+HOT int tp_recv(tp_endpoint *endpoint, tp_peer *peer, void *buffer, size_t length, uint64_t tag,
+                uint64_t ignore, unsigned flags, void *context)
+{
+    REQUIRE_SOURCE(endpoint, peer);
+    REQUIRE_BUFFER(buffer, length);
+    REQUIRE_FLAGS(flags, RECEIVE_FLAGS);
+    struct pattern pattern = pattern_of(peer, tag, ignore, flags);
+    struct payload payload = flat(buffer, length);
+    RETURN_LOCKED(endpoint, receive_post(endpoint, &pattern, &payload, flags, context));
+}
+
+int tp_recvv(tp_endpoint *endpoint, tp_peer *peer, const tp_layout *layout, uint64_t tag, uint64_t ignore,
+             unsigned flags, void *context)
+{
+    REQUIRE_SOURCE(endpoint, peer);
+    REQUIRE_SIZED(layout);
+    REQUIRE_FLAGS(flags, RECEIVE_FLAGS);
+    struct pattern pattern = pattern_of(peer, tag, ignore, flags);
+    struct payload payload;
+    int status = payload_from_layout(&payload, layout, true);
+    if (status != TP_OK)
+        return status;
+    RETURN_LOCKED(endpoint, receive_post(endpoint, &pattern, &payload, flags, context));
+}
+
+int tp_recv_multi(tp_endpoint *endpoint, tp_peer *peer, void *buffer, size_t length, size_t min_free,
+                  void *context)
+{
+    REQUIRE_SOURCE(endpoint, peer);
+    REQUIRE_SET(buffer);
+    RETURN_LOCKED(endpoint, receive_multi(endpoint, peer, buffer, length, min_free, context));
+}
+
+int tp_probe(tp_endpoint *endpoint, tp_peer *peer, uint64_t tag, uint64_t ignore, unsigned flags,
+             tp_completion *found, tp_message **claimed)
+{
+    REQUIRE_SOURCE(endpoint, peer);
+    REQUIRE_SET(found);
+    REQUIRE_FLAGS(flags, TP_UNTAGGED | TP_CLAIM);
+    REQUIRE(claimed || !(flags & TP_CLAIM), "TP_CLAIM needs a place for the message");
+    struct pattern pattern = pattern_of(peer, tag, ignore, flags);
+    return progress_probe(endpoint, &pattern, flags, found, claimed);
+}
+
+int tp_recv_claimed(tp_message *message, const tp_layout *layout, unsigned flags, void *context)
+{
+    REQUIRE_SET(message);
+    REQUIRE(!layout || layout->size >= sizeof *layout, "the layout's size is not set");
+    REQUIRE_FLAGS(flags, TP_SILENT);
+    struct payload payload;
+    int status = payload_from_layout(&payload, layout, true);
+    if (status != TP_OK)
+        return status;
+    RETURN_LOCKED(message->arrival.peer->endpoint,
+                  receive_claimed(message, layout ? &payload : NULL, flags, context));
+}
+
+int tp_cancel(tp_endpoint *endpoint, void *context)
+{
+    REQUIRE_SET(endpoint);
+    RETURN_LOCKED(endpoint, receive_cancel(endpoint, context));
+}
+
+/* ---- Memory and one-sided operations ---- */
+
+int tp_alloc(tp_endpoint *endpoint, size_t length, void **memory)
+{
+    REQUIRE_SET(endpoint);
+    REQUIRE_SET(memory);
+    RETURN_LOCKED(endpoint, memory_alloc(endpoint, length, memory));
+}
+
+int tp_free(tp_endpoint *endpoint, void *memory)
+{
+    REQUIRE_SET(endpoint);
+    RETURN_LOCKED(endpoint, memory ? memory_free(endpoint, memory) : TP_OK);
+}
+
+int tp_register(tp_endpoint *endpoint, tp_region_spec *spec, tp_region **region)
+{
+    REQUIRE_SET(endpoint);
+    REQUIRE_SIZED(spec);
+    REQUIRE_SET(region);
+    REQUIRE_FLAGS(spec->flags,
+                  TP_REMOTE_READ | TP_REMOTE_WRITE | TP_CHOSEN_KEY | TP_VIRTUAL | TP_KEEP_PINNED);
+    REQUIRE(spec->length == 0 || (spec->base && spec->length <= PTRDIFF_MAX &&
+                                  spec->length <= UINTPTR_MAX - (uintptr_t)spec->base),
+            "a region must be bounded memory, and not the whole address space");
+    if (spec->memory_type != TP_MEMORY_HOST)
+        return error_set(TP_ERR_UNSUPPORTED,
+                         "tp_register: memory type %u is not supported, only host memory is",
+                         spec->memory_type);
+    RETURN_LOCKED(endpoint, memory_register(endpoint, spec, region));
+}
+
+int tp_deregister(tp_region *region)
+{
+    REQUIRE_SET(region);
+    RETURN_LOCKED(region->endpoint, (memory_deregister(region), TP_OK));
+}
+
+int tp_put(tp_peer *peer, const void *buffer, size_t length, uint64_t key, uint64_t address, uint32_t data,
+           unsigned flags, void *context)
+{
+    REQUIRE_SET(peer);
+    REQUIRE_BUFFER(buffer, length);
+    REQUIRE_FLAGS(flags, TP_DATA | TP_INJECT | TP_SILENT);
+    REQUIRE_INJECTABLE(flags, length);
+    struct payload payload = flat(buffer, length);
+    RETURN_LOCKED(peer->endpoint, rma_put(peer, &payload, key, address, data, flags, context));
+}
+
+int tp_get(tp_peer *peer, void *buffer, size_t length, uint64_t key, uint64_t address, unsigned flags,
+           void *context)
+{
+    REQUIRE_SET(peer);
+    REQUIRE_BUFFER(buffer, length);
+    REQUIRE_FLAGS(flags, TP_SILENT);
+    struct payload payload = flat(buffer, length);
+    RETURN_LOCKED(peer->endpoint, rma_get(peer, &payload, key, address, flags, context));
+}
+
+int tp_atomic(tp_peer *peer, const tp_atomic_spec *spec, unsigned flags, void *context)
+{
+    REQUIRE_SET(peer);
+    REQUIRE_SIZED(spec);
+    REQUIRE_FLAGS(flags, TP_SILENT);
+    REQUIRE((unsigned)spec->kind <= TP_ATOMIC_XOR, "the kind is unknown");
+    REQUIRE(spec->width == sizeof(uint32_t) || spec->width == sizeof(uint64_t), "the width must be 4 or 8");
+    RETURN_LOCKED(peer->endpoint, rma_atomic(peer, spec, flags, context));
+}
+
+int tp_flush(tp_peer *peer, unsigned flags, void *context)
+{
+    REQUIRE_SET(peer);
+    REQUIRE_FLAGS(flags, TP_SILENT);
+    RETURN_LOCKED(peer->endpoint, rma_flush(peer, flags, context));
+}
+
+/* ---- Looking at the configuration ---- */
+
+int tp_survey(const tp_options *options, tp_visitor *visit, void *state)
+{
+    options = options ? options : &default_options;
+    REQUIRE_SIZED(options);
+    REQUIRE_SET(visit);
+    tp_endpoint *endpoint;
+    int status = endpoint_open(options, visit, state, &endpoint);
+    return status == TP_OK ? endpoint_close(endpoint) : status;
+}
+
+int tp_check_file(const char *path, tp_visitor *visit, void *state)
+{
+    REQUIRE_SET(path);
+    REQUIRE_SET(visit);
+    return conf_check_file(path, visit, state);
+}

@@ -1,0 +1,164 @@
+/* One-sided operations. The target's engine checks and serves each one, on every provider alike. */
+#include "engine/engine.h"
+
+int rma_put(tp_peer *peer, struct payload *payload, uint64_t key, uint64_t address, uint32_t data,
+            unsigned flags, void *context)
+{
+    struct head head = {.type = RECORD_PUT,
+                        .flags = flags & WIRE_DATA,
+                        .data = data,
+                        .tag = key,
+                        .length = payload->length,
+                        .address = address};
+    return send_request(peer, OP_PUT, &head, payload, flags, context);
+}
+
+int rma_get(tp_peer *peer, struct payload *payload, uint64_t key, uint64_t address, unsigned flags,
+            void *context)
+{
+    struct head head = {.type = RECORD_GET, .tag = key, .length = payload->length, .address = address};
+    return send_request(peer, OP_GET, &head, payload, flags, context);
+}
+
+int rma_atomic(tp_peer *peer, const tp_atomic_spec *spec, unsigned flags, void *context)
+{
+    struct head head = {.type = RECORD_ATOMIC,
+                        .flags = spec->previous ? WIRE_DATA : 0,
+                        .data = spec->kind,
+                        .tag = spec->key,
+                        .length = spec->width,
+                        .address = spec->address,
+                        .operand = spec->operand,
+                        .expected = spec->expected};
+    struct payload previous = {.bytes = spec->previous, .length = spec->previous ? spec->width : 0};
+    return send_request(peer, OP_ATOMIC, &head, &previous, flags, context);
+}
+
+int rma_flush(tp_peer *peer, unsigned flags, void *context)
+{
+    return send_request(peer, OP_FLUSH, &(struct head){.type = RECORD_FLUSH}, &(struct payload){0}, flags,
+                        context);
+}
+
+void rma_replied(struct op *op, const struct head *done)
+{
+    uint32_t narrow = (uint32_t)done->tag;
+    if (done->data != 0) {
+        op->result.status = TP_ERR_ACCESS;
+    } else if (op->kind == OP_ATOMIC) {
+        payload_write(&op->payload, 0, op->total == sizeof narrow ? (const void *)&narrow : &done->tag,
+                      op->total);
+    } else if (op->kind == OP_FLUSH) {
+        op->result.status = op->conn->inject_status;
+        op->conn->inject_status = TP_OK;
+    }
+}
+
+/* ---- The target's side ---- */
+
+/* An injected put has no id, and hears only of a refusal. */
+static void reply(struct conn *conn, uint64_t id, bool refused, uint64_t value)
+{
+    if (id || refused)
+        transmit_control(conn, &(struct head){.type = RECORD_DONE, .data = refused, .tag = value, .id = id});
+}
+
+static uint64_t combine(const struct head *head, uint64_t old, uint64_t mask)
+{
+    switch (head->data) {
+    case TP_ATOMIC_ADD:
+        return old + head->operand;
+    case TP_ATOMIC_COMPARE_SWAP:
+        return old == (head->expected & mask) ? head->operand : old;
+    case TP_ATOMIC_AND:
+        return old & head->operand;
+    case TP_ATOMIC_OR:
+        return old | head->operand;
+    case TP_ATOMIC_XOR:
+        return old ^ head->operand;
+    default:
+        return head->operand;
+    }
+}
+
+/* Returns the earlier value. A read must not store: the region may be read-only memory. */
+static uint64_t apply_atomic(const struct head *head, void *target)
+{
+    bool changes = head->data != TP_ATOMIC_READ;
+    if (head->length == sizeof(uint32_t)) {
+        _Atomic uint32_t *word = target;
+        uint32_t old = atomic_load(word);
+        while (changes &&
+               !atomic_compare_exchange_weak(word, &old, (uint32_t)combine(head, old, UINT32_MAX))) {
+        }
+        return old;
+    }
+    _Atomic uint64_t *word = target;
+    uint64_t old = atomic_load(word);
+    while (changes && !atomic_compare_exchange_weak(word, &old, combine(head, old, UINT64_MAX))) {
+    }
+    return old;
+}
+
+static void serve_atomic(struct conn *conn, const struct head *head)
+{
+    bool fetches = head->flags & WIRE_DATA, reads_only = head->data == TP_ATOMIC_READ;
+    unsigned access = (fetches || reads_only ? TP_REMOTE_READ : 0U) | (reads_only ? 0U : TP_REMOTE_WRITE);
+    char *target = NULL;
+    bool allowed = head->data <= TP_ATOMIC_XOR &&
+                   (head->length == sizeof(uint32_t) || head->length == sizeof(uint64_t)) &&
+                   memory_resolve(conn->endpoint, head->tag, head->address, head->length, access, &target) &&
+                   (uintptr_t)target % head->length == 0;
+    uint64_t old = allowed ? apply_atomic(head, target) : 0;
+    reply(conn, head->id, !allowed, fetches ? old : 0);
+}
+
+static void serve_transfer(struct conn *conn, const struct head *head, const tp_window *window)
+{
+    bool put = head->type == RECORD_PUT;
+    char *bytes;
+    tp_region *region = memory_resolve(conn->endpoint, head->tag, head->address, head->length,
+                                       put ? TP_REMOTE_WRITE : TP_REMOTE_READ, &bytes);
+    if (!region) {
+        reply(conn, head->id, true, 0);
+        return;
+    }
+    struct op *op = op_new(conn->endpoint, put ? OP_SERVE_PUT : OP_SERVE_GET, 0, region->spec.context);
+    if (!op) {
+        conn_out_of_memory(conn);
+        return;
+    }
+    op_attach(op, conn);
+    op->payload = (struct payload){.bytes = bytes, .length = head->length};
+    op->total = op->result.length = head->length;
+    op->remote_id = head->id;
+    op->region = region;
+    region->users++;
+    op->result.buffer = bytes;
+    op->result.data = head->data;
+    op->result.flags = put && (head->flags & WIRE_DATA) ? TP_REMOTE_PUT | TP_DATA : 0;
+    if (put && !(head->flags & WIRE_OFFERED)) {
+        conn->incoming.op = op;
+        return;
+    }
+    bulk_start(op, window, conn->epoch);
+    op_release(conn->endpoint, op);
+}
+
+void rma_serve(struct conn *conn, const struct head *head, const tp_window *window)
+{
+    if (head->type == RECORD_FLUSH)
+        reply(conn, head->id, false, 0);
+    else if (head->type == RECORD_ATOMIC)
+        serve_atomic(conn, head);
+    else
+        serve_transfer(conn, head, window);
+}
+
+bool rma_served(struct op *op)
+{
+    bool refused = op->result.status != TP_OK;
+    if (op->kind == OP_SERVE_PUT || refused)
+        reply(op->conn, op->remote_id, refused, 0);
+    return !refused && (op->result.flags & TP_REMOTE_PUT);
+}

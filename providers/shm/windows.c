@@ -1,0 +1,220 @@
+/* Copying once, from one process's own memory to the other's: by cross-memory attach, or plainly where
+ * the memory came from tp_alloc() and so can be lent to the peer. */
+#include <errno.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/uio.h>
+
+#include "shm.h"
+
+/* Memory from tp_alloc(): ours, or a peer's as mapped here. */
+struct buffer {
+    uint64_t id;
+    char *bytes;
+    size_t length;
+    int fd;
+};
+
+struct window {
+    uint64_t buffer;  /* 0 if it is not in one */
+    uint64_t address; /* in the buffer, or else in the process */
+};
+
+static int compare_ids(const void *left, const void *right)
+{
+    const struct buffer *a = left, *b = right;
+    return (a->id > b->id) - (a->id < b->id);
+}
+
+/* Ranges that overlap compare as equal. */
+static int compare_ranges(const void *left, const void *right)
+{
+    const struct buffer *a = left, *b = right;
+    return ((uintptr_t)a->bytes >= (uintptr_t)b->bytes + b->length) -
+           ((uintptr_t)b->bytes >= (uintptr_t)a->bytes + a->length);
+}
+
+static struct buffer *find(void *const *tree, const struct buffer *key,
+                           int (*compare)(const void *, const void *))
+{
+    struct buffer **found = tfind(key, tree, compare);
+    return found ? *found : NULL;
+}
+
+/* ---- Lending ---- */
+
+void window_pin(tp_port *public, void *memory, size_t length, int fd)
+{
+    struct shm_port *port = public->state;
+    struct buffer *buffer = fd >= 0 ? malloc(sizeof *buffer) : NULL;
+    if (!buffer)
+        return;
+    *buffer = (struct buffer){++port->last_buffer_id, memory, length, fd};
+    if (!tsearch(buffer, &port->buffers, compare_ranges))
+        free(buffer);
+}
+
+void window_unpin(tp_port *public, void *memory, size_t length)
+{
+    struct shm_port *port = public->state;
+    struct buffer *buffer =
+        find(&port->buffers, &(struct buffer){.bytes = memory, .length = 1}, compare_ranges);
+    if (!buffer || buffer->bytes != memory || buffer->length != length)
+        return;
+    struct shm_link *link;
+    LIST_FOREACH (link, &port->all, in_all) {
+        if (tdelete(buffer, &link->lent, compare_ids))
+            note_send(link, NOTE_RECALL, buffer->id, -1);
+    }
+    tdelete(buffer, &port->buffers, compare_ranges);
+    free(buffer);
+}
+
+/* The buffer that holds this memory, once the peer has been sent it; or NULL. */
+static const struct buffer *lend(struct shm_link *link, char *memory, size_t length)
+{
+    struct buffer *buffer =
+        find(&shm_port_of(link)->buffers, &(struct buffer){.bytes = memory, .length = 1}, compare_ranges);
+    if (!buffer || length > buffer->length - (size_t)(memory - buffer->bytes))
+        return NULL;
+    if (find(&link->lent, buffer, compare_ids))
+        return buffer;
+    if (tsearch(buffer, &link->lent, compare_ids) && note_send(link, NOTE_LEND, buffer->id, buffer->fd))
+        return buffer;
+    tdelete(buffer, &link->lent, compare_ids);
+    return NULL;
+}
+
+int window_expose(tp_link *public, void *memory, size_t length, bool writable, tp_window *exposed,
+                  void **handle)
+{
+    struct shm_link *link = shm_link_of(public);
+    const struct buffer *buffer = lend(link, memory, length);
+    (void)writable, (void)handle;
+    if (!buffer && (!shm_port_of(link)->may_attach || link->theirs->cannot_attach))
+        return TP_ERR_UNSUPPORTED;
+    struct window window = {buffer ? buffer->id : 0,
+                            (uintptr_t)memory - (buffer ? (uintptr_t)buffer->bytes : 0)};
+    memcpy(exposed->bytes, &window, sizeof window);
+    return TP_OK;
+}
+
+void window_conceal(tp_link *link, void *handle)
+{
+    (void)link, (void)handle;
+}
+
+/* ---- Borrowing ---- */
+
+static void unmap(void *borrowed)
+{
+    struct buffer *buffer = borrowed;
+    if (buffer->bytes)
+        munmap(buffer->bytes, buffer->length);
+    free(buffer);
+}
+
+void windows_borrow(struct shm_link *link, uint64_t id, int fd)
+{
+    struct buffer *buffer = malloc(sizeof *buffer);
+    if (!buffer)
+        return;
+    *buffer = (struct buffer){.id = id, .fd = -1};
+    buffer->bytes = map_sealed(fd, &buffer->length);
+    struct buffer **entered = buffer->bytes ? tsearch(buffer, &link->borrowed, compare_ids) : NULL;
+    if (!entered || *entered != buffer)
+        unmap(buffer);
+}
+
+void windows_give_back(struct shm_link *link, uint64_t id)
+{
+    struct buffer *buffer = find(&link->borrowed, &(struct buffer){.id = id}, compare_ids);
+    if (!buffer)
+        return;
+    tdelete(buffer, &link->borrowed, compare_ids);
+    unmap(buffer);
+}
+
+static void keep(void *buffer)
+{
+    (void)buffer;
+}
+
+void windows_close(struct shm_link *link)
+{
+    tdestroy(link->borrowed, unmap);
+    tdestroy(link->lent, keep);
+    *(volatile uint64_t *)&link->token = 0;
+}
+
+/* ---- Copying ---- */
+
+static int copy_borrowed(struct shm_link *link, char *memory, size_t length, const struct window *window,
+                         bool writes)
+{
+    struct buffer key = {.id = window->buffer};
+    const struct buffer *buffer = find(&link->borrowed, &key, compare_ids);
+    if (!buffer && notes_read(link)) /* its descriptor was sent before the window */
+        buffer = find(&link->borrowed, &key, compare_ids);
+    if (!buffer || window->address > buffer->length || length > buffer->length - window->address)
+        return TP_ERR_ACCESS;
+    char *theirs = buffer->bytes + window->address;
+    memcpy(writes ? theirs : memory, writes ? memory : theirs, length);
+    return TP_OK;
+}
+
+/* Reads some of the peer's memory and then its token, which shows that the pid is still the peer's and
+ * that the peer has not closed the link and reused the memory. */
+static bool read_attached(struct shm_link *link, char *memory, size_t length, uint64_t address)
+{
+    uint64_t token = 0;
+    struct iovec ours[] = {{memory, length}, {&token, sizeof token}};
+    struct iovec theirs[] = {{(void *)(uintptr_t)address, length},
+                             {(void *)(uintptr_t)link->theirs->token_address, sizeof token}};
+    return process_vm_readv(link->pid, ours, 2, theirs, 2, 0) == (ssize_t)(length + sizeof token) &&
+           token == link->theirs->token;
+}
+
+static bool write_attached(struct shm_link *link, char *memory, size_t length, uint64_t address)
+{
+    return read_attached(link, NULL, 0, 0) &&
+           process_vm_writev(link->pid, &(struct iovec){memory, length}, 1,
+                             &(struct iovec){(void *)(uintptr_t)address, length}, 1, 0) == (ssize_t)length;
+}
+
+static int copy(tp_link *public, char *memory, size_t length, const tp_window *exposed, bool writes)
+{
+    enum { CALL_MAX = 1 << 30 };
+    struct shm_link *link = shm_link_of(public);
+    struct window window;
+    memcpy(&window, exposed->bytes, sizeof window);
+    if (window.buffer)
+        return copy_borrowed(link, memory, length, &window, writes);
+    if (!link->pid || !shm_port_of(link)->may_attach)
+        return TP_ERR_UNSUPPORTED;
+    for (size_t done = 0; done < length; done += CALL_MAX) {
+        errno = 0;
+        if ((writes ? write_attached : read_attached)(link, memory + done, MIN(length - done, CALL_MAX),
+                                                      window.address + done))
+            continue;
+        /* A fault is that one buffer's, such as device memory; anything else would happen again. */
+        if (errno != 0 && errno != EFAULT)
+            link->ours->cannot_attach = true;
+        return TP_ERR_SYSTEM;
+    }
+    return TP_OK;
+}
+
+int window_get(tp_link *link, void *memory, size_t length, const tp_window *window, void *token)
+{
+    (void)token;
+    return copy(link, memory, length, window, false);
+}
+
+int window_put(tp_link *link, const void *memory, size_t length, const tp_window *window, void *token)
+{
+    (void)token;
+    return copy(link, (char *)memory, length, window, true);
+}
