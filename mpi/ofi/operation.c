@@ -1,0 +1,246 @@
+/* The pool of operations, and the way from libtransport's completions to queues and counters. */
+#include "operation.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { SLAB_OPERATIONS = 128, POLL_BATCH = 64 };
+
+struct slab {
+    struct operation operations[SLAB_OPERATIONS];
+    struct slab *next;
+};
+
+bool operations_grow(struct domain *domain)
+{
+    struct slab *slab = calloc(1, sizeof *slab);
+    if (!slab)
+        return false;
+    slab->next = domain->slabs;
+    domain->slabs = slab;
+    for (size_t i = SLAB_OPERATIONS; i-- > 0;)
+        operation_release(domain, &slab->operations[i]);
+    return true;
+}
+
+void operations_free(struct domain *domain)
+{
+    while (domain->slabs) {
+        struct slab *slab = domain->slabs;
+        domain->slabs = slab->next;
+        free(slab);
+    }
+}
+
+/* Visits the endpoint's operations until the visitor returns true. */
+static void visit_operations(struct endpoint *endpoint, bool (*visit)(struct operation *, void *),
+                             void *state)
+{
+    for (struct slab *slab = endpoint->domain->slabs; slab; slab = slab->next) {
+        for (size_t i = 0; i < SLAB_OPERATIONS; i++) {
+            if (slab->operations[i].endpoint == endpoint && visit(&slab->operations[i], state))
+                return;
+        }
+    }
+}
+
+static bool abandon(struct operation *operation, void *domain)
+{
+    operation->endpoint = NULL;
+    operation->source = NULL;
+    if (operation->pending_parts)
+        operation_release(domain, operation);
+    return false;
+}
+
+void operations_abandon(struct endpoint *endpoint)
+{
+    visit_operations(endpoint, abandon, endpoint->domain);
+}
+
+static bool cancel(struct operation *operation, void *context)
+{
+    return operation->pending_parts && operation->outlet == OUTLET_RECV &&
+           operation->entry.op_context == context &&
+           tp_cancel(operation->endpoint->native, operation) == TP_OK;
+}
+
+void operations_cancel(struct endpoint *endpoint, void *context)
+{
+    visit_operations(endpoint, cancel, context);
+}
+
+void *operation_gather(struct operation *operation, const struct iovec *iov, size_t count, size_t length)
+{
+    void *start = length <= sizeof operation->copy ? operation->copy : (operation->gathered = malloc(length));
+    void *end = start;
+    for (size_t i = 0; start && i < count; i++) {
+        if (iov[i].iov_len)
+            end = mempcpy(end, iov[i].iov_base, iov[i].iov_len);
+    }
+    return start;
+}
+
+void operation_free_extras(struct operation *operation)
+{
+    free(operation->error);
+    free(operation->gathered);
+    operation->error = NULL;
+    operation->gathered = NULL;
+}
+
+/* A job that loses a node loses many peers at once, so only the first is explained. */
+static void explain_peer_failure(struct endpoint *endpoint, int status, const char *sentence)
+{
+    bool peer_failed =
+        status == TP_ERR_UNREACHABLE || status == TP_ERR_PEER_DEAD || status == TP_ERR_PROTOCOL;
+    if (peer_failed && !endpoint->explained_failure) {
+        endpoint->explained_failure = true;
+        explain(sentence);
+    }
+}
+
+int endpoint_refusal(struct endpoint *endpoint, int status)
+{
+    if (status == TP_RETRY) {
+        domain_progress(endpoint->domain);
+        return -FI_EAGAIN;
+    }
+    explain_peer_failure(endpoint, status, tp_last_error());
+    return -error_number(status);
+}
+
+/* Keeps the first failure among an operation's parts. */
+static void fail(struct operation *operation, int status, const char *sentence)
+{
+    if (operation->status != TP_OK)
+        return;
+    operation->status = status;
+    if (sentence && status != TP_ERR_TRUNCATED && status != TP_ERR_CANCELLED) {
+        operation->error = strdup(sentence);
+        explain_peer_failure(operation->endpoint, status, sentence);
+    }
+}
+
+void operation_report(struct operation *operation)
+{
+    struct cq *cq = operation->endpoint->outlets[operation->outlet].cq;
+    if (cq && (operation->reported || operation->status != TP_OK))
+        STAILQ_INSERT_TAIL(&cq->entries, operation, link);
+    else
+        operation_release(operation->endpoint->domain, operation);
+}
+
+void operation_finish(struct operation *operation)
+{
+    struct counter *counter = operation->endpoint->outlets[operation->outlet].counter;
+    if (counter && operation->status == TP_OK)
+        counter->value++;
+    else if (counter)
+        counter->errors++;
+    operation_report(operation);
+}
+
+bool operation_add_part(struct operation *operation, int status)
+{
+    if (status == TP_PENDING)
+        operation->pending_parts++;
+    else if (status != TP_OK)
+        fail(operation, status, tp_last_error());
+    return operation->status == TP_OK;
+}
+
+int operation_parts_posted(struct operation *operation)
+{
+    if (operation->pending_parts)
+        return 0;
+    int status = operation->status;
+    if (status == TP_OK) {
+        operation_finish(operation);
+        return 0;
+    }
+    struct endpoint *endpoint = operation->endpoint;
+    operation_release(endpoint->domain, operation);
+    return endpoint_refusal(endpoint, status);
+}
+
+void operation_describe(struct operation *operation, const tp_completion *completion)
+{
+    operation->source = completion->peer;
+    operation->entry.buf = completion->buffer;
+    operation->entry.tag = completion->tag;
+    operation->entry.data = completion->data;
+    if (completion->flags & TP_DATA)
+        operation->entry.flags |= FI_REMOTE_CQ_DATA;
+    if (completion->status == TP_ERR_TRUNCATED)
+        operation->overflow = completion->length - operation->entry.len;
+    else
+        operation->entry.len = completion->length;
+}
+
+static void deliver_remote_put(struct endpoint *endpoint, const tp_completion *completion)
+{
+    struct operation *event = operation_start(endpoint, OUTLET_RECV, FI_RMA | FI_COMPLETION, 0, NULL);
+    event->entry.flags |= FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA;
+    operation_describe(event, completion);
+    operation_report(event);
+}
+
+/* The buffer's own operation stays pending until its last completion; earlier ones report through copies. */
+static void deliver_into_multi(struct operation *buffer, const tp_completion *completion)
+{
+    struct operation *event = buffer;
+    if (completion->flags & TP_RELEASED) {
+        buffer->pending_parts = 0;
+        buffer->reported = true;
+    } else {
+        event = operation_start(buffer->endpoint, OUTLET_RECV, FI_MSG | FI_RECV, buffer->entry.len,
+                                buffer->entry.op_context);
+        event->reported = buffer->reported;
+    }
+    operation_describe(event, completion);
+    if (completion->status != TP_OK) {
+        fail(event, completion->status, completion->error);
+    } else if (!(completion->flags & TP_RECEIVED)) {
+        event->entry =
+            (struct fi_cq_tagged_entry){.op_context = event->entry.op_context, .flags = FI_MULTI_RECV};
+        operation_report(event);
+        return;
+    }
+    operation_finish(event);
+}
+
+static inline void deliver(struct endpoint *endpoint, const tp_completion *completion)
+{
+    struct operation *operation = completion->context;
+    if (completion->flags & TP_REMOTE_PUT) {
+        deliver_remote_put(endpoint, completion);
+        return;
+    }
+    if (operation->entry.flags & FI_MULTI_RECV) {
+        deliver_into_multi(operation, completion);
+        return;
+    }
+    if (operation->outlet == OUTLET_RECV)
+        operation_describe(operation, completion);
+    if (completion->status != TP_OK)
+        fail(operation, completion->status, completion->error);
+    if (--operation->pending_parts == 0)
+        operation_finish(operation);
+}
+
+void domain_progress(struct domain *domain)
+{
+    struct endpoint *endpoint;
+    LIST_FOREACH (endpoint, &domain->endpoints, link) {
+        /* Each completion may need an operation. Without memory they wait in the library. */
+        int room = domain->spare_count >= POLL_BATCH || operations_grow(domain) ? POLL_BATCH
+                                                                                : (int)domain->spare_count;
+        tp_completion completions[POLL_BATCH];
+        int count = tp_poll(endpoint->native, completions, room);
+        for (int i = 0; i < count; i++)
+            deliver(endpoint, &completions[i]);
+        if (count > 0 && atomic_load_explicit(&domain->sleepers, memory_order_relaxed))
+            domain_wake(domain);
+    }
+}
