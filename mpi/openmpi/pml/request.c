@@ -1,0 +1,146 @@
+/* Requests: their pool, their completion, and persistent ones. */
+#include "pml.h"
+
+#include <ompi/mca/pml/base/pml_base_bsend.h>
+
+enum { COMPLETIONS_PER_POLL = 64, POOL_GROWTH = 64 };
+
+opal_free_list_t pml_request_pool;
+
+static int free_request(ompi_request_t **handle)
+{
+    pml_request *request = (pml_request *)*handle;
+    *handle = MPI_REQUEST_NULL;
+    request_drop(request);
+    return OMPI_SUCCESS;
+}
+
+/* A send is not found, and so completes as usual, which MPI allows. */
+static int cancel_request(ompi_request_t *request, int unused)
+{
+    (void)unused;
+    if (!REQUEST_COMPLETE(request))
+        tp_cancel(pml_endpoint, request);
+    return OMPI_SUCCESS;
+}
+
+static void construct_request(pml_request *request)
+{
+    OMPI_REQUEST_INIT(&request->base, false);
+    request->base.req_type = OMPI_REQUEST_PML;
+    request->base.req_state = OMPI_REQUEST_ACTIVE;
+    request->base.req_status = ompi_status_empty;
+    request->base.req_start = pml_start;
+    request->base.req_free = free_request;
+    request->base.req_cancel = cancel_request;
+    request->held_type = NULL;
+    request->buffered = NULL;
+    OBJ_CONSTRUCT(&request->packer.convertor, opal_convertor_t);
+}
+
+static void destruct_request(pml_request *request)
+{
+    OMPI_REQUEST_FINI(&request->base);
+    OBJ_DESTRUCT(&request->packer.convertor);
+}
+
+static OBJ_CLASS_INSTANCE(pml_request, ompi_request_t, construct_request, destruct_request);
+
+int pml_requests_open(void)
+{
+    OBJ_CONSTRUCT(&pml_request_pool, opal_free_list_t);
+    return opal_free_list_init(&pml_request_pool, sizeof(pml_request), 64, OBJ_CLASS(pml_request), 0, 0, 0,
+                               -1, POOL_GROWTH, NULL, 0, NULL, NULL, NULL);
+}
+
+void pml_requests_close(void)
+{
+    OBJ_DESTRUCT(&pml_request_pool);
+}
+
+void pml_request_tidy(pml_request *request)
+{
+    if (request->held_type)
+        OBJ_RELEASE(request->held_type);
+    if (request->buffered)
+        mca_pml_base_bsend_request_free(request->buffered);
+    request->held_type = NULL;
+    request->buffered = NULL;
+    OMPI_REQUEST_FINI(&request->base);
+    OMPI_REQUEST_INIT(&request->base, false);
+    request->base.req_state = OMPI_REQUEST_ACTIVE;
+}
+
+static void describe_failure(pml_request *request, const tp_completion *completion)
+{
+    ompi_status_public_t *status = &request->base.req_status;
+    if (completion->status == TP_ERR_TRUNCATED) {
+        status->_ucount = request->capacity;
+        status->MPI_ERROR = MPI_ERR_TRUNCATE;
+        return;
+    }
+    *status = ompi_status_empty;
+    if (completion->status == TP_ERR_CANCELLED)
+        status->_cancelled = true;
+    else
+        status->MPI_ERROR = pml_failure(completion->peer, completion->status, completion->error);
+}
+
+ALWAYS_INLINE void complete(pml_request *request)
+{
+    ompi_request_complete(&request->base, true);
+    request_drop(request);
+}
+
+int pml_progress(void)
+{
+    if (OPAL_UNLIKELY(!pml_endpoint))
+        return 0;
+    tp_completion completions[COMPLETIONS_PER_POLL];
+    int count = tp_poll(pml_endpoint, completions, COMPLETIONS_PER_POLL);
+    for (int i = 0; i < count; i++) {
+        pml_request *request = completions[i].context;
+        describe_message(&request->base.req_status, &completions[i]);
+        request->base.req_status.MPI_ERROR = MPI_SUCCESS;
+        if (OPAL_UNLIKELY(completions[i].status != TP_OK))
+            describe_failure(request, &completions[i]);
+        complete(request);
+    }
+    return count;
+}
+
+int pml_persistent(const struct operation *operation,
+                   int (*post)(pml_request *request, const struct operation *operation), ompi_request_t **out)
+{
+    pml_request *request = request_take();
+    if (!request)
+        return MPI_ERR_NO_MEM;
+    OMPI_REQUEST_INIT(&request->base, true);
+    request->base.req_status = ompi_status_empty;
+    request->holders = 1;
+    request->post = post;
+    request->operation = *operation;
+    request_hold_type(request, operation->type);
+    *out = request_publish(request, operation->comm);
+    return MPI_SUCCESS;
+}
+
+/* MPI_Start calls no error handler, so a failure is left in the request for its wait to raise. */
+int pml_start(size_t count, ompi_request_t **requests)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (!requests[i] || requests[i]->req_start != pml_start)
+            continue;
+        pml_request *request = (pml_request *)requests[i];
+        request->base.req_state = OMPI_REQUEST_ACTIVE;
+        request->base.req_complete = REQUEST_PENDING;
+        request->base.req_status = ompi_status_empty;
+        OPAL_THREAD_ADD_FETCH32(&request->holders, 1);
+        int result = request->post(request, &request->operation);
+        if (result != TP_PENDING) {
+            request->base.req_status.MPI_ERROR = -result;
+            complete(request);
+        }
+    }
+    return MPI_SUCCESS;
+}

@@ -1,0 +1,93 @@
+/* Sends of every mode. */
+#include "pml.h"
+
+#include <ompi/mca/pml/base/pml_base_bsend.h>
+
+static int post_buffered(tp_peer *peer, const struct operation *send)
+{
+    size_t length = send->count * send->type->super.size;
+    pml_request *copy = request_take();
+    if (!copy)
+        return -MPI_ERR_NO_MEM;
+    copy->buffered = mca_pml_base_bsend_request_alloc_buf(length);
+    if (!copy->buffered) /* the refusal has polled, which may have made room */
+        copy->buffered = mca_pml_base_bsend_request_alloc_buf(length);
+    int result = -MPI_ERR_BUFFER;
+    if (copy->buffered) {
+        tp_layout layout = packer_for_send(&copy->packer, send->buffer, send->count, send->type);
+        layout.copy(layout.state, 0, copy->buffered, length);
+        result = posted(peer, tp_send(peer, copy->buffered, length, wire_tag(send->comm, send->tag),
+                                      (uint32_t)send->comm->c_my_rank, 0, copy));
+    }
+    if (result != TP_PENDING) {
+        request_put_back(copy);
+        return result;
+    }
+    request_publish(copy, send->comm);
+    request_drop(copy);
+    pml_progress(); /* the caller takes it for sent, and may not be back soon */
+    return TP_OK;
+}
+
+static int post_any(pml_request *request, const struct operation *send)
+{
+    tp_peer *peer = peer_of(send->comm, send->rank);
+    if (!peer)
+        return -MPI_ERR_OTHER;
+    size_t length = send->count * send->type->super.size;
+    if (send->mode == MCA_PML_BASE_SEND_BUFFERED && length)
+        return post_buffered(peer, send);
+
+    uint64_t tag = wire_tag(send->comm, send->tag);
+    uint32_t source = (uint32_t)send->comm->c_my_rank;
+    unsigned flags = send->mode == MCA_PML_BASE_SEND_SYNCHRONOUS ? TP_SYNC : 0;
+    if (is_one_piece(send->type, send->count))
+        return posted(
+            peer, tp_send(peer, first_byte(send->buffer, send->type), length, tag, source, flags, request));
+    request_hold_type(request, send->type);
+    tp_layout layout = packer_for_send(&request->packer, send->buffer, send->count, send->type);
+    return posted(peer, tp_sendv(peer, &layout, tag, source, flags, request));
+}
+
+ALWAYS_INLINE int start_send(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
+                             mca_pml_base_send_mode_t mode, ompi_communicator_t *comm, ompi_request_t **out)
+{
+    pml_request *request = request_take();
+    if (OPAL_UNLIKELY(!request))
+        return MPI_ERR_NO_MEM;
+    tp_peer *peer = __atomic_load_n(&peers_of(comm)[rank], __ATOMIC_ACQUIRE);
+    int result;
+    if (OPAL_LIKELY(peer && mode == MCA_PML_BASE_SEND_STANDARD && is_one_piece(type, count)))
+        result = posted(peer, tp_send(peer, first_byte(buffer, type), count * type->super.size,
+                                      wire_tag(comm, tag), (uint32_t)comm->c_my_rank, 0, request));
+    else
+        result = post_any(request, &(struct operation){(void *)buffer, count, type, rank, tag, mode, comm});
+    if (result == TP_PENDING) {
+        *out = request_publish(request, comm);
+        return MPI_SUCCESS;
+    }
+    request_put_back(request);
+    *out = OPAL_LIKELY(result == TP_OK) ? &ompi_request_empty : MPI_REQUEST_NULL;
+    return -result;
+}
+
+int pml_isend(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
+              mca_pml_base_send_mode_t mode, ompi_communicator_t *comm, ompi_request_t **out)
+{
+    return start_send(buffer, count, type, rank, tag, mode, comm, out);
+}
+
+int pml_send(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
+             mca_pml_base_send_mode_t mode, ompi_communicator_t *comm)
+{
+    ompi_request_t *request;
+    int error = start_send(buffer, count, type, rank, tag, mode, comm, &request);
+    return error || request == &ompi_request_empty ? error : pml_finish(request, MPI_STATUS_IGNORE);
+}
+
+int pml_isend_init(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
+                   mca_pml_base_send_mode_t mode, ompi_communicator_t *comm, ompi_request_t **out)
+{
+    return pml_persistent(&(struct operation){(void *)buffer, count, type, rank, tag, mode, comm}, post_any,
+                          out);
+}

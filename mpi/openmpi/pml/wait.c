@@ -1,0 +1,123 @@
+/* Blocking: polls the endpoint directly, and the rest of Open MPI only now and then. */
+#include "pml.h"
+
+enum { POLLS_PER_FULL_PROGRESS = 128 };
+
+static ompi_request_fns_t stock;
+
+/* The count outlives a call, so that a run of short
+ * waits cannot starve a nonblocking collective; threads may lose counts. */
+ALWAYS_INLINE void spin(void)
+{
+    static unsigned polls;
+    unsigned count = __atomic_load_n(&polls, __ATOMIC_RELAXED) + 1;
+    __atomic_store_n(&polls, count, __ATOMIC_RELAXED);
+    if (OPAL_LIKELY(count % POLLS_PER_FULL_PROGRESS))
+        pml_progress();
+    else
+        opal_progress();
+}
+
+void pml_spin(void)
+{
+    spin();
+}
+
+ALWAYS_INLINE bool is_complete(ompi_request_t *request)
+{
+    return __atomic_load_n(&request->req_complete, __ATOMIC_ACQUIRE) == REQUEST_COMPLETED;
+}
+
+ALWAYS_INLINE bool is_ours(const ompi_request_t *request)
+{
+    return request->req_start == pml_start;
+}
+
+int pml_finish(ompi_request_t *request, ompi_status_public_t *status)
+{
+    while (!is_complete(request))
+        spin();
+    if (status != MPI_STATUS_IGNORE)
+        OMPI_COPY_STATUS(status, request->req_status, false);
+    int error = request->req_status.MPI_ERROR;
+    request_drop((pml_request *)request);
+    return error;
+}
+
+static int wait_one(ompi_request_t **handle, ompi_status_public_t *status)
+{
+    while (is_ours(*handle) && !is_complete(*handle))
+        spin();
+    return stock.req_wait(handle, status);
+}
+
+static bool any_failed(size_t count, ompi_request_t **requests)
+{
+    for (size_t i = 0; i < count; i++) {
+        ompi_request_t *request = requests[i];
+        if (request->req_state != OMPI_REQUEST_INACTIVE && is_complete(request) &&
+            request->req_status.MPI_ERROR != MPI_SUCCESS)
+            return true;
+    }
+    return false;
+}
+
+/* False once any request has failed, since this one may then never complete. Looking for that is
+ * spread out so that it costs no more than the polls between. */
+static bool await(ompi_request_t *request, bool failed, size_t count, ompi_request_t **requests)
+{
+    for (size_t rounds = 1; !is_complete(request); rounds++) {
+        if (is_ours(request))
+            spin();
+        else
+            opal_progress();
+        if (rounds > count + POLLS_PER_FULL_PROGRESS) {
+            if (failed || any_failed(count, requests))
+                return is_complete(request);
+            rounds = 0;
+        }
+    }
+    return true;
+}
+
+static int wait_all(size_t count, ompi_request_t **requests, ompi_status_public_t *statuses)
+{
+    bool failed = false, given_up = false;
+    for (size_t i = 0; i < count; i++) {
+        ompi_request_t *request = requests[i];
+        ompi_status_public_t *status = statuses == MPI_STATUSES_IGNORE ? MPI_STATUS_IGNORE : &statuses[i];
+        int error = MPI_SUCCESS;
+        if (request == &ompi_request_empty && !status) {
+            requests[i] = MPI_REQUEST_NULL;
+            continue;
+        }
+        if (!is_complete(request) && request->req_state != OMPI_REQUEST_INACTIVE &&
+            (given_up || !await(request, failed, count, requests))) {
+            given_up = true;
+            error = MPI_ERR_PENDING;
+        } else if (is_ours(request) && !request->req_persistent && !request->req_status.MPI_ERROR &&
+                   !status) {
+            requests[i] = MPI_REQUEST_NULL;
+            request_drop((pml_request *)request);
+        } else {
+            error = stock.req_wait(&requests[i], status);
+        }
+        if (status)
+            status->MPI_ERROR = error;
+        failed |= error != MPI_SUCCESS;
+    }
+    return failed ? MPI_ERR_IN_STATUS : MPI_SUCCESS;
+}
+
+void pml_waits_install(void)
+{
+    stock = ompi_request_functions;
+    ompi_request_functions.req_wait = wait_one;
+    ompi_request_functions.req_wait_all = wait_all;
+}
+
+void pml_waits_remove(void)
+{
+    if (ompi_request_functions.req_wait == wait_one)
+        ompi_request_functions = stock;
+}
