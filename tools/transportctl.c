@@ -15,6 +15,7 @@ static const struct command {
     {"check", command_check, "read site files and report their problems"},
     {"doctor", command_doctor, "find what on this host will hurt a job"},
     {"ping", command_ping, "test the route between two processes"},
+    {"verify", command_verify, "run the conformance suite against one provider"},
     {0},
 };
 
