@@ -366,5 +366,5 @@ int tp_check_file(const char *path, tp_visitor *visit, void *state)
 {
     REQUIRE_SET(path);
     REQUIRE_SET(visit);
-    return conf_check_file(path, visit, state);
+    return ports_check_file(path, visit, state);
 }

@@ -166,11 +166,6 @@ static void report_file(const struct conf *conf, const struct declarer *declarer
     }
 }
 
-int conf_check_file(const char *path, tp_visitor *visit, void *state)
-{
-    return conf_check(path, NULL, 0, visit, state);
-}
-
 int conf_check(const char *path, const struct declarer *declarers, size_t count, tp_visitor *visit,
                void *state)
 {

@@ -61,6 +61,5 @@ bool conf_refuses(const struct conf *conf, const tp_setting *declared, char prob
 /* As tp_check_file(), given the providers whose settings are known. */
 int conf_check(const char *path, const struct declarer *declarers, size_t count, tp_visitor *visit,
                void *state);
-int conf_check_file(const char *path, tp_visitor *visit, void *state);
 
 #endif
