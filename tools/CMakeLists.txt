@@ -1,0 +1,18 @@
+pkg_check_modules(JANSSON IMPORTED_TARGET GLOBAL jansson)
+if(NOT JANSSON_FOUND)
+  message(STATUS "Leaving out transportctl: jansson is absent (libjansson-dev)")
+  return()
+endif()
+
+add_executable(transportctl
+  transportctl.c report.c
+  info.c
+  check.c
+  doctor/adapters.c doctor/configuration.c doctor/doctor.c doctor/interfaces.c doctor/intel_mpi.c doctor/process.c
+  ping.c
+  verify/verify.c verify/trial.c verify/side.c verify/data.c verify/rules_link.c verify/rules_sizes.c
+  verify/rules_sends.c verify/rules_matching.c verify/rules_model.c verify/rules_waiting.c
+  verify/rules_memory.c verify/rules_one_sided.c verify/rules_peers.c
+)
+target_link_libraries(transportctl PRIVATE transport PkgConfig::JANSSON Threads::Threads ${CMAKE_DL_LIBS})
+install(TARGETS transportctl)
