@@ -224,6 +224,7 @@ static void bury(struct channel *attempt, uint64_t now)
     struct channel *other;
     channel_hang_up(attempt);
     attempt->stage = STAGE_FAILED;
+    attempt->hung_up |= reached && attempt->status == TP_ERR_PEER_CLOSED;
     /* However long the wait has been, it was for a peer that was there. */
     if (reached && attempt->status == TP_ERR_PEER_CLOSED && (proven || now >= liaison->deadline) &&
         liaison->extensions++ < HANG_UPS_UNPROVEN)
@@ -408,7 +409,7 @@ struct outlook {
 static struct outlook survey(const struct liaison *liaison)
 {
     struct outlook outlook = {0};
-    bool go_between = false, meeting = false, refused = false, other = false;
+    bool go_between = false, meeting = false, refused = false, other = false, vanished = false;
     const struct channel *attempt;
     TAILQ_FOREACH (attempt, &liaison->attempts, entry) {
         bool failed = attempt->stage == STAGE_FAILED, dead = failed && attempt->status == TP_ERR_PEER_DEAD;
@@ -422,9 +423,12 @@ static struct outlook survey(const struct liaison *liaison)
         if (has_flag(attempt, TP_PORT_LOCAL) ? !failed : !has_flag(attempt, TP_PORT_NEEDS_WITNESS)) {
             refused |= dead;
             other |= !dead;
+            vanished |= dead && attempt->hung_up;
         }
     }
     outlook.hopeful |= meeting && go_between;
+    /* A fabric that needs a witness does not tell when a peer that it has reached dies. */
+    outlook.reached &= other || !vanished;
     outlook.all_refused = refused && !other && !outlook.reached;
     return outlook;
 }

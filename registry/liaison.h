@@ -47,6 +47,7 @@ struct channel {
     /* Attempts only */
     bool payload; /* false if it can only be a witness or go-between */
     bool busy;    /* the peer is there, but has turned connect() away */
+    bool hung_up; /* an earlier link to this address was taken, and then closed */
     unsigned index, tries;
     size_t route_length;
     unsigned char route[TP_ROUTE_MAX];
