@@ -1,0 +1,4 @@
+if(TARGET transportctl)
+  transport_add_cmocka_test(tools_commands SOURCES test_commands.c LIBRARIES test_bare_host test_support)
+  transport_add_cmocka_test(tools_doctor SOURCES test_doctor.c LIBRARIES test_bare_host)
+endif()
