@@ -10,9 +10,21 @@ add_executable(transportctl
   check.c
   doctor/adapters.c doctor/configuration.c doctor/doctor.c doctor/interfaces.c doctor/intel_mpi.c doctor/process.c
   ping.c
+  run.c run_conflicts.c run_recognise.c
+  mesh/judge.c mesh/measure.c mesh/mesh.c mesh/pmi.c
   verify/verify.c verify/trial.c verify/side.c verify/data.c verify/rules_link.c verify/rules_sizes.c
   verify/rules_sends.c verify/rules_matching.c verify/rules_model.c verify/rules_waiting.c
   verify/rules_memory.c verify/rules_one_sided.c verify/rules_peers.c
 )
 target_link_libraries(transportctl PRIVATE transport PkgConfig::JANSSON Threads::Threads ${CMAKE_DL_LIBS})
 install(TARGETS transportctl)
+
+target_link_libraries(transportctl PRIVATE PkgConfig::SODIUM)
+pkg_check_modules(PMIX IMPORTED_TARGET pmix)
+if(PMIX_FOUND)
+  target_sources(transportctl PRIVATE mesh/pmix.c)
+  target_compile_definitions(transportctl PRIVATE HAVE_PMIX)
+  target_link_libraries(transportctl PRIVATE PkgConfig::PMIX)
+else()
+  message(STATUS "Leaving out `transportctl mesh` under Open MPI's launchers: PMIx is absent (libpmix-dev)")
+endif()
