@@ -1,0 +1,54 @@
+# shellcheck shell=bash
+# What the scenario scripts share. Each runs in a folder of its own, and needs BUILD, the build tree.
+set -euo pipefail
+here=$(dirname "$(realpath "$0")")
+script=$(realpath "$0")
+BUILD=$(realpath "${BUILD:?set BUILD to the build tree}")
+PATH=$BUILD/bin:$BUILD/tests/bin:$PATH:/usr/sbin:/sbin
+export BUILD OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+export OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_hwloc_base_binding_policy=none
+TMPDIR=$(mktemp -d)
+export TMPDIR
+trap 'rm -rf "$TMPDIR"' EXIT
+cd "$TMPDIR"
+
+fail() {
+    echo "FAILED: $*; the output was:" >&2
+    cat output >&2
+    exit 1
+}
+
+# exits STATUS COMMAND...: leaves both its streams in the file "output".
+exits() {
+    local status=0
+    "${@:2}" >output 2>&1 </dev/null || status=$?
+    [ "$status" = "$1" ] || fail "status $status, not $1, from: ${*:2}"
+}
+
+says() {
+    grep -Eq -- "$1" output || fail "no line matches: $1"
+}
+
+# says_times COUNT PATTERN
+says_times() {
+    [ "$(grep -Ec -- "$2" output)" = "$1" ] || fail "not $1 lines match: $2"
+}
+
+job() {
+    transportctl run -- mpirun.openmpi "$@"
+}
+
+# with_nodes COUNT SCENARIO...: starts the scenario again beside that many nodes, unless they are there.
+with_nodes() {
+    if [ -z "${NODES:-}" ]; then
+        "$here/../support/nodes" "$1" "$script" "${@:2}"
+        exit
+    fi
+    # The nodes share /tmp, and have no agent with which to start each other.
+    export OMPI_MCA_plm_rsh_agent=$NODES_AGENT OMPI_MCA_plm_rsh_no_tree_spawn=1 OMPI_MCA_rtc=^hwloc
+}
+
+# slots COUNT: a --host list with that many slots on each node.
+slots() {
+    echo "${NODES//,/:$1,}:$1"
+}
