@@ -8,12 +8,9 @@ int command_info(int argc, char **argv);
 int command_check(int argc, char **argv);
 int command_doctor(int argc, char **argv);
 int command_ping(int argc, char **argv);
-<<<<<<< Updated upstream
 int command_verify(int argc, char **argv);
-=======
 int command_run(int argc, char **argv);
 int command_mesh(int argc, char **argv);
->>>>>>> Stashed changes
 
 /* Each writes "transportctl COMMAND: ..." on stderr, and returns EXIT_PROBLEM or EXIT_USAGE. */
 int command_failed(const char *format, ...) __attribute__((format(printf, 1, 2)));

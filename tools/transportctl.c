@@ -15,12 +15,9 @@ static const struct command {
     {"check", command_check, "read site files and report their problems"},
     {"doctor", command_doctor, "find what on this host will hurt a job"},
     {"ping", command_ping, "test the route between two processes"},
-<<<<<<< Updated upstream
     {"verify", command_verify, "run the conformance suite against one provider"},
-=======
     {"run", command_run, "run an MPI job on libtransport"},
     {"mesh", command_mesh, "under an MPI launcher, test every pair of nodes"},
->>>>>>> Stashed changes
     {0},
 };
 
