@@ -2,7 +2,6 @@
 #include "mesh.h"
 
 #include <math.h>
-#include <time.h>
 
 enum { SMALL = 8, LARGE = 1 << 20, FEWEST_TRIPS = 8 };
 enum { ECHO, GOODBYE };
@@ -18,13 +17,6 @@ struct pair {
     tp_completion done;
     json_t *error;
 };
-
-double seconds_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
 
 static bool give_up(struct pair *pair, const char *why)
 {

@@ -2,6 +2,7 @@
 #ifndef TOOLS_MESH_MESH_H
 #define TOOLS_MESH_MESH_H
 
+#include "../clock.h"
 #include "../commands.h"
 #include "../report.h"
 
@@ -25,8 +26,6 @@ bool store_open_pmix(struct store *store);
 /* Both sides of a pair call it, and one leads. The leader gets {"provider", "latency_us",
  * "bandwidth_gbs", "fell_back", "detail"}; either may get {"error"}. */
 json_t *measure_pair(tp_endpoint *endpoint, const char *card, bool leads, double timeout);
-
-double seconds_now(void);
 
 /* ---- judge.c ---- */
 

@@ -2,6 +2,8 @@
 #ifndef VERIFY_RULE_H
 #define VERIFY_RULE_H
 
+#include "../clock.h"
+
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <sys/types.h>
@@ -95,6 +97,5 @@ static inline int rule_ranks(const struct rule *rule)
     return rule->ranks ? rule->ranks : 2;
 }
 
-double seconds_now(void);
 
 #endif
