@@ -103,6 +103,7 @@ void node_set_connected(struct node *node, bool connected)
 
 void nodes_remove(void)
 {
+    bool any = false;
     for (struct node *node = nodes; node <= nodes + NODES_MAX; node++) {
         if (!node->init)
             continue;
@@ -111,5 +112,8 @@ void nodes_remove(void)
         kill(node->init, SIGKILL);
         waitpid(node->init, NULL, 0);
         node->init = 0;
+        any = true;
     }
+    if (any)
+        shell("ip link delete switch");
 }
