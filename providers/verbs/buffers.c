@@ -33,19 +33,18 @@ static rlim_t memlock_limit(void)
     return limit.rlim_cur;
 }
 
-static int fail_for_limit(tp_port *public, rlim_t limit)
+static int fail_for_limit(tp_port *outer, rlim_t limit)
 {
-    return public->host->fail(
-        public, TP_ERR_SYSTEM,
-        "the memlock limit is %llu KiB and verbs needs %d KiB of it free: raise it with "
-        "`ulimit -l unlimited`, in limits.conf or with LimitMEMLOCK=",
-        (unsigned long long)limit >> 10, LIMIT_NEEDED >> 10);
+    return outer->host->fail(outer, TP_ERR_SYSTEM,
+                             "the memlock limit is %llu KiB and verbs needs %d KiB of it free: raise it with "
+                             "`ulimit -l unlimited`, in limits.conf or with LimitMEMLOCK=",
+                             (unsigned long long)limit >> 10, LIMIT_NEEDED >> 10);
 }
 
-int buffers_check_limit(tp_port *public)
+int buffers_check_limit(tp_port *outer)
 {
     rlim_t limit = memlock_limit();
-    return limit < LIMIT_NEEDED ? fail_for_limit(public, limit) : TP_OK;
+    return limit < LIMIT_NEEDED ? fail_for_limit(outer, limit) : TP_OK;
 }
 
 static bool lock_memory(struct verbs_port *port, size_t size)
@@ -67,16 +66,16 @@ static bool lock_memory(struct verbs_port *port, size_t size)
 
 void buffers_plan(struct verbs_port *port)
 {
-    tp_port *public = port->public;
+    tp_port *outer = port->outer;
     struct buffers *buffers = &port->buffers;
-    size_t wanted = public->host->number(public, "TRANSPORT_VERBS_MEMORY");
+    size_t wanted = outer->host->number(outer, "TRANSPORT_VERBS_MEMORY");
     /* Leave room for another entry, and for queues, which most adapters also count. */
     buffers->memory_size = MIN(wanted, memlock_limit() / 8 * 3);
     if (buffers->memory_size < wanted)
-    public->host->log(public, TP_LOG_INFO, "the memlock limit leaves %zu of %zu KiB for the buffers of %s",
-                      buffers->memory_size >> 10, wanted >> 10, port->adapter.name);
-    size_t size = MIN(public->host->number(public, "TRANSPORT_VERBS_PACKET_SIZE"),
-                      buffers->memory_size / BUFFERS_WANTED);
+        outer->host->log(outer, TP_LOG_INFO, "the memlock limit leaves %zu of %zu KiB for the buffers of %s",
+                         buffers->memory_size >> 10, wanted >> 10, port->adapter.name);
+    size_t size =
+        MIN(outer->host->number(outer, "TRANSPORT_VERBS_PACKET_SIZE"), buffers->memory_size / BUFFERS_WANTED);
     buffers->packet_size = MAX(size / CACHE_LINE * CACHE_LINE, PACKET_MIN);
 }
 
@@ -91,7 +90,7 @@ static int lock_what_fits(struct verbs_port *port)
     }
     rlim_t limit = memlock_limit();
     return limit == RLIM_INFINITY ? port_fail(port, "register buffers", errno)
-                                  : fail_for_limit(port->public, limit);
+                                  : fail_for_limit(port->outer, limit);
 }
 
 int buffers_open(struct verbs_port *port, unsigned most_receives)

@@ -72,22 +72,20 @@ static struct registration *use_pin(struct verbs_port *port, const void *memory,
     return NULL;
 }
 
-/* Memory outside the pins is registered if it has at least `worthwhile` bytes. */
-static struct registration *acquire(struct verbs_link *link, void *memory, size_t length, unsigned access,
-                                    size_t worthwhile)
+static struct registration *acquire(struct verbs_link *link, void *memory, size_t length, unsigned access)
 {
     struct verbs_port *port = link->port;
     if (link->state != LINK_READY || !port->fork_safe || length == 0)
         return NULL;
     struct registration *pin = use_pin(port, memory, length, access & IBV_ACCESS_LOCAL_WRITE);
-    return pin || length < worthwhile ? pin : registration_create(port, memory, length, access);
+    return pin || length < port->register_minimum ? pin : registration_create(port, memory, length, access);
 }
 
-int bulk_expose(tp_link *public, void *memory, size_t length, bool writable, tp_window *window, void **handle)
+int bulk_expose(tp_link *outer, void *memory, size_t length, bool writable, tp_window *window, void **handle)
 {
-    struct verbs_link *link = (struct verbs_link *)public;
-    struct registration *registration = acquire(
-        link, memory, length, writable ? READABLE | WRITABLE : READABLE, link->port->register_minimum);
+    struct verbs_link *link = (struct verbs_link *)outer;
+    struct registration *registration =
+        acquire(link, memory, length, writable ? READABLE | WRITABLE : READABLE);
     if (!registration || link_allow_access(link, true) != 0) {
         registration_release(registration);
         return TP_ERR_SYSTEM;
@@ -98,9 +96,9 @@ int bulk_expose(tp_link *public, void *memory, size_t length, bool writable, tp_
     return TP_OK;
 }
 
-void bulk_conceal(tp_link *public, void *handle)
+void bulk_conceal(tp_link *outer, void *handle)
 {
-    (void)public;
+    (void)outer;
     registration_release(handle);
 }
 
@@ -116,7 +114,7 @@ static int transfer(struct verbs_link *link, struct work plan, const tp_window *
     plan.remote_address = le64toh(wire.address);
     plan.remote_key = (uint32_t)le64toh(wire.key);
     plan.registration =
-        acquire(link, plan.bytes, plan.length, plan.kind == WORK_GET ? IBV_ACCESS_LOCAL_WRITE : 0, 0);
+        acquire(link, plan.bytes, plan.length, plan.kind == WORK_GET ? IBV_ACCESS_LOCAL_WRITE : 0);
     struct work *work = plan.registration ? malloc(sizeof *work) : NULL;
     if (!work) {
         registration_release(plan.registration);
@@ -127,30 +125,30 @@ static int transfer(struct verbs_link *link, struct work plan, const tp_window *
     return TP_PENDING;
 }
 
-int bulk_get(tp_link *public, void *memory, size_t length, const tp_window *window, void *token)
+int bulk_get(tp_link *outer, void *memory, size_t length, const tp_window *window, void *token)
 {
     struct work plan = {.kind = WORK_GET, .bytes = memory, .length = length, .token = token};
-    return transfer((struct verbs_link *)public, plan, window);
+    return transfer((struct verbs_link *)outer, plan, window);
 }
 
-int bulk_put(tp_link *public, const void *memory, size_t length, const tp_window *window, void *token)
+int bulk_put(tp_link *outer, const void *memory, size_t length, const tp_window *window, void *token)
 {
     struct work plan = {.kind = WORK_PUT, .bytes = (void *)memory, .length = length, .token = token};
-    return transfer((struct verbs_link *)public, plan, window);
+    return transfer((struct verbs_link *)outer, plan, window);
 }
 
-void bulk_pin(tp_port *public, void *memory, size_t length, int fd)
+void bulk_pin(tp_port *outer, void *memory, size_t length, int fd)
 {
-    struct verbs_port *port = public->state;
+    struct verbs_port *port = outer->state;
     struct registration *pin = length >= BULK_MINIMUM ? describe_range(memory, length) : NULL;
     (void)fd;
     if (pin)
         TAILQ_INSERT_HEAD(&port->pins, pin, next);
 }
 
-void bulk_unpin(tp_port *public, void *memory, size_t length)
+void bulk_unpin(tp_port *outer, void *memory, size_t length)
 {
-    struct verbs_port *port = public->state;
+    struct verbs_port *port = outer->state;
     struct registration *pin;
     if (length < BULK_MINIMUM)
         return;

@@ -65,7 +65,7 @@ static int join(struct cm_link *link, const struct terms *terms)
         return errno;
     path.pkey_index = initial.pkey_index;
     path.sq_psn = sending.sq_psn;
-    link->base.public.reached = true;
+    link->base.outer.reached = true;
     return link_join(&link->base, path, terms);
 }
 
@@ -80,7 +80,7 @@ static void take_request(struct cm_port *port, struct rdma_cm_id *id, const stru
         id->context = link;
         uint8_t reads = MIN(port->base.reads, greeting->terms.reads);
         if (join(link, &greeting->terms) == 0 && greet(link, reads, rdma_accept) == 0) {
-            port->base.public->host->accepted(&link->base.public);
+            port->base.outer->host->accepted(&link->base.outer);
             return;
         }
     }
@@ -199,23 +199,23 @@ static int open_on_adapter(struct verbs_port *base, struct adapters *adapters)
     int status = listener_open(base, adapters, &port->listener);
     if (status != TP_OK || (status = port_configure(base)) != TP_OK)
         return status;
-    char text[INET6_ADDRSTRLEN], *description = base->public->description;
+    char text[INET6_ADDRSTRLEN], *description = base->outer->description;
     size_t size, used = strlen(description);
     inet_ntop(port->listener.address.any.sa_family, host_part(&port->listener.address, &size), text,
               sizeof text);
-    snprintf(description + used, sizeof base->public->description - used, ", %s port %u", text,
+    snprintf(description + used, sizeof base->outer->description - used, ", %s port %u", text,
              ntohs(rdma_get_src_port(port->listener.id)));
     return port_watch(base, &port->watch, port->listener.channel->fd, event_ready);
 }
 
-static int cm_open(tp_port *public)
+static int cm_open(tp_port *outer)
 {
-    return port_create(public, sizeof(struct cm_port), open_on_adapter);
+    return port_create(outer, sizeof(struct cm_port), open_on_adapter);
 }
 
-static int cm_route(tp_port *public, unsigned char *route, size_t room)
+static int cm_route(tp_port *outer, unsigned char *route, size_t room)
 {
-    struct cm_port *port = public->state;
+    struct cm_port *port = outer->state;
     size_t size;
     const void *host = host_part(&port->listener.address, &size);
     uint16_t number = htole16(ntohs(rdma_get_src_port(port->listener.id)));
@@ -226,19 +226,19 @@ static int cm_route(tp_port *public, unsigned char *route, size_t room)
     return (int)(PORT_SIZE + size);
 }
 
-static int cm_connect(tp_port *public, const unsigned char *identity, const unsigned char *route,
+static int cm_connect(tp_port *outer, const unsigned char *identity, const unsigned char *route,
                       size_t length, unsigned index, tp_link **made)
 {
-    struct cm_port *port = public->state;
+    struct cm_port *port = outer->state;
     union ip_address near = port->listener.address, far = near;
     size_t size;
     void *host = host_part(&far, &size);
     if (index > 0)
         return TP_NONE;
     if (length != PORT_SIZE + size)
-        return public->host->fail(public, TP_ERR_UNREACHABLE,
-                                  "the peer's address is of another IP version than that of %s",
-                                  port->base.adapter.name);
+        return outer->host->fail(outer, TP_ERR_UNREACHABLE,
+                                 "the peer's address is of another IP version than that of %s",
+                                 port->base.adapter.name);
     far.v4.sin_port = htons((uint16_t)(route[0] | route[1] << 8)); /* and sin6_port */
     memcpy(host, route + PORT_SIZE, size);
 
@@ -248,7 +248,7 @@ static int cm_connect(tp_port *public, const unsigned char *identity, const unsi
         return status;
     struct cm_link *link = (struct cm_link *)base;
     memcpy(link->identity, identity, TP_IDENTITY_SIZE);
-    uint8_t service = (uint8_t) public->host->number(public, "TRANSPORT_VERBS_TRAFFIC_CLASS");
+    uint8_t service = (uint8_t)outer->host->number(outer, "TRANSPORT_VERBS_TRAFFIC_CLASS");
     if (rdma_create_id(port->listener.channel, &link->id, link, RDMA_PS_TCP) != 0 ||
         (service &&
          rdma_set_option(link->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &service, sizeof service) != 0) ||
@@ -257,7 +257,7 @@ static int cm_connect(tp_port *public, const unsigned char *identity, const unsi
         link_destroy(base);
         return status;
     }
-    *made = &base->public;
+    *made = &base->outer;
     return TP_OK;
 }
 

@@ -39,7 +39,7 @@ static bool looks_like_device(const char *name)
     return matches;
 }
 
-static bool is_wanted(tp_port *public, const struct search *search, const struct ifaddrs *entry)
+static bool is_wanted(tp_port *outer, const struct search *search, const struct ifaddrs *entry)
 {
     const struct sockaddr *address = entry->ifa_addr;
     if (!address || (address->sa_family != AF_INET && address->sa_family != AF_INET6) ||
@@ -54,25 +54,25 @@ static bool is_wanted(tp_port *public, const struct search *search, const struct
         named = named->ai_next;
     return (named || !search->resolved) &&
            (!search->interface || !strcmp(search->interface, entry->ifa_name)) &&
-           public->host->interface_allowed(public, entry->ifa_name, address);
+           outer->host->interface_allowed(outer, entry->ifa_name, address);
 }
 
 /* Narrows the search, or the adapters, to what the entry names. Returns whether any address is left. */
-static bool narrow(tp_port *public, struct adapters *adapters, struct search *search)
+static bool narrow(tp_port *outer, struct adapters *adapters, struct search *search)
 {
-    const char *name = public->device;
+    const char *name = outer->device;
     bool is_adapter = !*name;
     for (unsigned i = 0; i < adapters->count; i++)
         is_adapter |= strcmp(name, adapters->list[i].name) == 0;
     if (is_adapter)
-        adapters_match(adapters, name, public->device_port);
+        adapters_match(adapters, name, outer->device_port);
     else if (if_nametoindex(name) != 0)
         search->interface = name;
     else if (looks_like_device(name) ||
              getaddrinfo(name, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &search->resolved) != 0)
         return false;
     for (const struct ifaddrs *entry = search->all; entry; entry = entry->ifa_next)
-        if (is_wanted(public, search, entry))
+        if (is_wanted(outer, search, entry))
             return true;
     return false;
 }
@@ -97,36 +97,36 @@ static void assign_address(struct rdma_event_channel *channel, const struct adap
     rdma_destroy_id(id);
 }
 
-static int fail_as_absent(tp_port *public)
+static int fail_as_absent(tp_port *outer)
 {
-    return public->host->fail(public, TP_ERR_ABSENT,
-                              "no RDMA adapter has an IP address that %s%sTRANSPORT_INTERFACES allows",
-                              public->device, *public->device ? " names and " : "");
+    return outer->host->fail(outer, TP_ERR_ABSENT,
+                             "no RDMA adapter has an IP address that %s%sTRANSPORT_INTERFACES allows",
+                             outer->device, *outer->device ? " names and " : "");
 }
 
 static int choose_address(struct verbs_port *port, struct adapters *adapters, struct search *search,
                           struct listener *listener)
 {
-    tp_port *public = port->public;
-    if (!narrow(public, adapters, search))
-        return fail_as_absent(public);
-    int status = buffers_check_limit(public);
+    tp_port *outer = port->outer;
+    if (!narrow(outer, adapters, search))
+        return fail_as_absent(outer);
+    int status = buffers_check_limit(outer);
     if (status != TP_OK)
         return status;
     if (!(listener->channel = rdma_create_event_channel()))
-        return public->host->fail(
-            public, access("/dev/infiniband/rdma_cm", F_OK) ? TP_ERR_ABSENT : TP_ERR_SYSTEM,
+        return outer->host->fail(
+            outer, access("/dev/infiniband/rdma_cm", F_OK) ? TP_ERR_ABSENT : TP_ERR_SYSTEM,
             "cannot open /dev/infiniband/rdma_cm; load the rdma_ucm module and check the file's mode");
 
     union ip_address assigned[ADAPTERS_MAX] = {0};
     for (const struct ifaddrs *entry = search->all; entry; entry = entry->ifa_next)
-        if (is_wanted(public, search, entry))
+        if (is_wanted(outer, search, entry))
             assign_address(listener->channel, adapters, entry->ifa_addr, assigned);
     for (unsigned i = 0; i < adapters->count; i++)
         adapters->list[i].candidate &= assigned[i].any.sa_family != AF_UNSPEC;
     if (!adapters_match(adapters, "", 0))
-        return fail_as_absent(public);
-    if ((status = adapters_assess(public, adapters)) != TP_OK ||
+        return fail_as_absent(outer);
+    if ((status = adapters_assess(outer, adapters)) != TP_OK ||
         (status = port_open_device(port, adapters)) != TP_OK)
         return status;
     for (unsigned i = 0; i < adapters->count; i++)
@@ -138,30 +138,30 @@ static int choose_address(struct verbs_port *port, struct adapters *adapters, st
 
 static int listen_in_range(struct verbs_port *port, struct listener *listener)
 {
-    tp_port *public = port->public;
-    unsigned count = public->last_port - public->first_port + 1U;
-    unsigned start = public->identity[0] * 256U + public->identity[1];
+    tp_port *outer = port->outer;
+    unsigned count = outer->last_port - outer->first_port + 1U;
+    unsigned start = outer->identity[0] * 256U + outer->identity[1];
     if (rdma_create_id(listener->channel, &listener->id, NULL, RDMA_PS_TCP) != 0)
         return port_fail(port, "make a listener", errno);
     for (unsigned i = 0; i < count; i++) {
         union ip_address address = listener->address;
-        address.v4.sin_port = htons((uint16_t)(public->first_port + (start + i) % count)); /* and sin6_port */
+        address.v4.sin_port = htons((uint16_t)(outer->first_port + (start + i) % count)); /* and sin6_port */
         if (rdma_bind_addr(listener->id, &address.any) == 0)
             return rdma_listen(listener->id, BACKLOG) == 0 ? TP_OK : port_fail(port, "listen", errno);
-        if (public->first_port == 0 || (errno != EADDRINUSE && errno != EADDRNOTAVAIL))
+        if (outer->first_port == 0 || (errno != EADDRINUSE && errno != EADDRNOTAVAIL))
             return port_fail(port, "bind a listener", errno);
     }
-    return public->host->fail(public, TP_ERR_SYSTEM,
-                              "%s: every port of TRANSPORT_PORT_RANGE=%u-%u is in use; widen the range",
-                              port->adapter.name, public->first_port, public->last_port);
+    return outer->host->fail(outer, TP_ERR_SYSTEM,
+                             "%s: every port of TRANSPORT_PORT_RANGE=%u-%u is in use; widen the range",
+                             port->adapter.name, outer->first_port, outer->last_port);
 }
 
 int listener_open(struct verbs_port *port, struct adapters *adapters, struct listener *listener)
 {
     struct search search = {0};
     if (getifaddrs(&search.all) != 0)
-        return port->public->host->fail(port->public, TP_ERR_SYSTEM, "cannot list the interfaces: %s",
-                                        strerror(errno));
+        return port->outer->host->fail(port->outer, TP_ERR_SYSTEM, "cannot list the interfaces: %s",
+                                       strerror(errno));
     int status = choose_address(port, adapters, &search, listener);
     freeifaddrs(search.all);
     if (search.resolved)

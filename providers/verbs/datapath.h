@@ -23,7 +23,7 @@ enum {
     PACKET_MIN = TP_FRAME_MIN + 64,
     SEND_DEPTH = 15, /* requests in flight on a link; with 16 or more a queue pair outgrows 16 KiB */
     BATCH = 16,      /* completions taken, and receives posted, at a time */
-    BULK_MINIMUM = 32 << 10
+    BULK_MINIMUM = 16 << 10
 };
 
 /* The low bits of a request's wr_id. The others are a link's request number, or else a struct work. */
@@ -56,7 +56,7 @@ struct buffers {
 
 /* The first member of a module's own state. */
 struct verbs_port {
-    tp_port *public;
+    tp_port *outer;
     struct ibv_cq *cq; /* NULL until port_open_queues() */
     struct ibv_wc completions[BATCH];
     int completion_count; /* fetched, and not yet handled */
@@ -87,7 +87,7 @@ struct verbs_port {
 
 /* The first member of a module's own link. */
 struct verbs_link {
-    tp_link public;
+    tp_link outer;
     struct verbs_port *port;
     enum {
         LINK_CONNECTING,
@@ -144,8 +144,8 @@ enum refusal { REFUSAL_NONE, REFUSAL_STRANGER, REFUSAL_VERSION, REFUSAL_RESOURCE
 
 extern const tp_setting port_settings[];
 
-/* Makes `public->state`, of `size` bytes, and has `open` do the rest with the host's adapters. */
-int port_create(tp_port *public, size_t size, int (*open)(struct verbs_port *, struct adapters *));
+/* Makes `outer->state`, of `size` bytes, and has `open` do the rest with the host's adapters. */
+int port_create(tp_port *outer, size_t size, int (*open)(struct verbs_port *, struct adapters *));
 /* Opens the device of the best candidate left, in place of any that is open. TP_NONE if none is left. */
 int port_open_device(struct verbs_port *port, struct adapters *adapters);
 /* Settles the open device's limits and settings, and describes it to the host. It locks no memory. */
@@ -163,12 +163,12 @@ int port_fail(struct verbs_port *port, const char *what, int error);
 int port_watch(struct verbs_port *port, tp_watch *watch, int fd, void (*ready)(tp_watch *, uint32_t));
 /* Undoes port_watch(), if it was done, and leaves in `*fd` a descriptor for the library to close. */
 void port_unwatch(struct verbs_port *port, tp_watch *watch, int *fd);
-void port_close(tp_port *public);
+void port_close(tp_port *outer);
 
 /* ---- buffers.c ---- */
 
 /* Fails if the memlock limit is too low to try. It comes before any use of libibverbs, which would print. */
-int buffers_check_limit(tp_port *public);
+int buffers_check_limit(tp_port *outer);
 /* Sets the sizes that the settings ask for and the memlock limit allows. */
 void buffers_plan(struct verbs_port *port);
 /* Registers the planned buffers, or as many as fit. */
@@ -182,9 +182,9 @@ int buffers_post_receives(struct verbs_port *port);
 
 /* ---- progress.c ---- */
 
-int port_progress(tp_port *public);
-int port_arm(tp_port *public);
-void port_timer(tp_port *public);
+int port_progress(tp_port *outer);
+int port_arm(tp_port *outer);
+void port_timer(tp_port *outer);
 void port_wake_by(struct verbs_port *port, uint64_t due_ns);
 /* Takes every completion that has come, as is due before saying that a link is broken. */
 void port_drain(struct verbs_port *port);
@@ -212,7 +212,7 @@ int link_allow_access(struct verbs_link *link, bool allowed);
 void link_break(struct verbs_link *link, int status, const char *what, const char *why);
 /* Breaks a link for the reason that the far side gave; with none, it simply closed it. */
 void link_refused(struct verbs_link *link, enum refusal refusal);
-void link_disconnect(tp_link *public);
+void link_disconnect(tp_link *outer);
 /* Takes a disconnected link one step towards being freed, if that is due. */
 void link_advance_closing(struct verbs_link *link, uint64_t now);
 /* Ends a lingering link's wait. */
@@ -222,10 +222,10 @@ void link_destroy(struct verbs_link *link);
 
 /* ---- send.c ---- */
 
-void *link_reserve(tp_link *public, size_t length);
-void link_commit(tp_link *public, size_t length);
-int link_flush(tp_link *public);
-bool link_delivered(tp_link *public);
+void *link_reserve(tp_link *outer, size_t length);
+void link_commit(tp_link *outer, size_t length);
+int link_flush(tp_link *outer);
+bool link_delivered(tp_link *outer);
 /* Sends work after all that is committed. The link owns it from here on. */
 void link_submit(struct verbs_link *link, struct work *work);
 /* Sends a packet with no frames, whose completion is reported. */
@@ -251,13 +251,12 @@ struct registration *registration_create(struct verbs_port *port, void *memory, 
                                          unsigned access);
 /* NULL is allowed. */
 void registration_release(struct registration *registration);
-int bulk_expose(tp_link *public, void *memory, size_t length, bool writable, tp_window *window,
-                void **handle);
-void bulk_conceal(tp_link *public, void *handle);
-int bulk_get(tp_link *public, void *memory, size_t length, const tp_window *window, void *token);
-int bulk_put(tp_link *public, const void *memory, size_t length, const tp_window *window, void *token);
-void bulk_pin(tp_port *public, void *memory, size_t length, int fd);
-void bulk_unpin(tp_port *public, void *memory, size_t length);
+int bulk_expose(tp_link *outer, void *memory, size_t length, bool writable, tp_window *window, void **handle);
+void bulk_conceal(tp_link *outer, void *handle);
+int bulk_get(tp_link *outer, void *memory, size_t length, const tp_window *window, void *token);
+int bulk_put(tp_link *outer, const void *memory, size_t length, const tp_window *window, void *token);
+void bulk_pin(tp_port *outer, void *memory, size_t length, int fd);
+void bulk_unpin(tp_port *outer, void *memory, size_t length);
 
 /* The part of tp_provider_entry that both modules have. */
 #define DATAPATH_OPERATIONS                                                                                  \

@@ -45,19 +45,19 @@ struct verbs_link *link_create(struct verbs_port *port, size_t size)
         return NULL;
     }
     link->port = port;
-    link->public.port = port->public;
+    link->outer.port = port->outer;
     STAILQ_INIT(&link->waiting);
     STAILQ_INIT(&link->flying);
     port->open_links++;
-    port->public->polling = TP_POLL_PROGRESS;
+    port->outer->polling = TP_POLL_PROGRESS;
     return link;
 }
 
 int link_dial(struct verbs_port *port, size_t size, struct verbs_link **link)
 {
     if (port->down)
-        return port->public->host->fail(port->public, TP_ERR_UNREACHABLE, "%s is down",
-                                        port->public->description);
+        return port->outer->host->fail(port->outer, TP_ERR_UNREACHABLE, "%s is down",
+                                       port->outer->description);
     int status = port_open_queues(port);
     if (status != TP_OK)
         return status;
@@ -75,7 +75,7 @@ struct verbs_link *link_find(struct verbs_port *port, uint32_t number)
 struct terms terms_offer(const struct verbs_port *port)
 {
     return (struct terms){WIRE_VERSION, port->reads, (uint8_t)port->mtu,
-                          htole16((uint16_t)port->public->frame_size)};
+                          htole16((uint16_t)port->outer->frame_size)};
 }
 
 bool terms_acceptable(const struct terms *terms)
@@ -87,7 +87,7 @@ bool terms_acceptable(const struct terms *terms)
 enum refusal terms_judge(const struct verbs_port *port, const unsigned char *identity,
                          const struct terms *terms)
 {
-    if (memcmp(identity, port->public->identity, TP_IDENTITY_SIZE) != 0)
+    if (memcmp(identity, port->outer->identity, TP_IDENTITY_SIZE) != 0)
         return REFUSAL_STRANGER;
     return terms_acceptable(terms) ? REFUSAL_NONE : REFUSAL_VERSION;
 }
@@ -105,7 +105,7 @@ int link_join(struct verbs_link *link, struct ibv_qp_attr path, const struct ter
          IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_TIMEOUT},
     };
     struct verbs_port *port = link->port;
-    link->packet_size = MIN(port->public->frame_size, le16toh(far->frame_size)) + LENGTH_SIZE;
+    link->packet_size = MIN(port->outer->frame_size, le16toh(far->frame_size)) + LENGTH_SIZE;
     path.path_mtu = MIN(path.path_mtu, MIN(port->mtu, (enum ibv_mtu)far->mtu));
     path.port_num = port->adapter.number;
     path.qp_access_flags = 0; /* until the host, which knows who is there, exposes memory */
@@ -141,8 +141,8 @@ void link_break(struct verbs_link *link, int status, const char *what, const cha
         link_stop(link);
     } else if (link->state < LINK_BROKEN) {
         link->state = LINK_BROKEN;
-        link->public.port->host->broken(&link->public, status, "%s: %s: %s", link->port->adapter.name, what,
-                                        why);
+        link->outer.port->host->broken(&link->outer, status, "%s: %s: %s", link->port->adapter.name, what,
+                                       why);
     }
 }
 
@@ -161,7 +161,7 @@ void link_refused(struct verbs_link *link, enum refusal refusal)
 
 static void advance_closing_after(struct verbs_link *link, unsigned milliseconds)
 {
-    link->closing_due_ns = link->public.port->host->now_ns() + milliseconds * MILLISECOND;
+    link->closing_due_ns = link->outer.port->host->now_ns() + milliseconds * MILLISECOND;
     port_wake_by(link->port, link->closing_due_ns);
 }
 
@@ -176,10 +176,10 @@ void link_stop(struct verbs_link *link)
     advance_closing_after(link, FAREWELL_PAUSE_MS);
 }
 
-void link_disconnect(tp_link *public)
+void link_disconnect(tp_link *outer)
 {
-    struct verbs_link *link = (struct verbs_link *)public;
-    bool linger = link->transfers == 0 && !link_delivered(public) && link->state == LINK_READY &&
+    struct verbs_link *link = (struct verbs_link *)outer;
+    bool linger = link->transfers == 0 && !link_delivered(outer) && link->state == LINK_READY &&
                   link_allow_access(link, false) == 0;
     link->port->open_links--;
     LIST_INSERT_HEAD(&link->port->closing, link, closing);

@@ -34,26 +34,26 @@ const tp_setting port_settings[] = {
 
 int port_fail(struct verbs_port *port, const char *what, int error)
 {
-    return port->public->host->fail(port->public, TP_ERR_SYSTEM, "%s: cannot %s: %s%s", port->adapter.name,
-                                    what, strerror(error),
-                                    error == ENOMEM ? " (is the memlock limit, `ulimit -l`, used up?)" : "");
+    return port->outer->host->fail(port->outer, TP_ERR_SYSTEM, "%s: cannot %s: %s%s", port->adapter.name,
+                                   what, strerror(error),
+                                   error == ENOMEM ? " (is the memlock limit, `ulimit -l`, used up?)" : "");
 }
 
-int port_create(tp_port *public, size_t size, int (*open)(struct verbs_port *, struct adapters *))
+int port_create(tp_port *outer, size_t size, int (*open)(struct verbs_port *, struct adapters *))
 {
     struct adapters adapters;
-    int status = adapters_list(public, &adapters);
+    int status = adapters_list(outer, &adapters);
     if (status != TP_OK)
         return status;
-    struct verbs_port *port = public->state = calloc(1, size);
+    struct verbs_port *port = outer->state = calloc(1, size);
     if (!port)
-        return public->host->fail(public, TP_ERR_MEMORY, "out of memory");
-    port->public = public;
+        return outer->host->fail(outer, TP_ERR_MEMORY, "out of memory");
+    port->outer = outer;
     port->claim = -1;
     TAILQ_INIT(&port->pins);
     status = open(port, &adapters);
     if (status != TP_OK)
-        port_close(public);
+        port_close(outer);
     return status;
 }
 
@@ -67,9 +67,9 @@ static void disown(const tp_host *host, int *fd)
 
 int port_watch(struct verbs_port *port, tp_watch *watch, int fd, void (*ready)(tp_watch *, uint32_t))
 {
-    const tp_host *host = port->public->host;
+    const tp_host *host = port->outer->host;
     *watch = (tp_watch){.ready = ready, .fd = host->adopt(fd)};
-    if (fcntl(watch->fd, F_SETFL, O_NONBLOCK) != 0 || host->watch(port->public, watch, EPOLLIN) != TP_OK)
+    if (fcntl(watch->fd, F_SETFL, O_NONBLOCK) != 0 || host->watch(port->outer, watch, EPOLLIN) != TP_OK)
         return port_fail(port, "watch for events", errno);
     return TP_OK;
 }
@@ -78,18 +78,18 @@ void port_unwatch(struct verbs_port *port, tp_watch *watch, int *fd)
 {
     if (!watch->ready)
         return;
-    port->public->host->watch(port->public, watch, 0);
-    disown(port->public->host, fd);
+    port->outer->host->watch(port->outer, watch, 0);
+    disown(port->outer->host, fd);
 }
 
 static void close_device(struct verbs_port *port)
 {
     if (port->context) {
-        disown(port->public->host, &port->context->cmd_fd);
+        disown(port->outer->host, &port->context->cmd_fd);
         ibv_close_device(port->context);
     }
     port->context = NULL;
-    port->public->host->release(port->claim);
+    port->outer->host->release(port->claim);
     port->claim = -1;
 }
 
@@ -97,16 +97,16 @@ int port_open_device(struct verbs_port *port, struct adapters *adapters)
 {
     close_device(port);
     const struct adapter *adapter =
-        adapters_choose(port->public, adapters, tp_provider_entry.name, &port->claim);
+        adapters_choose(port->outer, adapters, tp_provider_entry.name, &port->claim);
     if (!adapter)
         return TP_NONE;
     port->adapter = *adapter;
     /* It does nothing from Linux 5.12 on, where a child gets copies of registered pages. */
     port->fork_safe = ibv_fork_init() == 0;
     if (!port->fork_safe)
-        port->public->host->log(port->public, TP_LOG_WARN,
-                                "verbs copies every message, since a fork could corrupt "
-                                "registered memory on this kernel; set RDMAV_FORK_SAFE=1");
+        port->outer->host->log(port->outer, TP_LOG_WARN,
+                               "verbs copies every message, since a fork could corrupt "
+                               "registered memory on this kernel; set RDMAV_FORK_SAFE=1");
 
     struct ibv_device **devices = ibv_get_device_list(NULL), **device = devices;
     if (!devices)
@@ -115,15 +115,15 @@ int port_open_device(struct verbs_port *port, struct adapters *adapters)
         device++;
     int status = TP_OK;
     if (!*device)
-        status = port->public->host->fail(port->public, TP_ERR_SYSTEM,
-                                          "libibverbs has no driver for %s; install ibverbs-providers",
-                                          adapter->name);
+        status = port->outer->host->fail(port->outer, TP_ERR_SYSTEM,
+                                         "libibverbs has no driver for %s; install ibverbs-providers",
+                                         adapter->name);
     else if (!(port->context = ibv_open_device(*device)))
         status = port_fail(port, "open its file in /dev/infiniband", errno);
     ibv_free_device_list(devices);
     if (status != TP_OK)
         return status;
-    port->public->host->adopt(port->context->cmd_fd);
+    port->outer->host->adopt(port->context->cmd_fd);
     int error = ibv_query_port(port->context, adapter->number, &port->attributes);
     return error ? port_fail(port, "query the port", error) : TP_OK;
 }
@@ -157,35 +157,35 @@ static uint8_t ack_timeout_for(uint64_t budget_ms)
 
 static void advertise(struct verbs_port *port)
 {
-    tp_port *public = port->public;
-    public->flags = TP_PORT_NEEDS_WITNESS;
-    public->frame_size = port->buffers.packet_size - LENGTH_SIZE;
-    public->eager_limit = EAGER_LIMIT;
-    public->bulk_minimum = BULK_MINIMUM;
-    public->distance = port->adapter.distance;
-    snprintf(public->description, sizeof public->description, "%s port %u", port->adapter.name,
+    tp_port *outer = port->outer;
+    outer->flags = TP_PORT_NEEDS_WITNESS;
+    outer->frame_size = port->buffers.packet_size - LENGTH_SIZE;
+    outer->eager_limit = EAGER_LIMIT;
+    outer->bulk_minimum = BULK_MINIMUM;
+    outer->distance = port->adapter.distance;
+    snprintf(outer->description, sizeof outer->description, "%s port %u", port->adapter.name,
              port->adapter.number);
 }
 
 int port_configure(struct verbs_port *port)
 {
-    tp_port *public = port->public;
+    tp_port *outer = port->outer;
     struct ibv_device_attr device;
     int error = ibv_query_device(port->context, &device);
     if (error)
         return port_fail(port, "query the device", error);
     if (device.max_srq == 0)
-        return public->host->fail(public, TP_ERR_UNSUPPORTED, "%s has no shared receive queues",
-                                  port->adapter.name);
+        return outer->host->fail(outer, TP_ERR_UNSUPPORTED, "%s has no shared receive queues",
+                                 port->adapter.name);
     port->most_completions = device.max_cqe;
     port->most_receives = (unsigned)MIN(device.max_srq_wr - 1, device.max_cqe / 4);
     port->inline_size = INLINE_WANTED;
     port->reads = (uint8_t)MIN(READS_WANTED, MIN(device.max_qp_rd_atom, device.max_qp_init_rd_atom));
-    port->ack_timeout = ack_timeout_for(public->host->number(public, "TRANSPORT_VERBS_RETRY_MS"));
+    port->ack_timeout = ack_timeout_for(outer->host->number(outer, "TRANSPORT_VERBS_RETRY_MS"));
     port->mtu = port->attributes.active_mtu;
-    while (128U << port->mtu > public->host->number(public, "TRANSPORT_VERBS_MTU"))
+    while (128U << port->mtu > outer->host->number(outer, "TRANSPORT_VERBS_MTU"))
         port->mtu--;
-    port->register_minimum = public->host->number(public, "TRANSPORT_VERBS_REGISTER_MIN");
+    port->register_minimum = outer->host->number(outer, "TRANSPORT_VERBS_REGISTER_MIN");
     buffers_plan(port);
     advertise(port);
 
@@ -213,7 +213,7 @@ int port_open_queues(struct verbs_port *port)
     int error = port->srq ? buffers_post_receives(port) : errno;
     if (error)
         return port_fail(port, "make a shared receive queue", error);
-    port_arm(port->public);
+    port_arm(port->outer);
     return TP_OK;
 }
 
@@ -231,14 +231,14 @@ static bool any_lingering(const struct verbs_port *port)
     return false;
 }
 
-void port_close(tp_port *public)
+void port_close(tp_port *outer)
 {
-    struct verbs_port *port = public->state;
+    struct verbs_port *port = outer->state;
     /* Destroying a queue pair discards what it has yet to send, so give the last frames a moment. */
     port->closed = true;
-    uint64_t deadline = public->host->now_ns() + CLOSE_WAIT_MS * MILLISECOND;
-    while (any_lingering(port) && public->host->now_ns() < deadline)
-        if (!port_progress(public))
+    uint64_t deadline = outer->host->now_ns() + CLOSE_WAIT_MS * MILLISECOND;
+    while (any_lingering(port) && outer->host->now_ns() < deadline)
+        if (!port_progress(outer))
             sched_yield();
     while (!LIST_EMPTY(&port->closing)) {
         link_stop(LIST_FIRST(&port->closing));
@@ -261,5 +261,5 @@ void port_close(tp_port *public)
         port_unwatch(port, &port->event_watch, &port->context->async_fd);
     close_device(port);
     free(port);
-    public->state = NULL;
+    outer->state = NULL;
 }

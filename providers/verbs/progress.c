@@ -19,7 +19,7 @@ static void deliver_frames(struct verbs_link *link, const unsigned char *packet,
             link_break(link, TP_ERR_PROTOCOL, "bad packet", "a frame's length does not fit it");
             return;
         }
-        link->public.receive(&link->public, packet + LENGTH_SIZE, frame_length);
+        link->outer.receive(&link->outer, packet + LENGTH_SIZE, frame_length);
         packet += LENGTH_SIZE + frame_length;
         length -= LENGTH_SIZE + frame_length;
     }
@@ -106,13 +106,13 @@ static bool fetch_completions(struct verbs_port *port)
     return port->completion_count != 0;
 }
 
-int port_progress(tp_port *public)
+int port_progress(tp_port *outer)
 {
-    struct verbs_port *port = public->state;
+    struct verbs_port *port = outer->state;
     if (!fetch_completions(port)) {
         /* With no link to serve, leave it to the watch. */
-        if (port->open_links == 0 && port_arm(public) == TP_OK)
-        public->polling = 0;
+        if (port->open_links == 0 && port_arm(outer) == TP_OK)
+            outer->polling = 0;
         return 0;
     }
     int count = port->completion_count;
@@ -135,18 +135,18 @@ int port_progress(tp_port *public)
 void port_drain(struct verbs_port *port)
 {
     int rounds = port->cq ? port->cq->cqe / BATCH + 2 : 0;
-    while (rounds-- > 0 && port_progress(port->public) > 0)
+    while (rounds-- > 0 && port_progress(port->outer) > 0)
         continue;
 }
 
-int port_arm(tp_port *public)
+int port_arm(tp_port *outer)
 {
-    struct verbs_port *port = public->state;
+    struct verbs_port *port = outer->state;
     if (!port->armed && port->cq)
         port->armed = ibv_req_notify_cq(port->cq, 0) == 0;
     if (!fetch_completions(port))
         return TP_OK;
-    public->polling = TP_POLL_PROGRESS;
+    outer->polling = TP_POLL_PROGRESS;
     return TP_RETRY;
 }
 
@@ -160,8 +160,8 @@ void port_completion_ready(tp_watch *watch, uint32_t events)
         ibv_ack_cq_events(cq, 1);
         port->armed = false;
     }
-    port->public->polling = TP_POLL_PROGRESS;
-    port_progress(port->public);
+    port->outer->polling = TP_POLL_PROGRESS;
+    port_progress(port->outer);
 }
 
 static void handle_event(struct verbs_port *port, const struct ibv_async_event *event)
@@ -192,7 +192,7 @@ static void handle_event(struct verbs_port *port, const struct ibv_async_event *
             break;
         if (event->event_type == IBV_EVENT_PORT_ERR || event->event_type == IBV_EVENT_PORT_ACTIVE)
             port->down = event->event_type == IBV_EVENT_PORT_ERR;
-        port->public->host->log(port->public, TP_LOG_INFO, "%s: %s", port->public->description, text);
+        port->outer->host->log(port->outer, TP_LOG_INFO, "%s: %s", port->outer->description, text);
         break;
     default:
         break;
@@ -208,22 +208,22 @@ void port_event_ready(tp_watch *watch, uint32_t events)
         ibv_ack_async_event(&event);
     } else if (events & (EPOLLERR | EPOLLHUP) || errno == EIO) {
         /* The descriptors of a removed device stay ready for ever. */
-        port->public->host->watch(port->public, &port->event_watch, 0);
-        port->public->host->watch(port->public, &port->completion_watch, 0);
+        port->outer->host->watch(port->outer, &port->event_watch, 0);
+        port->outer->host->watch(port->outer, &port->completion_watch, 0);
         fail_port(port, "it was removed");
     }
 }
 
 void port_wake_by(struct verbs_port *port, uint64_t due_ns)
 {
-    if (port->public->due_ns == 0 || due_ns < port->public->due_ns)
-        port->public->due_ns = due_ns;
+    if (port->outer->due_ns == 0 || due_ns < port->outer->due_ns)
+        port->outer->due_ns = due_ns;
 }
 
-void port_timer(tp_port *public)
+void port_timer(tp_port *outer)
 {
-    struct verbs_port *port = public->state;
-    uint64_t now = public->host->now_ns();
+    struct verbs_port *port = outer->state;
+    uint64_t now = outer->host->now_ns();
     if (!LIST_EMPTY(&port->closing))
         port_drain(port);
     for (struct verbs_link *link = LIST_FIRST(&port->closing), *next; link; link = next) {

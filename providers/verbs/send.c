@@ -144,9 +144,9 @@ static bool start_packet(struct verbs_link *link)
     return link->filling != NULL;
 }
 
-void *link_reserve(tp_link *public, size_t length)
+void *link_reserve(tp_link *outer, size_t length)
 {
-    struct verbs_link *link = (struct verbs_link *)public;
+    struct verbs_link *link = (struct verbs_link *)outer;
     if (link->state != LINK_READY)
         return NULL;
     if ((!link->filling || link->filling->length + LENGTH_SIZE + length > link->packet_size) &&
@@ -155,17 +155,17 @@ void *link_reserve(tp_link *public, size_t length)
     return link->filling->bytes + link->filling->length + LENGTH_SIZE;
 }
 
-void link_commit(tp_link *public, size_t length)
+void link_commit(tp_link *outer, size_t length)
 {
-    struct work *packet = ((struct verbs_link *)public)->filling;
+    struct work *packet = ((struct verbs_link *)outer)->filling;
     uint16_t prefix = htole16((uint16_t)length);
     memcpy(packet->bytes + packet->length, &prefix, LENGTH_SIZE);
     packet->length += LENGTH_SIZE + length;
 }
 
-int link_flush(tp_link *public)
+int link_flush(tp_link *outer)
 {
-    struct verbs_link *link = (struct verbs_link *)public;
+    struct verbs_link *link = (struct verbs_link *)outer;
     if (link->state != LINK_READY)
         return TP_OK;
     seal_packet(link);
@@ -191,9 +191,9 @@ void link_send_empty(struct verbs_link *link)
         link_submit(link, empty);
 }
 
-bool link_delivered(tp_link *public)
+bool link_delivered(tp_link *outer)
 {
-    struct verbs_link *link = (struct verbs_link *)public;
+    struct verbs_link *link = (struct verbs_link *)outer;
     if (link->state == LINK_READY && link->planned == link->posted && link->signalled < link->posted)
         link_send_empty(link);
     return link->completed == link->planned;
@@ -210,7 +210,7 @@ void link_complete(struct verbs_link *link, uint64_t request)
         STAILQ_REMOVE_HEAD(&link->flying, next);
         release(link, work);
         if (report)
-            link->public.port->host->transferred(token, TP_OK);
+            link->outer.port->host->transferred(token, TP_OK);
     }
     if (link->state != LINK_BROKEN)
         post_waiting(link);

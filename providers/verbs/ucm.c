@@ -80,7 +80,7 @@ struct ucm_port {
 
 static uint64_t now_ns(const struct ucm_port *port)
 {
-    return port->base.public->host->now_ns();
+    return port->base.outer->host->now_ns();
 }
 
 /* ---- Sending datagrams ---- */
@@ -209,7 +209,7 @@ static int join(struct ucm_port *port, struct ucm_link *link, const struct datag
                                .sq_psn = le32toh(link->near.psn)};
     if (!address_path(&port->local, &link->far.route.address, &path.ah_attr))
         return EAFNOSUPPORT;
-    link->base.public.reached = true;
+    link->base.outer.reached = true;
     return link_join(&link->base, path, &datagram->terms);
 }
 
@@ -239,7 +239,7 @@ static void accept_request(struct ucm_port *port, const struct datagram *datagra
             HASH_ADD(by_origin, port->accepted, far, sizeof link->far, link);
         if (link->by_origin.tbl) {
             tell(link, REPLY);
-            port->base.public->host->accepted(&link->base.public);
+            port->base.outer->host->accepted(&link->base.outer);
             return;
         }
         link_destroy(&link->base);
@@ -323,7 +323,7 @@ static void say_farewell(struct verbs_link *base)
 {
     struct ucm_link *link = (struct ucm_link *)base;
     stop_dialling(link);
-    if (base->public.reached)
+    if (base->outer.reached)
         tell(link, CLOSE);
 }
 
@@ -355,7 +355,7 @@ static void close_datagrams(struct verbs_port *base)
     /* Let the last farewells leave. */
     uint64_t deadline = now_ns(port) + FIRST_PAUSE_MS * MILLISECOND;
     while (port->sends > 0 && now_ns(port) < deadline)
-        port_progress(base->public);
+        port_progress(base->outer);
     if (port->qp)
         ibv_destroy_qp(port->qp);
     drop_handles(port);
@@ -368,20 +368,20 @@ const struct connector connector = {say_farewell, forget_link, close_datagrams, 
 
 static int choose_adapter(struct ucm_port *port, struct adapters *adapters)
 {
-    tp_port *public = port->base.public;
-    adapters_match(adapters, public->device, public->device_port);
-    int status = adapters_assess(public, adapters);
+    tp_port *outer = port->base.outer;
+    adapters_match(adapters, outer->device, outer->device_port);
+    int status = adapters_assess(outer, adapters);
     if (status == TP_OK)
-        status = buffers_check_limit(public);
+        status = buffers_check_limit(outer);
     while (status == TP_OK && (status = port_open_device(&port->base, adapters)) == TP_OK) {
         if ((status = address_choose(&port->base, &port->local)) != TP_NONE)
             return status;
         status = TP_OK;
     }
     if (status == TP_NONE)
-        return public->host->fail(public, TP_ERR_ABSENT,
-                                  "%s has no IP address that TRANSPORT_INTERFACES allows",
-                                  port->base.adapter.name);
+        return outer->host->fail(outer, TP_ERR_ABSENT,
+                                 "%s has no IP address that TRANSPORT_INTERFACES allows",
+                                 port->base.adapter.name);
     return status;
 }
 
@@ -392,21 +392,21 @@ static int open_on_adapter(struct verbs_port *base, struct adapters *adapters)
     if (status != TP_OK || (status = port_configure(base)) != TP_OK ||
         (status = port_open_queues(base)) != TP_OK)
         return status;
-    memcpy(port->random, base->public->identity, sizeof port->random);
+    memcpy(port->random, base->outer->identity, sizeof port->random);
     port->depth = MIN(DATAGRAM_DEPTH_MAX, base->buffers.receive_count);
     port->qp = port_create_qp(base, IBV_QPT_UD, port->depth);
     int error = port->qp ? start_datagrams(port) : errno;
     return error ? port_fail(base, "make a UD queue pair", error) : TP_OK;
 }
 
-static int ucm_open(tp_port *public)
+static int ucm_open(tp_port *outer)
 {
-    return port_create(public, sizeof(struct ucm_port), open_on_adapter);
+    return port_create(outer, sizeof(struct ucm_port), open_on_adapter);
 }
 
-static int ucm_route(tp_port *public, unsigned char *route, size_t room)
+static int ucm_route(tp_port *outer, unsigned char *route, size_t room)
 {
-    const struct ucm_port *port = public->state;
+    const struct ucm_port *port = outer->state;
     const struct address *address = &port->local.address;
     uint32_t number = htole32(port->qp->qp_num);
     if (room < (size_t)NUMBER_SIZE + address->length)
@@ -416,16 +416,16 @@ static int ucm_route(tp_port *public, unsigned char *route, size_t room)
     return NUMBER_SIZE + address->length;
 }
 
-static int ucm_connect(tp_port *public, const unsigned char *identity, const unsigned char *route,
+static int ucm_connect(tp_port *outer, const unsigned char *identity, const unsigned char *route,
                        size_t length, unsigned index, tp_link **made)
 {
-    struct ucm_port *port = public->state;
+    struct ucm_port *port = outer->state;
     if (index > 0)
         return TP_NONE;
     if (length != (size_t)NUMBER_SIZE + port->local.address.length)
-        return public->host->fail(public, TP_ERR_UNREACHABLE,
-                                  "the peer's adapter is on another kind of network than %s",
-                                  public->description);
+        return outer->host->fail(outer, TP_ERR_UNREACHABLE,
+                                 "the peer's adapter is on another kind of network than %s",
+                                 outer->description);
     struct verbs_link *base;
     int status = link_dial(&port->base, sizeof(struct ucm_link), &base);
     if (status != TP_OK)
@@ -442,7 +442,7 @@ static int ucm_connect(tp_port *public, const unsigned char *identity, const uns
     if (port->sends < port->depth)
         request(port, link);
     port_wake_by(&port->base, MAX(link->due_ns, 1));
-    *made = &base->public;
+    *made = &base->outer;
     return TP_OK;
 }
 

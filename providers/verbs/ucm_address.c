@@ -16,22 +16,21 @@ static bool is_ipv4(const union ibv_gid *gid)
     return memcmp(gid->raw, ipv4_prefix, sizeof ipv4_prefix) == 0;
 }
 
-static int read_choice(tp_port *public, const char *name, long most, long *value)
+static int read_choice(tp_port *outer, const char *name, long most, long *value)
 {
-    const char *text = public->host->setting(public, name);
+    const char *text = outer->host->setting(outer, name);
     char *end;
     *value = strtol(text, &end, 0);
     if (strcmp(text, "auto") == 0)
         *value = AUTOMATIC;
     else if (end == text || *end || *value < 0 || *value > most)
-        return public->host->fail(public, TP_ERR_CONFIG,
-                                  "%s is \"%s\"; it must be auto or a number from 0 to %ld", name, text,
-                                  most);
+        return outer->host->fail(outer, TP_ERR_CONFIG,
+                                 "%s is \"%s\"; it must be auto or a number from 0 to %ld", name, text, most);
     return TP_OK;
 }
 
 /* 0 for a GID not to use. Link-local ones are left out: a port that has no other is not set up for RoCE. */
-static int rank_gid(tp_port *public, const struct ibv_gid_entry *entry)
+static int rank_gid(tp_port *outer, const struct ibv_gid_entry *entry)
 {
     struct sockaddr_in ipv4 = {.sin_family = AF_INET};
     struct sockaddr_in6 ipv6 = {.sin6_family = AF_INET6};
@@ -41,7 +40,7 @@ static int rank_gid(tp_port *public, const struct ibv_gid_entry *entry)
     const struct sockaddr *address =
         is_ipv4(&entry->gid) ? (struct sockaddr *)&ipv4 : (struct sockaddr *)&ipv6;
     if (IN6_IS_ADDR_LINKLOCAL(&ipv6.sin6_addr) || !if_indextoname(entry->ndev_ifindex, interface) ||
-        !public->host->interface_allowed(public, interface, address))
+        !outer->host->interface_allowed(outer, interface, address))
         return 0;
     return 1 + is_ipv4(&entry->gid) + 2 * (entry->gid_type == IBV_GID_TYPE_ROCE_V2);
 }
@@ -56,7 +55,7 @@ static long best_roce_gid(struct verbs_port *port)
         struct ibv_gid_entry entry;
         if (ibv_query_gid_ex(port->context, port->adapter.number, (uint32_t)index, &entry, 0) != 0)
             continue;
-        int rank = rank_gid(port->public, &entry);
+        int rank = rank_gid(port->outer, &entry);
         if (rank > best_rank) {
             best = index;
             best_rank = rank;
@@ -73,9 +72,9 @@ static void append(struct address *address, const void *bytes, uint8_t length)
 
 static int choose_gid(struct verbs_port *port, struct local_address *local)
 {
-    tp_port *public = port->public;
+    tp_port *outer = port->outer;
     long index;
-    int status = read_choice(public, "TRANSPORT_VERBS_GID_INDEX", UINT8_MAX, &index);
+    int status = read_choice(outer, "TRANSPORT_VERBS_GID_INDEX", UINT8_MAX, &index);
     if (status != TP_OK)
         return status;
     if (port->adapter.infiniband) {
@@ -89,10 +88,10 @@ static int choose_gid(struct verbs_port *port, struct local_address *local)
     }
     struct ibv_gid_entry entry;
     if (ibv_query_gid_ex(port->context, port->adapter.number, (uint32_t)index, &entry, 0) != 0)
-        return public->host->fail(public, TP_ERR_CONFIG,
-                                  "%s has no GID %ld; `ibv_devinfo -v` lists the choices for "
-                                  "TRANSPORT_VERBS_GID_INDEX",
-                                  port->adapter.name, index);
+        return outer->host->fail(outer, TP_ERR_CONFIG,
+                                 "%s has no GID %ld; `ibv_devinfo -v` lists the choices for "
+                                 "TRANSPORT_VERBS_GID_INDEX",
+                                 port->adapter.name, index);
     uint8_t length = !port->adapter.infiniband && is_ipv4(&entry.gid) ? IPV4_SIZE : GID_SIZE;
     append(&local->address, entry.gid.raw + GID_SIZE - length, length);
     local->path.is_global = 1;
@@ -103,7 +102,7 @@ static int choose_gid(struct verbs_port *port, struct local_address *local)
 static int choose_partition(struct verbs_port *port, struct local_address *local)
 {
     long key;
-    int status = read_choice(port->public, "TRANSPORT_VERBS_PKEY", UINT16_MAX, &key);
+    int status = read_choice(port->outer, "TRANSPORT_VERBS_PKEY", UINT16_MAX, &key);
     if (status != TP_OK || key == AUTOMATIC)
         return status;
     int index =
@@ -112,22 +111,22 @@ static int choose_partition(struct verbs_port *port, struct local_address *local
         index =
             ibv_get_pkey_index(port->context, port->adapter.number, htobe16((uint16_t)(key & ~FULL_MEMBER)));
     if (index < 0)
-        return port->public->host->fail(port->public, TP_ERR_CONFIG,
-                                        "%s port %u is not in partition %#lx, which "
-                                        "TRANSPORT_VERBS_PKEY names",
-                                        port->adapter.name, port->adapter.number, key);
+        return port->outer->host->fail(port->outer, TP_ERR_CONFIG,
+                                       "%s port %u is not in partition %#lx, which "
+                                       "TRANSPORT_VERBS_PKEY names",
+                                       port->adapter.name, port->adapter.number, key);
     local->pkey_index = (uint16_t)index;
     return TP_OK;
 }
 
 int address_choose(struct verbs_port *port, struct local_address *local)
 {
-    tp_port *public = port->public;
+    tp_port *outer = port->outer;
     *local = (struct local_address){
         .path = {
             .grh = {.hop_limit = HOP_LIMIT,
-                    .traffic_class = (uint8_t) public->host->number(public, "TRANSPORT_VERBS_TRAFFIC_CLASS")},
-            .sl = (uint8_t) public->host->number(public, "TRANSPORT_VERBS_SERVICE_LEVEL"),
+                    .traffic_class = (uint8_t)outer->host->number(outer, "TRANSPORT_VERBS_TRAFFIC_CLASS")},
+            .sl = (uint8_t)outer->host->number(outer, "TRANSPORT_VERBS_SERVICE_LEVEL"),
             .port_num = port->adapter.number}};
     int status = choose_gid(port, local);
     return status == TP_OK ? choose_partition(port, local) : status;
