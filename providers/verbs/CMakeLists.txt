@@ -12,13 +12,16 @@ add_library(verbs_shared OBJECT adapter.c buffers.c bulk.c link.c nearness.c por
 target_include_directories(verbs_shared PUBLIC ${HWLOC_INCLUDE_DIRS} ${UTHASH_INCLUDE_DIR})
 target_link_libraries(verbs_shared PUBLIC PkgConfig::IBVERBS ${CMAKE_DL_LIBS})
 set_target_properties(verbs_shared PROPERTIES C_VISIBILITY_PRESET hidden)
+transport_optimise(verbs_shared)
 
 transport_add_provider(verbs-ucm ucm.c ucm_address.c)
 target_link_libraries(transport-verbs-ucm PRIVATE verbs_shared)
+transport_optimise(transport-verbs-ucm)
 
 if(RDMACM_FOUND)
   transport_add_provider(verbs-cm cm.c cm_listener.c)
   target_link_libraries(transport-verbs-cm PRIVATE verbs_shared PkgConfig::RDMACM)
+  transport_optimise(transport-verbs-cm)
 else()
   message(STATUS "Leaving out verbs-cm: librdmacm is absent (librdmacm-dev)")
 endif()

@@ -26,7 +26,7 @@ enum {
     BULK_MINIMUM = 16 << 10
 };
 
-/* The low bits of a request's wr_id. The others are a link's request number, or else a struct work. */
+/* The low bits of a request's wr_id. The others are a link's request number, or a receive's struct work. */
 enum request_kind { REQUEST_LINK, REQUEST_RECEIVE, REQUEST_DATAGRAM, REQUEST_KINDS = 4 };
 
 /* Bytes to move: a buffer of the port's, a packet in heap memory, or a get or put. */
@@ -155,8 +155,6 @@ int port_open_queues(struct verbs_port *port);
 /* How many completions may be outstanding with this many links. It allows a module as many sends of its
  * own as there are receive buffers. */
 int port_completions_for(const struct verbs_port *port, unsigned links);
-/* Makes a queue pair on the shared queues, or sets errno. */
-struct ibv_qp *port_create_qp(struct verbs_port *port, enum ibv_qp_type type, uint32_t depth);
 /* Fails open() or connect() because `what` could not be done, for an errno value's reason. */
 int port_fail(struct verbs_port *port, const char *what, int error);
 /* Watches a vendor library's descriptor, made non-blocking and closed in forked children. */

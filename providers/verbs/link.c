@@ -26,13 +26,31 @@ static int make_room_for_link(struct verbs_port *port)
     return ibv_resize_cq(port->cq, needed);
 }
 
+static struct ibv_qp *create_qp(struct verbs_port *port)
+{
+    /* No call tells how much an adapter can take inline, and some answer with less than was asked. */
+    for (uint32_t size = port->inline_size;; size = size > 32 ? (size + 4) / 2 - 4 : 0) {
+        struct ibv_qp_init_attr wish = {
+            .send_cq = port->cq,
+            .recv_cq = port->cq,
+            .srq = port->srq,
+            .cap = {.max_send_wr = SEND_DEPTH, .max_send_sge = 1, .max_inline_data = size},
+            .qp_type = IBV_QPT_RC};
+        struct ibv_qp *qp = ibv_create_qp(port->pd, &wish);
+        if (qp)
+            port->inline_size = MIN(size, wish.cap.max_inline_data);
+        if (qp || errno != EINVAL || size == 0)
+            return qp;
+    }
+}
+
 struct verbs_link *link_create(struct verbs_port *port, size_t size)
 {
     errno = port->closed ? ESHUTDOWN : make_room_for_link(port);
     if (errno)
         return NULL;
     struct verbs_link *link = calloc(1, size);
-    if (!link || !(link->qp = port_create_qp(port, IBV_QPT_RC, SEND_DEPTH))) {
+    if (!link || !(link->qp = create_qp(port))) {
         free(link);
         return NULL;
     }

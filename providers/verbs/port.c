@@ -12,6 +12,9 @@
 
 enum { INLINE_WANTED = 220, READS_WANTED = 8, EAGER_LIMIT = 32 << 10, CLOSE_WAIT_MS = 100 };
 
+/* Soft-RoCE has no trip over a bus to save, and more inline would double the size of its queue slots. */
+enum { SOFT_ROCE_VENDOR = 0xffffff, SOFT_ROCE_INLINE = 48 };
+
 const tp_setting port_settings[] = {
     {"TRANSPORT_VERBS_MEMORY", TP_SETTING_NUMBER, "4M", 16 << 10, 1 << 30,
      "Bytes of registered buffers for each verbs entry; fewer are used under a low memlock limit"},
@@ -128,24 +131,6 @@ int port_open_device(struct verbs_port *port, struct adapters *adapters)
     return error ? port_fail(port, "query the port", error) : TP_OK;
 }
 
-struct ibv_qp *port_create_qp(struct verbs_port *port, enum ibv_qp_type type, uint32_t depth)
-{
-    /* No call tells how much an adapter can take inline, and some answer with less than was asked. */
-    for (uint32_t size = port->inline_size;; size = size > 32 ? (size + 4) / 2 - 4 : 0) {
-        struct ibv_qp_init_attr wish = {
-            .send_cq = port->cq,
-            .recv_cq = port->cq,
-            .srq = port->srq,
-            .cap = {.max_send_wr = depth, .max_send_sge = 1, .max_inline_data = size},
-            .qp_type = type};
-        struct ibv_qp *qp = ibv_create_qp(port->pd, &wish);
-        if (qp)
-            port->inline_size = MIN(size, wish.cap.max_inline_data);
-        if (qp || errno != EINVAL || size == 0)
-            return qp;
-    }
-}
-
 /* An adapter tries seven times here, and waits 4.096 us << ack_timeout each time. */
 static uint8_t ack_timeout_for(uint64_t budget_ms)
 {
@@ -179,7 +164,7 @@ int port_configure(struct verbs_port *port)
                                  port->adapter.name);
     port->most_completions = device.max_cqe;
     port->most_receives = (unsigned)MIN(device.max_srq_wr - 1, device.max_cqe / 4);
-    port->inline_size = INLINE_WANTED;
+    port->inline_size = device.vendor_id == SOFT_ROCE_VENDOR ? SOFT_ROCE_INLINE : INLINE_WANTED;
     port->reads = (uint8_t)MIN(READS_WANTED, MIN(device.max_qp_rd_atom, device.max_qp_init_rd_atom));
     port->ack_timeout = ack_timeout_for(outer->host->number(outer, "TRANSPORT_VERBS_RETRY_MS"));
     port->mtu = port->attributes.active_mtu;

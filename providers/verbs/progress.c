@@ -74,7 +74,8 @@ static void fail_request(struct verbs_link *link, enum ibv_wc_status status)
 static void handle(struct verbs_port *port, const struct ibv_wc *completion)
 {
     enum request_kind kind = completion->wr_id % REQUEST_KINDS;
-    struct work *buffer = kind == REQUEST_LINK ? NULL : (struct work *)(uintptr_t)(completion->wr_id - kind);
+    struct work *buffer =
+        kind == REQUEST_RECEIVE ? (struct work *)(uintptr_t)(completion->wr_id - kind) : NULL;
     struct verbs_link *link = link_find(port, completion->qp_num);
     if (link && completion->status != IBV_WC_SUCCESS)
         fail_request(link, completion->status);
@@ -85,7 +86,7 @@ static void handle(struct verbs_port *port, const struct ibv_wc *completion)
     else if (connector.completion)
         connector.completion(port, completion, buffer);
 
-    if (kind == REQUEST_RECEIVE) {
+    if (buffer) {
         STAILQ_INSERT_TAIL(&port->buffers.consumed, buffer, next);
         port->buffers.consumed_count++;
     }

@@ -17,7 +17,7 @@ enum {
     NUMBER_SIZE = 3, /* queue pair numbers and PSNs have 24 bits */
     NUMBER_MASK = 0xffffff,
     GRH_SIZE = 40, /* precedes every datagram received */
-    DATAGRAM_DEPTH_MAX = 127,
+    SLOTS_SIZE = 4096,
     FIRST_PAUSE_MS = 20,
     LAST_PAUSE_MS = 1000
 };
@@ -70,7 +70,9 @@ struct ucm_port {
     struct verbs_port base;
     struct local_address local;
     struct ibv_qp *qp;
-    unsigned depth, sends;
+    struct datagram *slots; /* a ring of their own, since stopped peers may hold every send buffer */
+    struct registration *registration;
+    unsigned depth, sends, next_slot;
     bool halted;            /* a send failed, and took the queue pair out of RTS */
     struct handle *handles; /* by address; dropped when no send uses them */
     struct ucm_link *accepted;
@@ -123,26 +125,23 @@ static void send_datagram(struct ucm_port *port, struct datagram datagram, const
     datagram.terms = terms_offer(&port->base);
     datagram.from.route = (struct route){htole32(port->qp->qp_num), port->local.address};
     datagram.to = to->end;
-    struct ibv_sge piece = {(uintptr_t)&datagram, sizeof datagram, port->base.buffers.region->lkey};
+    struct ibv_ah *ah = port->sends < port->depth ? find_handle(port, &to->route.address) : NULL;
+    if (!ah)
+        return;
+    struct datagram *slot = &port->slots[port->next_slot];
+    *slot = datagram;
+    struct ibv_sge piece = {(uintptr_t)slot, sizeof *slot, port->registration->region->lkey};
     struct ibv_send_wr *refused,
-        request = {.sg_list = &piece, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED};
-    request.wr.ud.remote_qpn = le32toh(to->route.number) & NUMBER_MASK;
-    request.wr.ud.remote_qkey = QUEUE_KEY;
-    if (port->sends == port->depth || !(request.wr.ud.ah = find_handle(port, &to->route.address)))
-        return;
-
-    struct work *buffer = NULL;
-    if (sizeof datagram <= port->base.inline_size)
-        request.send_flags |= IBV_SEND_INLINE;
-    else if ((buffer = buffers_take(&port->base.buffers)))
-        piece.addr = (uintptr_t)memcpy(buffer->bytes, &datagram, sizeof datagram);
-    else
-        return;
-    request.wr_id = (uintptr_t)buffer | REQUEST_DATAGRAM;
-    if (ibv_post_send(port->qp, &request, &refused) == 0)
+        request = {.wr_id = REQUEST_DATAGRAM,
+                   .sg_list = &piece,
+                   .num_sge = 1,
+                   .opcode = IBV_WR_SEND,
+                   .send_flags = IBV_SEND_SIGNALED,
+                   .wr.ud = {ah, le32toh(to->route.number) & NUMBER_MASK, QUEUE_KEY}};
+    if (ibv_post_send(port->qp, &request, &refused) == 0) {
         port->sends++;
-    else if (buffer)
-        buffers_give(&port->base.buffers, buffer);
+        port->next_slot = (port->next_slot + 1) % port->depth;
+    }
 }
 
 static void tell(struct ucm_link *link, enum datagram_type type)
@@ -308,8 +307,6 @@ static void take_completion(struct verbs_port *base, const struct ibv_wc *comple
         return;
     if (completion->wr_id % REQUEST_KINDS == REQUEST_DATAGRAM) {
         port->sends--;
-        if (buffer)
-            buffers_give(&base->buffers, buffer);
         port->halted |= completion->status != IBV_WC_SUCCESS;
         if (port->halted && port->sends == 0)
             restart_datagrams(port);
@@ -359,6 +356,8 @@ static void close_datagrams(struct verbs_port *base)
     if (port->qp)
         ibv_destroy_qp(port->qp);
     drop_handles(port);
+    registration_release(port->registration);
+    free(port->slots);
 }
 
 const struct connector connector = {say_farewell, forget_link, close_datagrams, take_completion,
@@ -393,8 +392,16 @@ static int open_on_adapter(struct verbs_port *base, struct adapters *adapters)
         (status = port_open_queues(base)) != TP_OK)
         return status;
     memcpy(port->random, base->outer->identity, sizeof port->random);
-    port->depth = MIN(DATAGRAM_DEPTH_MAX, base->buffers.receive_count);
-    port->qp = port_create_qp(base, IBV_QPT_UD, port->depth);
+    port->depth = MIN(SLOTS_SIZE / sizeof *port->slots, base->buffers.receive_count);
+    port->slots = aligned_alloc(SLOTS_SIZE, SLOTS_SIZE);
+    if (!port->slots || !(port->registration = registration_create(base, port->slots, SLOTS_SIZE, 0)))
+        return port_fail(base, "register datagrams", errno);
+    port->qp = ibv_create_qp(
+        base->pd, &(struct ibv_qp_init_attr){.send_cq = base->cq,
+                                             .recv_cq = base->cq,
+                                             .srq = base->srq,
+                                             .cap = {.max_send_wr = port->depth, .max_send_sge = 1},
+                                             .qp_type = IBV_QPT_UD});
     int error = port->qp ? start_datagrams(port) : errno;
     return error ? port_fail(base, "make a UD queue pair", error) : TP_OK;
 }
