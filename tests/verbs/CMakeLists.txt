@@ -1,0 +1,24 @@
+if(NOT TARGET transport-verbs-cm)
+  return()
+endif()
+
+set(verbs ${PROJECT_SOURCE_DIR}/providers/verbs)
+transport_add_cmocka_test(verbs_choice LIBRARIES test_basics PkgConfig::IBVERBS ${CMAKE_DL_LIBS}
+  SOURCES test_choice.c ${verbs}/adapter.c ${verbs}/nearness.c ${verbs}/ucm_address.c)
+
+foreach(program test_connecting test_traffic connection_rate)
+  add_executable(verbs_${program} ${program}.c fabric.c)
+  target_link_libraries(verbs_${program} PRIVATE test_support)
+  set_target_properties(verbs_${program} PROPERTIES ENABLE_EXPORTS ON)
+  add_dependencies(verbs_${program} transport-verbs-cm transport-verbs-ucm transport-sockets)
+endforeach()
+
+# The guest has no network, and the first boot fetches its kernel, so these run outside tests/isolated.
+function(add_vm_test name)
+  add_test(NAME ${name} COMMAND ${PROJECT_SOURCE_DIR}/tests/vm/rdma-vm
+    --show ${PROJECT_SOURCE_DIR} --show ${PROJECT_BINARY_DIR} --
+    ${CMAKE_CURRENT_SOURCE_DIR}/in-guest ${PROJECT_BINARY_DIR} ${ARGN})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900 LABELS "vm;slow" PROCESSORS 2)
+endfunction()
+
+add_vm_test(verbs connecting traffic)

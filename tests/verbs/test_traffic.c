@@ -1,0 +1,406 @@
+/* Traffic over the verbs providers, and what it survives. Runs in the virtual machine.
+ * Usage: verbs_test_traffic [PROVIDER [TEST-PATTERN]]; STOP_SECONDS sets how long peers stay stopped. */
+#include <dlfcn.h>
+#include <errno.h>
+#include <infiniband/verbs.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "fabric.h"
+
+/* One end of a test between two processes: the parent on rail 0, the child on rail 1. */
+struct side {
+    struct child *other;
+    tp_endpoint *endpoint;
+    tp_peer *peer;
+};
+
+static struct side meet(struct child *other, const char *const *settings)
+{
+    tp_endpoint *endpoint = open_rail(other->pid == 0, settings);
+    return (struct side){other, endpoint, swap_cards(other, endpoint)};
+}
+
+static void part(struct side side)
+{
+    signal_step(side.other);
+    serve_until_step(side.other, side.endpoint);
+    assert_status(tp_close(side.endpoint), TP_OK);
+    if (side.other->pid)
+        child_join(side.other);
+}
+
+static bool is_parent(struct side side)
+{
+    return side.other->pid != 0;
+}
+
+/* From the parent to the child. */
+static void pass_pattern(struct side side, size_t length, uint64_t tag)
+{
+    if (is_parent(side))
+        send_pattern(side.endpoint, side.peer, length, tag);
+    else
+        receive_pattern(side.endpoint, side.peer, length, tag);
+}
+
+static void pass_buffer(struct side side, void *buffer, size_t length, uint64_t seed)
+{
+    if (is_parent(side)) {
+        pattern_fill(buffer, length, seed);
+        finish(side.endpoint, tp_send(side.peer, buffer, length, 0, 0, TP_SYNC, NULL));
+    } else {
+        finish(side.endpoint, tp_recv(side.endpoint, side.peer, buffer, length, 0, 0, 0, NULL));
+        assert_pattern(buffer, length, seed);
+    }
+}
+
+/* Makes a test of a function that both processes run. */
+#define BOTH_SIDES(name)                                                                                     \
+    static void name##_side(struct child *other, void *argument);                                            \
+    static void name(void **state)                                                                           \
+    {                                                                                                        \
+        (void)state;                                                                                         \
+        name##_side(child_start(NULL, name##_side, NULL), NULL);                                             \
+    }                                                                                                        \
+    static void name##_side(struct child *other, __attribute__((unused)) void *argument)
+
+BOTH_SIDES(sizes_around_each_threshold_arrive_with_unequal_packets)
+{
+    struct side side = meet(other, other->pid ? NULL : SETTINGS("TRANSPORT_VERBS_PACKET_SIZE=2K"));
+    for (size_t length = 0; length < 2100; length += length < 160 || (length > 230 && length < 1970) ? 13 : 1)
+        pass_pattern(side, length, length);
+    const size_t thresholds[] = {32 * KIB, 256 * KIB, MIB};
+    for (int i = 0; i < 9; i++)
+        pass_pattern(side, thresholds[i / 3] - 1 + i % 3, i);
+    pass_pattern(side, 17 * MIB, 0); /* more pieces than a send queue holds */
+    assert_first_link(side.peer);
+    part(side);
+}
+
+BOTH_SIDES(a_small_message_costs_one_work_request)
+{
+    enum { ROUNDS = 200 };
+    struct side side = meet(other, NULL);
+    long before = 0;
+    for (int round = -1; round < ROUNDS; round++) {
+        pass_pattern(side, 8, 0);
+        if (is_parent(side))
+            receive_pattern(side.endpoint, side.peer, 8, 0);
+        else
+            send_pattern(side.endpoint, side.peer, 8, 0);
+        before = round < 0 && is_parent(side) ? sends_received(1) : before;
+    }
+    if (is_parent(side)) {
+        long requests = sends_received(1) - before;
+        print_message("%d messages took %ld work requests\n", ROUNDS, requests);
+        assert_in_range(requests, ROUNDS, ROUNDS + ROUNDS / 20);
+    }
+    part(side);
+}
+
+/* Frames would take 32 sends or more for each message. */
+static void assert_moved_by_rdma(struct side side, long sends_before, int messages)
+{
+    if (is_parent(side))
+        assert_in_range(sends_received(1) - sends_before, 1, 8 * messages);
+}
+
+BOTH_SIDES(memory_mapped_anew_at_the_same_address_is_never_stale)
+{
+    enum { LENGTH = 512 * KIB, ROUNDS = 6 };
+    struct side side = meet(other, NULL);
+    pass_pattern(side, 8, 0);
+    void *buffer = mmap(NULL, LENGTH, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    long before = sends_received(1);
+    for (int round = 0; round < ROUNDS; round++) {
+        assert_int_equal(syscall(SYS_mmap, buffer, LENGTH, PROT_READ | PROT_WRITE,
+                                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
+                         buffer);
+        tp_region *region = NULL;
+        tp_region_spec spec = {
+            .size = sizeof spec, .base = buffer, .length = LENGTH, .flags = TP_KEEP_PINNED};
+        if (round % 3 == 1)
+            assert_status(tp_register(side.endpoint, &spec, &region), TP_OK);
+        pass_buffer(side, buffer, LENGTH, round);
+        if (region)
+            assert_status(tp_deregister(region), TP_OK);
+    }
+    assert_moved_by_rdma(side, before, ROUNDS);
+    munmap(buffer, LENGTH);
+    part(side);
+}
+
+BOTH_SIDES(allocated_memory_moves_by_rdma_without_being_registered_again)
+{
+    struct side side = meet(other, SETTINGS("TRANSPORT_VERBS_REGISTER_MIN=1G"));
+    char *memory;
+    assert_status(tp_alloc(side.endpoint, MIB, (void **)&memory), TP_OK);
+    pass_pattern(side, 8, 0);
+    long before = sends_received(1);
+    for (int round = 0; round < 3; round++)
+        pass_buffer(side, memory + round * 1001, 512 * KIB, round);
+    assert_moved_by_rdma(side, before, 3);
+    assert_status(tp_free(side.endpoint, memory), TP_OK);
+    part(side);
+}
+
+static void echo(struct child *parent, void *settings)
+{
+    struct side side = meet(parent, settings);
+    for (uint64_t tag = 0;; tag++) {
+        receive_pattern(side.endpoint, side.peer, 20 * KIB, tag);
+        send_pattern(side.endpoint, side.peer, 20 * KIB, tag);
+    }
+}
+
+static void assert_echo(struct side side, uint64_t tag)
+{
+    send_pattern(side.endpoint, side.peer, 20 * KIB, tag);
+    receive_pattern(side.endpoint, side.peer, 20 * KIB, tag);
+}
+
+static void a_killed_peer_gives_an_error_within_two_seconds(void **state)
+{
+    (void)state;
+    struct side side = meet(child_start(NULL, echo, NULL), NULL);
+    assert_echo(side, 0);
+    assert_status(tp_recv(side.endpoint, side.peer, NULL, 0, 0, 0, 0, NULL), TP_PENDING);
+    child_kill(side.other);
+    double start = seconds_now();
+    assert_status(await_completion(side.endpoint).status, TP_ERR_PEER_DEAD);
+    print_message("the error came after %.3f s\n", seconds_now() - start);
+    assert_true(seconds_now() - start < 2);
+    tp_close(side.endpoint);
+}
+
+enum { STOPPED_PEERS = 4, BACKLOG = 40, BACKLOG_LENGTH = 1000 };
+#define FEW_BUFFERS                                                                                          \
+    SETTINGS("TRANSPORT_VERBS_MEMORY=16K", "TRANSPORT_VERBS_RETRY_MS=1000", "TRANSPORT_TIMEOUT=4")
+
+static void stop_then_receive(struct child *parent, void *argument)
+{
+    (void)argument;
+    struct side side = meet(parent, FEW_BUFFERS);
+    pass_pattern(side, 8, 0);
+    serve_until_step(parent, side.endpoint);
+    raise(SIGSTOP);
+    for (int i = 0; i < BACKLOG; i++)
+        pass_pattern(side, BACKLOG_LENGTH, 1);
+    assert_first_link(side.peer);
+    serve_until_step(parent, side.endpoint);
+}
+
+/* The stopped peers' receive queues run dry, and their links keep all three send buffers. */
+static void stopped_peers_give_no_error_and_starve_nobody(void **state)
+{
+    (void)state;
+    struct child *stopped[STOPPED_PEERS];
+    for (int i = 0; i < STOPPED_PEERS; i++)
+        stopped[i] = child_start(NULL, stop_then_receive, NULL);
+    struct side live = meet(child_start(NULL, echo, NULL), FEW_BUFFERS);
+    char payload[BACKLOG_LENGTH];
+    pattern_fill(payload, sizeof payload, 1);
+    for (int i = 0; i < STOPPED_PEERS; i++) {
+        tp_peer *peer = swap_cards(stopped[i], live.endpoint);
+        send_pattern(live.endpoint, peer, 8, 0);
+        signal_step(stopped[i]);
+        assert_int_equal(waitpid(stopped[i]->pid, NULL, WUNTRACED), stopped[i]->pid);
+        for (int sent = 0; sent < BACKLOG; sent++) {
+            unsigned flags = sent < BACKLOG - 1 ? TP_SILENT : TP_SYNC;
+            assert_true(tp_send(peer, payload, sizeof payload, 1, 0, flags, NULL) >= 0);
+            assert_int_equal(tp_poll(live.endpoint, NULL, 0), 0);
+        }
+    }
+    const char *seconds = getenv("STOP_SECONDS");
+    double end = seconds_now() + (seconds ? strtod(seconds, NULL) : 3);
+    tp_completion completion;
+    for (uint64_t tag = 0; seconds_now() < end; tag++) {
+        assert_echo(live, tag);
+        assert_int_equal(tp_wait(live.endpoint, &completion, 1, 300), 0);
+    }
+    for (int i = 0; i < STOPPED_PEERS; i++) {
+        kill(stopped[i]->pid, SIGCONT);
+        assert_first_link(finish(live.endpoint, TP_PENDING).peer);
+    }
+    for (int i = 0; i < STOPPED_PEERS; i++) {
+        signal_step(stopped[i]);
+        child_join(stopped[i]);
+    }
+    assert_first_link(live.peer);
+    child_kill(live.other);
+    tp_close(live.endpoint);
+}
+
+static uint32_t inline_limit = UINT32_MAX;
+
+/* Takes the place of the library's, to act as an adapter that takes less inline. */
+struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *wish)
+{
+    __typeof__(ibv_create_qp) *create = dlsym(dlopen("libibverbs.so.1", RTLD_LAZY), "ibv_create_qp");
+    errno = EINVAL;
+    return wish->cap.max_inline_data <= inline_limit ? create(pd, wish) : NULL;
+}
+
+static void the_same_holds_on_an_adapter_with_no_inline_sends(void **state)
+{
+    inline_limit = 0;
+    stopped_peers_give_no_error_and_starve_nobody(state);
+}
+
+static int restore_inline(void **state)
+{
+    inline_limit = UINT32_MAX;
+    return support_teardown(state);
+}
+
+static void close_inherited_and_open_anew(struct child *parent, void *inherited)
+{
+    tp_close(inherited);
+    struct side side = meet(parent, NULL);
+    pass_pattern(side, MIB, 0);
+    assert_first_link(side.peer);
+    part(side);
+}
+
+static void a_forked_child_leaves_its_parent_unharmed(void **state)
+{
+    (void)state;
+    struct side first = meet(child_start(NULL, echo, NULL), NULL);
+    assert_echo(first, 0);
+    struct child *forked = child_start(NULL, close_inherited_and_open_anew, first.endpoint);
+    struct side second = {forked, first.endpoint, swap_cards(forked, first.endpoint)};
+    pass_pattern(second, MIB, 0);
+    signal_step(forked);
+    serve_until_step(forked, first.endpoint);
+    assert_echo(first, 1);
+    child_join(forked);
+    assert_echo(first, 2);
+    assert_first_link(first.peer);
+    child_kill(first.other);
+    tp_close(first.endpoint);
+}
+
+/* Both verbs providers are open, as they are by default. */
+static void talk_under_limit(struct child *parent, size_t limit, size_t length, const char *expected)
+{
+    limit_memlock(limit);
+    capture_begin();
+    tp_endpoint *endpoint =
+        open_endpoint(SETTINGS("TRANSPORT_CONF=/dev/null", "TRANSPORT_PROVIDERS=verbs-ucm,verbs-cm,sockets"));
+    bool sends;
+    hear(parent, &sends, sizeof sends);
+    tp_peer *peer = swap_cards(parent, endpoint);
+    if (sends)
+        send_pattern(endpoint, peer, length, 0);
+    else
+        receive_pattern(endpoint, peer, length, 0);
+    assert_string_equal(query_peer(peer).provider, expected);
+    signal_step(parent);
+    serve_until_step(parent, endpoint);
+    tp_close(endpoint);
+}
+
+static void talk_under_64_kib(struct child *parent, void *argument)
+{
+    (void)argument;
+    talk_under_limit(parent, 64 * KIB, 64 * MIB, "verbs-ucm");
+    assert_string_equal(capture_end(), "");
+}
+
+static void talk_under_zero(struct child *parent, void *argument)
+{
+    (void)argument;
+    talk_under_limit(parent, 0, MIB, "sockets");
+    const char *said = capture_end();
+    print_message("%s", said);
+    assert_int_equal(count_occurrences(said, "\n"), 1);
+    assert_contains(said, "the memlock limit is 0 KiB and verbs needs 64 KiB");
+    assert_contains(said, "ulimit -l");
+}
+
+static void run_pair(child_main *talk)
+{
+    struct child *pair[] = {child_start(NULL, talk, NULL), child_start(NULL, talk, NULL)};
+    tp_card cards[2];
+    for (int i = 0; i < 2; i++) {
+        tell(pair[i], &(bool){i}, sizeof(bool));
+        hear(pair[i], &cards[i], sizeof *cards);
+    }
+    for (int i = 0; i < 2; i++)
+        tell(pair[i], &cards[1 - i], sizeof *cards);
+    for (int i = 0; i < 2; i++)
+        await_step(pair[i]);
+    for (int i = 0; i < 2; i++)
+        signal_step(pair[i]);
+    for (int i = 0; i < 2; i++)
+        child_join(pair[i]);
+}
+
+static void with_memlock_at_64_kib_64_mib_arrive(void **state)
+{
+    (void)state;
+    run_pair(talk_under_64_kib);
+}
+
+static void with_memlock_at_0_one_line_says_why_sockets_take_over(void **state)
+{
+    (void)state;
+    run_pair(talk_under_zero);
+}
+
+BOTH_SIDES(a_stream_outlives_its_link_going_down)
+{
+    capture_begin();
+    struct side side =
+        meet(other, SETTINGS("TRANSPORT_VERBS_RETRY_MS=1000", "TRANSPORT_PROVIDERS=fabric,sockets"));
+    for (uint64_t tag = 0; tag < 60; tag++) {
+        if (tag == 25 && is_parent(side)) {
+            assert_first_link(side.peer);
+            shell("ip link set rail1 down");
+        }
+        pass_pattern(side, tag % 10 == 9 ? MIB : 100 * tag, tag);
+    }
+    assert_string_equal(query_peer(side.peer).provider, "sockets");
+    const char *said = capture_end();
+    print_message("%s", said);
+    assert_int_equal(count_occurrences(said, "\n"), 1);
+    assert_contains(said, "sockets");
+    part(side);
+}
+
+static int restore_rail(void **state)
+{
+    shell("ip link set rail1 up; until rdma link show rxe1/1 | grep -q ACTIVE; do sleep 0.1; done");
+    return support_teardown(state);
+}
+
+int main(int argc, char **argv)
+{
+    cmocka_set_test_filter(argc > 2 ? argv[2] : "*");
+    const struct CMUnitTest for_each[] = {
+        support_test(sizes_around_each_threshold_arrive_with_unequal_packets),
+        support_test(a_killed_peer_gives_an_error_within_two_seconds),
+        support_test(stopped_peers_give_no_error_and_starve_nobody),
+        support_test(a_forked_child_leaves_its_parent_unharmed),
+        cmocka_unit_test_teardown(a_stream_outlives_its_link_going_down, restore_rail),
+    };
+    const struct CMUnitTest once[] = {
+        cmocka_unit_test_teardown(the_same_holds_on_an_adapter_with_no_inline_sends, restore_inline),
+        support_test(a_small_message_costs_one_work_request),
+        support_test(memory_mapped_anew_at_the_same_address_is_never_stale),
+        support_test(allocated_memory_moves_by_rdma_without_being_registered_again),
+        support_test(with_memlock_at_64_kib_64_mib_arrive),
+        support_test(with_memlock_at_0_one_line_says_why_sockets_take_over),
+    };
+    provider = argc > 1 ? argv[1] : "verbs-ucm";
+    /* A warning comes once in a process and its later children, so the link goes down last. */
+    int failures = strcmp(provider, "verbs-ucm") == 0 ? cmocka_run_group_tests(once, NULL, NULL) : 0;
+    return failures + cmocka_run_group_tests_name(provider, for_each, NULL, NULL);
+}
