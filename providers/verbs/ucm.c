@@ -227,6 +227,19 @@ static void stop_dialling(struct ucm_link *link)
     link->dialling = false;
 }
 
+/* As a rule the host's first frame says "ready"; an empty packet does if none has gone. */
+static void advance_dial(struct ucm_port *port, struct ucm_link *link)
+{
+    if (link->base.state == LINK_CONNECTING) {
+        if (port->sends < port->depth)
+            request(port, link);
+        return;
+    }
+    stop_dialling(link);
+    if (link->base.state == LINK_READY && link->base.planned == 0)
+        link_send_empty(&link->base);
+}
+
 static void accept_request(struct ucm_port *port, const struct datagram *datagram)
 {
     struct ucm_link *link = (struct ucm_link *)link_create(&port->base, sizeof *link);
@@ -265,7 +278,6 @@ static void take_answer(struct ucm_port *port, struct ucm_link *link, const stru
 {
     struct verbs_link *base = &link->base;
     int error;
-    stop_dialling(link);
     if (datagram->type == CLOSE) {
         link_refused(base, datagram->refusal);
     } else if (datagram->type != REPLY || !terms_acceptable(&datagram->terms)) {
@@ -275,7 +287,8 @@ static void take_answer(struct ucm_port *port, struct ucm_link *link, const stru
                    strerror(error));
     } else {
         base->state = LINK_READY;
-        link_send_empty(base);
+        link->due_ns = MIN(link->due_ns, now_ns(port) + FIRST_PAUSE_MS * MILLISECOND);
+        port_wake_by(&port->base, link->due_ns);
     }
 }
 
@@ -289,7 +302,7 @@ static void take_datagram(struct ucm_port *port, const struct datagram *datagram
     if (link && link->near.psn != datagram->to.psn)
         link = NULL;
     bool joined = link && memcmp(&link->far.end, &datagram->from.end, sizeof link->far.end) == 0;
-    if (link && link->dialling)
+    if (link && link->dialling && link->base.state == LINK_CONNECTING)
         take_answer(port, link, datagram);
     else if (joined && datagram->type == CLOSE)
         link_refused(&link->base, REFUSAL_NONE);
@@ -331,16 +344,17 @@ static void forget_link(struct verbs_link *base)
         HASH_DELETE(by_origin, ((struct ucm_port *)base->port)->accepted, link);
 }
 
-static void repeat_requests(struct verbs_port *base, uint64_t now)
+static void advance_dials(struct verbs_port *base, uint64_t now)
 {
     struct ucm_port *port = (struct ucm_port *)base;
-    struct ucm_link *link;
     if (port->sends == 0 && LIST_EMPTY(&port->dials) && LIST_EMPTY(&base->closing))
         drop_handles(port);
-    LIST_FOREACH (link, &port->dials, dials) {
-        if (link->due_ns <= now && port->sends < port->depth)
-            request(port, link);
-        port_wake_by(base, MAX(link->due_ns, now + MILLISECOND));
+    for (struct ucm_link *link = LIST_FIRST(&port->dials), *next; link; link = next) {
+        next = LIST_NEXT(link, dials);
+        if (link->due_ns <= now)
+            advance_dial(port, link);
+        if (link->dialling)
+            port_wake_by(base, MAX(link->due_ns, now + MILLISECOND));
     }
     if (port->handles)
         port_wake_by(base, now + LAST_PAUSE_MS * MILLISECOND);
@@ -361,7 +375,7 @@ static void close_datagrams(struct verbs_port *base)
 }
 
 const struct connector connector = {say_farewell, forget_link, close_datagrams, take_completion,
-                                    repeat_requests};
+                                    advance_dials};
 
 /* ---- The host's calls ---- */
 
@@ -446,8 +460,7 @@ static int ucm_connect(tp_port *outer, const unsigned char *identity, const unsi
     link->dialling = true;
     LIST_INSERT_HEAD(&port->dials, link, dials);
     link->pause_ns = FIRST_PAUSE_MS * MILLISECOND;
-    if (port->sends < port->depth)
-        request(port, link);
+    advance_dial(port, link);
     port_wake_by(&port->base, MAX(link->due_ns, 1));
     *made = &base->outer;
     return TP_OK;
