@@ -140,8 +140,11 @@ static void killed(struct side *side)
         meet_idle(side);
         pause();
     }
+    if (side->rank == 2)
+        POST(side, doomed, tp_recv(side->endpoint, side->peers[1], NULL, 0, 4, 0, 0, doomed));
     meet(side);
     if (side->rank == 2) {
+        await_status(side, doomed, TP_ERR_PEER_DEAD);
         hear(side, side->peer);
         send_filled(side, side->peer, 0, 3, 0);
         return;
