@@ -63,6 +63,7 @@ static struct conn *settle(tp_endpoint *endpoint, bool (*unsettled)(struct conn 
         uint64_t now = clock_now();
         if (!conn || now >= deadline)
             return conn;
+        events_hush(&endpoint->registry.events);
         /* No event tells when delivered() changes its answer. */
         if (work == 0 && registry_arm(&endpoint->registry) == TP_OK) {
             events_sleep(&endpoint->registry.events, MIN(deadline, now + pause));

@@ -180,10 +180,13 @@ __attribute__((noinline)) void endpoint_rouse(tp_endpoint *endpoint)
 int progress_arm(tp_endpoint *endpoint)
 {
     endpoint_enter(endpoint);
-    endpoint->armed = false;
-    bool idle = look_everywhere(endpoint) == 0 && TAILQ_EMPTY(&endpoint->ops.finished) &&
+    int work = look_everywhere(endpoint);
+    bool others_may_sleep = events_hush(&endpoint->registry.events) || endpoint->armed;
+    bool idle = work == 0 && TAILQ_EMPTY(&endpoint->ops.finished) &&
                 !(atomic_fetch_and(&endpoint->wakes, ~(unsigned)WAKE_DESCRIPTOR) & WAKE_DESCRIPTOR) &&
                 registry_arm(&endpoint->registry) == TP_OK;
+    if (!idle && others_may_sleep)
+        events_ring(&endpoint->registry.events);
     endpoint->pace.tick = 0; /* so that the poll after the sleep asks the kernel why it ended */
     if (endpoint->flags & TP_THREAD_SAFE) {
         endpoint->armed = idle;

@@ -26,7 +26,7 @@ static void alarm_rang(tp_watch *watch, uint32_t ready)
 
 int events_open(struct events *events)
 {
-    *events = (struct events){.bell = {silence, -1, 0}, .alarm = {alarm_rang, -1, 0}, .alarm_time = NEVER};
+    *events = (struct events){.bell = {NULL, -1, 0}, .alarm = {alarm_rang, -1, 0}, .alarm_time = NEVER};
     events->fd = descriptor_adopt(epoll_create1(EPOLL_CLOEXEC));
     if (events->fd >= 0)
         events->bell.fd = descriptor_adopt(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
@@ -59,13 +59,26 @@ int events_watch(struct events *events, tp_watch *watch, uint32_t wanted)
 __attribute__((noinline)) int events_dispatch(struct events *events)
 {
     struct epoll_event ready[64];
-    int count = epoll_wait(events->fd, ready, COUNT_OF(ready), 0);
+    int count = epoll_wait(events->fd, ready, COUNT_OF(ready), 0), work = count;
     for (int i = 0; i < count; i++) {
         tp_watch *watch = ready[i].data.ptr;
-        if (watch->events)
+        if (watch == &events->bell) {
+            events->bell_heard = true;
+            work--;
+        } else if (watch->events) {
             watch->ready(watch, ready[i].events);
+        }
     }
-    return MAX(count, 0);
+    return MAX(work, 0);
+}
+
+bool events_hush(struct events *events)
+{
+    bool heard = events->bell_heard;
+    if (heard)
+        silence(&events->bell, EPOLLIN);
+    events->bell_heard = false;
+    return heard;
 }
 
 void events_ring(const struct events *events)
