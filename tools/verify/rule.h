@@ -97,5 +97,4 @@ static inline int rule_ranks(const struct rule *rule)
     return rule->ranks ? rule->ranks : 2;
 }
 
-
 #endif

@@ -218,10 +218,13 @@ static int get_accumulate(const void *origin, int origin_count, ompi_datatype_t 
                            displacement, count, type, op, win, NULL);
 }
 
+/* It waits for its result, as Open MPI's own does; programs have come to rely on that. */
 static int fetch_and_op(const void *origin, void *result, ompi_datatype_t *type, int rank,
                         ptrdiff_t displacement, MPI_Op op, ompi_win_t *win)
 {
-    return get_accumulate(origin, 1, type, result, 1, type, rank, displacement, 1, type, op, win);
+    int error = get_accumulate(origin, 1, type, result, 1, type, rank, displacement, 1, type, op, win);
+    await_at_most(&window_of(win)->targets[rank].transfers, 0);
+    return error;
 }
 
 static int compare_and_swap(const void *origin, const void *expected, void *result, ompi_datatype_t *type,
@@ -234,8 +237,10 @@ static int compare_and_swap(const void *origin, const void *expected, void *resu
     span_pack((struct span){(void *)origin, 1, type}, both);
     span_pack((struct span){(void *)expected, 1, type}, both + size);
     struct span from = bytes_at(both, 2 * size), into = {result, 1, type};
-    return send_access(
+    int error = send_access(
         win, &(struct access){COMPARE_SWAP, MPI_REPLACE, from, into, rank, displacement, 1, type}, NULL);
+    await_at_most(&window_of(win)->targets[rank].transfers, 0); /* as in fetch_and_op() */
+    return error;
 }
 
 void fill_in_accesses(ompi_osc_base_module_t *module)

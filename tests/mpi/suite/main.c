@@ -35,8 +35,7 @@ static const struct group {
     {"start", test_nothing_but_start, false, "one reduction"},
     {"all-to-all", test_all_to_all, false, "every rank to every other"},
     {"wildcard", test_wildcard, false, "every rank receives from all by MPI_ANY_SOURCE"},
-    {"window-errors", test_window_errors, false,
-     "accesses out of range or epoch, which not every MPI reports"},
+    {"window-extras", test_window_extras, false, "what our Open MPI 4.1 windows do beyond the standard"},
     {"huge", test_huge, false, "one message of over 4 GiB"},
     {"death", test_death, false, "the last rank is killed, and the others must get errors"},
 };

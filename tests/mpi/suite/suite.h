@@ -36,7 +36,7 @@ void test_datatypes(void);
 void test_collectives(void);
 void test_all_to_all(void);
 void test_windows(void);
-void test_window_errors(void);
+void test_window_extras(void);
 void test_threads(void);
 void test_sessions(void);
 void test_spawn(void);

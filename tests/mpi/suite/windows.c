@@ -218,11 +218,24 @@ static void maximum_with_location(void)
           best[1].location == 0);
 }
 
-void test_window_errors(void)
+static void single_fetches_finish_at_once(void)
+{
+    int one = 1, two = 2, seen = -1;
+    clear();
+    MPI_Win_lock(MPI_LOCK_SHARED, next, 0, win);
+    MPI_Fetch_and_op(&one, &seen, MPI_INT, next, starts[next], MPI_SUM, win);
+    CHECK(seen == 0);
+    MPI_Compare_and_swap(&two, &one, &seen, MPI_INT, next, starts[next], win);
+    CHECK(seen == 1);
+    MPI_Win_unlock(next, win);
+}
+
+void test_window_extras(void)
 {
     for (enum flavor flavor = 0; flavor < FLAVORS; flavor++) {
         open_window(flavor);
         maximum_with_location();
+        single_fetches_finish_at_once();
         MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN);
         CHECK(class_of(MPI_Put(scratch, 1, MPI_BYTE, next, starts[next], 1, MPI_BYTE, win)) ==
               MPI_ERR_RMA_SYNC);
