@@ -21,7 +21,7 @@ static void expose(struct conn *conn, struct record *record)
     op->exposed = conn->provider->expose(conn->link, op->payload.bytes, op->total, op->kind == OP_GET,
                                          &record->window, &op->exposure) == TP_OK;
     if (op->exposed)
-        record->head.flags |= WIRE_WINDOW;
+        record->head.flags |= is_allocated(conn, op) ? WIRE_WINDOW | WIRE_ALLOCATED : WIRE_WINDOW;
 }
 
 void bulk_conceal(struct op *op)
@@ -73,11 +73,21 @@ static void crossed(struct op *op)
         transmit_control(op->conn, &(struct head){.type = RECORD_DONE, .id = op->remote_id});
 }
 
-void bulk_start(struct op *op, const tp_window *window, uint64_t epoch)
+/* An adapter's transfer costs no CPU, and allocated memory no system call: neither needs weighing. */
+static bool takes_window(struct op *op, unsigned wire_flags)
+{
+    const tp_link *link = op->conn->link;
+    if (!(wire_flags & WIRE_WINDOW) || !op->payload.bytes)
+        return false;
+    return !link || !(link->port->flags & TP_PORT_LOCAL) || (wire_flags & WIRE_ALLOCATED) ||
+           op->kind == OP_SERVE_GET || choice_fetches(op);
+}
+
+void bulk_start(struct op *op, unsigned wire_flags, const tp_window *window, uint64_t epoch)
 {
     if (op->total == 0) {
         crossed(op);
-    } else if (window && op->payload.bytes) {
+    } else if (takes_window(op, wire_flags)) {
         op->window = *window;
         op->window_epoch = epoch;
         op->holds++;
@@ -92,6 +102,9 @@ void bulk_transferred(void *token, int status)
 {
     struct op *op = token;
     op->transferring = false;
+    if (op->started && status == TP_OK)
+        choice_learn(op, true);
+    op->started = 0;
     if (status == TP_OK)
         crossed(op);
     else

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/copy.h"
 #include "base/descriptors.h"
 #include "base/error.h"
 #include "base/log.h"
@@ -21,6 +22,7 @@ int endpoint_open(const tp_options *options, tp_visitor *visit, void *state, tp_
         return status;
     }
     endpoint->flags = options->flags;
+    endpoint->cache_limit = copy_cache_limit();
     endpoint->generation = descriptor_generation();
     endpoint->unexpected_room = endpoint->registry.settings.unexpected_limit;
     if (endpoint->flags & TP_THREAD_SAFE)

@@ -46,6 +46,13 @@ struct incoming {
     bool ack_now;
 };
 
+/* See choice.c. */
+enum { CHOICE_RANGES = 3 };
+struct choice {
+    uint64_t cost[2]; /* of pushing and of fetching, in nanoseconds a KiB; 0 if not tried */
+    unsigned retrials, since_retrial;
+};
+
 /* All the traffic with one peer. It outlives links. */
 struct conn {
     tp_endpoint *endpoint;
@@ -80,6 +87,8 @@ struct conn {
 
     size_t frame_size, eager_limit, express_limit;
     uint64_t epoch; /* links so far */
+    struct choice choices[CHOICE_RANGES];
+    uint64_t last_payload_end;
     struct op_list ops, one_sided;
     int inject_status; /* of injected puts since the last flush */
     TAILQ_ENTRY(conn) in_all, in_busy;
@@ -133,6 +142,7 @@ struct tp_endpoint {
     struct pace pace;
     struct self_link *self;
     uint64_t unexpected_room; /* neither holding a payload nor promised to a peer */
+    size_t cache_limit;
     struct registry registry;
     struct posted_queue posted[2]; /* indexed by TP_UNTAGGED, like the next */
     struct arrival_queue arrivals[2];
@@ -300,12 +310,18 @@ void receive_free_messages(tp_endpoint *endpoint);
 bool bulk_prepare(struct conn *conn, struct record *record);
 /* Moves op->total bytes between its payload and the peer's operation op->remote_id: through the window
  * if there is one that works, or else as DATA records. */
-void bulk_start(struct op *op, const tp_window *window, uint64_t epoch);
+void bulk_start(struct op *op, unsigned wire_flags, const tp_window *window, uint64_t epoch);
 int bulk_pump(struct conn *conn);
 void bulk_transferred(void *token, int status);
 void bulk_conceal(struct op *op);
 /* Conceals windows and restarts transfers, since the link is going. */
 void bulk_unlink(struct conn *conn);
+
+/* ---- choice.c ---- */
+
+/* Whether to fetch this payload. It notes the time in op->started, for choice_learn() at the end. */
+bool choice_fetches(struct op *op);
+void choice_learn(struct op *op, bool fetched);
 
 /* ---- rma.c ---- */
 

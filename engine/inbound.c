@@ -1,5 +1,6 @@
 /* Decoding frames. Nothing in them is trusted, and they may be in memory that the peer can still change,
  * so a head is copied before it is checked. */
+#include "base/copy.h"
 #include "engine/engine.h"
 
 enum { ACK_RECORDS = 512, ACK_BYTES = 1 << 20 };
@@ -32,6 +33,8 @@ static void end_record(struct conn *conn)
     count_record(conn, ended.received, ended.ack_now);
     if (ended.message)
         receive_message_ended(ended.message, true);
+    if (ended.op && ended.op->started && ended.op->moved == ended.op->total)
+        choice_learn(ended.op, false);
     if (ended.op)
         op_release(conn->endpoint, ended.op);
 }
@@ -43,8 +46,13 @@ __attribute__((noinline)) static void take_payload(struct conn *conn, const char
         reject(conn, TOO_LONG);
         return;
     }
-    if (incoming->op)
-        payload_write(&incoming->op->payload, incoming->offset + incoming->received, bytes, length);
+    const struct op *op = incoming->op;
+    size_t at = incoming->offset + incoming->received;
+    if (op && op->total >= conn->endpoint->cache_limit && op->payload.bytes &&
+        op->payload.bytes + at != bytes)
+        copy_past_cache(op->payload.bytes + at, bytes, length);
+    else if (op)
+        payload_write(&op->payload, at, bytes, length);
     else if (incoming->message)
         payload_write(&(struct payload){incoming->message->bytes, incoming->message->length, NULL, NULL},
                       incoming->received, bytes, length);

@@ -52,6 +52,7 @@ struct op {
     bool unflushed, exposed, transferring, behind;
     size_t moved, total; /* of the payload */
     tp_region *region;
+    uint64_t started; /* if it is being timed */
 
     void *exposure;
     size_t min_free;

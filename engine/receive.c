@@ -170,13 +170,13 @@ static void tell_matched(struct conn *conn, uint64_t id)
     transmit_control(conn, &(struct head){.type = RECORD_DONE, .id = id});
 }
 
-static void accept_offer(struct op *op, struct conn *conn, uint64_t id, const tp_window *window,
-                         uint64_t epoch)
+static void accept_offer(struct op *op, struct conn *conn, uint64_t id, unsigned wire_flags,
+                         const tp_window *window, uint64_t epoch)
 {
     op_attach(op, conn);
     op->total = MIN(op->result.length, op->payload.length);
     op->remote_id = id;
-    bulk_start(op, window, epoch);
+    bulk_start(op, wire_flags, window, epoch);
     op_release(conn->endpoint, op);
 }
 
@@ -190,7 +190,7 @@ void receive_head(struct conn *conn, const struct head *head, const tp_window *w
         else if (message && window)
             memcpy(message->bytes, window, sizeof *window);
     } else if (head->type == RECORD_OFFER) {
-        accept_offer(op, conn, head->id, window, conn->epoch);
+        accept_offer(op, conn, head->id, head->flags, window, conn->epoch);
     } else {
         credit_release(conn->endpoint, head->length);
         op_attach(op, conn);
@@ -229,8 +229,7 @@ __attribute__((noinline)) static void consume(tp_endpoint *endpoint, struct op *
         op_abort(endpoint, op, peer->status, peer->failure);
         free_message(endpoint, message);
     } else if (offered) {
-        accept_offer(op, conn, message->id, message->flags & WIRE_WINDOW ? (tp_window *)message->bytes : NULL,
-                     message->epoch);
+        accept_offer(op, conn, message->id, message->flags, (tp_window *)message->bytes, message->epoch);
         free_message(endpoint, message);
     } else {
         message->receiver = op;

@@ -141,7 +141,7 @@ static void serve_transfer(struct conn *conn, const struct head *head, const tp_
         conn->incoming.op = op;
         return;
     }
-    bulk_start(op, window, conn->epoch);
+    bulk_start(op, head->flags, window, conn->epoch);
     op_release(conn->endpoint, op);
 }
 

@@ -31,11 +31,12 @@ enum {
     WIRE_UNTAGGED = TP_UNTAGGED,
     WIRE_DATA = TP_DATA, /* also ATOMIC: reply with the earlier value */
     WIRE_MESSAGE_FLAGS = WIRE_UNTAGGED | WIRE_DATA,
-    WIRE_SYNC = 1 << 2,    /* EAGER: reply DONE when it is matched */
-    WIRE_ACK_NOW = 1 << 3, /* the sender is waiting for an ACK */
-    WIRE_WINDOW = 1 << 4,  /* OFFER, PUT, GET: a window follows the head */
-    WIRE_OFFERED = 1 << 5, /* PUT: the payload waits at the sender */
-    WIRE_DRY = 1 << 6      /* CREDIT: there is no more for now */
+    WIRE_SYNC = 1 << 2,      /* EAGER: reply DONE when it is matched */
+    WIRE_ACK_NOW = 1 << 3,   /* the sender is waiting for an ACK */
+    WIRE_WINDOW = 1 << 4,    /* OFFER, PUT, GET: a window follows the head */
+    WIRE_OFFERED = 1 << 5,   /* PUT: the payload waits at the sender */
+    WIRE_ALLOCATED = 1 << 7, /* the window is on memory from tp_alloc() */
+    WIRE_DRY = 1 << 6        /* CREDIT: there is no more for now */
 };
 
 /* A head on the wire is the first head_size() bytes of this, little-endian. */

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "base/copy.h"
 #include "base/descriptors.h"
 #include "base/log.h"
 #include "registry/liaison.h"
@@ -71,5 +72,6 @@ void host_init(tp_host *host, const struct registry_client *client)
                       .accepted = answer_accepted,
                       .broken = broken,
                       .landing = client->landing,
-                      .transferred = client->transferred};
+                      .transferred = client->transferred,
+                      .copy_past_cache = copy_past_cache};
 }

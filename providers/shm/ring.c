@@ -144,14 +144,14 @@ void *ring_reserve(tp_link *public, size_t length)
                                  : out->data + (out->written - out->lap_start);
 }
 
-void ring_commit(tp_link *public, size_t length)
+static void publish(struct shm_link *link, size_t length, uint32_t trial)
 {
-    struct shm_link *link = shm_link_of(public);
     struct outbound *out = &link->out;
     struct slot *slot = &out->slots[out->sent % SLOTS];
     if (length > IN_SLOT_MAX) {
         atomic_store_explicit(&slot->offset, (uint32_t)(out->written - out->lap_start), memory_order_relaxed);
         atomic_store_explicit(&slot->length, (uint32_t)length, memory_order_relaxed);
+        atomic_store_explicit(&slot->trial, trial, memory_order_relaxed);
         out->written += in_lines(length);
         length = STAMP_IN_DATA;
     }
@@ -160,18 +160,38 @@ void ring_commit(tp_link *public, size_t length)
     tell(link, BELL_FRAMES);
 }
 
+void ring_commit(tp_link *link, size_t length)
+{
+    publish(shm_link_of(link), length, 0);
+}
+
+static void send_piece(struct shm_link *link, void *room, const void *bytes, size_t length)
+{
+    const tp_host *host = link->link.port->host;
+    bool timed = false;
+    enum store_kind kind = length >= PAGE / 2 ? stores_next(link, length, &timed) : STORE_PLAIN;
+    uint64_t start = timed ? host->now_ns() : 0;
+    stores_copy(link, kind, room, bytes, length);
+    publish(link, length, timed ? 1 + kind : 0);
+    if (timed) {
+        uint32_t *cost = &link->out.stores.write_cost[kind];
+        atomic_thread_fence(memory_order_seq_cst); /* the stores count when they are done */
+        *cost = stores_estimate(*cost, host->now_ns() - start, length);
+    }
+}
+
 /* The receiver copies one piece out while the sender copies the next in. */
 size_t ring_send_direct(tp_link *public, const void *bytes, size_t length)
 {
+    enum { PIECE_LEAST = 8 << 10, PIECE_MOST = 32 << 10 };
     struct shm_link *link = shm_link_of(public);
-    size_t done = 0, piece = MIN(MAX(length / 8, 2048), 32768) & ~(size_t)(LINE - 1);
+    size_t done = 0, piece = in_lines(MIN(MAX(length / 8, PIECE_LEAST), PIECE_MOST));
     while (done < length) {
-        size_t part = MIN(MIN(length - done, piece), link->out.size / 4);
+        size_t part = MIN(length - done < piece + PAGE ? length - done : piece, link->out.size / 2);
         void *room = ring_reserve(public, part);
         if (!room)
             break;
-        memcpy(room, (const char *)bytes + done, part);
-        ring_commit(public, part);
+        send_piece(link, room, (const char *)bytes + done, part);
         done += part;
     }
     return done;
@@ -205,12 +225,23 @@ bool ring_has_frame(const struct shm_link *link)
     return next_length(link) - 1 < STAMP_IN_DATA;
 }
 
+__attribute__((noinline)) static void receive_timed(struct shm_link *link, const char *frame, size_t length,
+                                                    uint32_t kind)
+{
+    const tp_host *host = link->link.port->host;
+    _Atomic uint32_t *cost = &link->ours->read_cost[kind % STORE_KINDS];
+    uint64_t start = host->now_ns();
+    link->link.receive(&link->link, frame, length);
+    atomic_store_explicit(cost, stores_estimate(*cost, host->now_ns() - start, length), memory_order_relaxed);
+}
+
 int ring_receive(struct shm_link *link, int most)
 {
     int count = 0;
     for (size_t length; count < most && (length = next_length(link)) - 1 < STAMP_IN_DATA; count++) {
         const struct slot *slot = &link->in_slots[link->received % SLOTS];
         const char *frame = slot->frame;
+        uint32_t trial = 0;
         if (length > IN_SLOT_MAX) {
             size_t offset = atomic_load_explicit(&slot->offset, memory_order_relaxed);
             length = atomic_load_explicit(&slot->length, memory_order_relaxed);
@@ -219,8 +250,12 @@ int ring_receive(struct shm_link *link, int most)
                 break;
             }
             frame = link->in_data + offset;
+            trial = atomic_load_explicit(&slot->trial, memory_order_relaxed);
         }
-        link->link.receive(&link->link, frame, length);
+        if (UNLIKELY(trial))
+            receive_timed(link, frame, length, trial - 1);
+        else
+            link->link.receive(&link->link, frame, length);
         atomic_store_explicit(&link->ours->consumed, ++link->received, memory_order_release);
     }
     tell(link, BELL_ROOM);

@@ -32,9 +32,12 @@ struct slot {
         char frame[LINE - sizeof(uint32_t)];
         struct {
             _Atomic uint32_t offset, length;
+            _Atomic uint32_t trial; /* 0, or 1 plus the kind of store that the receiver is to time it for */
         };
     };
 };
+
+enum store_kind { STORE_PLAIN, STORE_STRING, STORE_STREAMING, STORE_KINDS };
 
 /* Bits of a bell: what its owner wants to be told of over the socket. */
 enum { BELL_FRAMES = 1 << 0, BELL_ROOM = 1 << 1 };
@@ -42,15 +45,23 @@ enum { BELL_FRAMES = 1 << 0, BELL_ROOM = 1 << 1 };
 /* What one side writes, apart from its frames. The other side may write anything here at any time. */
 struct side {
     _Alignas(APART) _Atomic uint32_t consumed; /* of the other side's slots */
-    _Alignas(APART) _Atomic uint32_t bell;     /* cleared by whoever rings */
-    _Atomic uint32_t cannot_attach;            /* cross-memory attach has failed on this side */
-    _Atomic uint64_t token_address, token;     /* proves that a pid is still this side's process */
+    _Atomic uint32_t read_cost[STORE_KINDS];
+    _Alignas(APART) _Atomic uint32_t bell; /* cleared by whoever rings */
+    _Atomic uint32_t cannot_attach;        /* cross-memory attach has failed on this side */
+    _Atomic uint64_t token_address, token; /* proves that a pid is still this side's process */
 };
 
 struct segment {
     _Alignas(PAGE) struct side sides[2];
     _Alignas(PAGE) struct slot slots[2][SLOTS];
     _Alignas(PAGE) char data[2][DATA_LARGEST];
+};
+
+struct stores {
+    enum store_kind best;
+    unsigned trials;
+    size_t since_trial; /* bytes since the latest one began */
+    uint32_t write_cost[STORE_KINDS];
 };
 
 /* The sending half of a link. Data positions count every byte so far, skipped ones too. */
@@ -62,6 +73,7 @@ struct outbound {
     size_t size;        /* of the data ring, as now used */
     size_t wanted;      /* by the call that found no room */
     uint64_t idle_mark; /* `written` at the last look for idleness */
+    struct stores stores;
     uint64_t written_after[SLOTS];
 };
 
@@ -141,6 +153,15 @@ bool ring_has_frame(const struct shm_link *link);
 bool ring_has_room(struct shm_link *link);
 /* Gives back the memory of a data ring that has not been used since the last call. */
 void ring_shrink_if_idle(struct shm_link *link);
+
+/* ---- stores.c: how large frames are copied in ---- */
+
+/* The kind of store for the next piece, and whether both sides are to time it. */
+enum store_kind stores_next(struct shm_link *link, size_t length, bool *timed);
+void stores_copy(const struct shm_link *link, enum store_kind kind, void *to, const void *from,
+                 size_t length);
+/* A cost, updated with one timing. 0 means that there has been none. */
+uint32_t stores_estimate(uint32_t before, uint64_t nanoseconds, size_t length);
 
 /* ---- polling.c: which links are polled, and sleeping ---- */
 

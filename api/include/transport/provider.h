@@ -164,6 +164,9 @@ struct tp_host {
     void *(*landing)(tp_link *link, size_t *room, bool hold);
     /* A get() or put() that returned TP_PENDING has ended. After an error the host sends frames instead. */
     void (*transferred)(void *token, int status);
+
+    /* As memcpy(), but with stores that go to memory rather than the cache, where the CPU has them. */
+    void (*copy_past_cache)(void *to, const void *from, size_t length);
 };
 
 typedef enum tp_setting_type {

@@ -1,0 +1,53 @@
+#include "base/copy.h"
+
+#include <fcntl.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/util.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+enum { LINE = 64 };
+
+__attribute__((target("avx"))) static void stream_lines(char *to, const char *from, size_t length)
+{
+    for (size_t at = 0; at < length; at += LINE) {
+        __m256i low = _mm256_loadu_si256((const void *)(from + at));
+        __m256i high = _mm256_loadu_si256((const void *)(from + at + sizeof low));
+        _mm256_stream_si256((void *)(to + at), low);
+        _mm256_stream_si256((void *)(to + at + sizeof low), high);
+    }
+    _mm_sfence(); /* a release store does not order these */
+}
+#endif
+
+void copy_past_cache(void *to, const void *from, size_t length)
+{
+    size_t done = 0;
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx")) {
+        size_t head = MIN(length, -(uintptr_t)to % LINE), lines = (length - head) / LINE * LINE;
+        memcpy(to, from, head);
+        stream_lines((char *)to + head, (const char *)from + head, lines);
+        done = head + lines;
+    }
+#endif
+    memcpy((char *)to + done, (const char *)from + done, length - done);
+}
+
+/* sysconf() will not do: on chips with several last caches it gives their sum. */
+size_t copy_cache_limit(void)
+{
+    enum { LEAST_KIB = 16 << 10 };
+    char text[32] = "";
+    int fd = open("/sys/devices/system/cpu/cpu0/cache/index3/size", O_RDONLY | O_CLOEXEC);
+    size_t kib = fd >= 0 && read(fd, text, sizeof text - 1) > 0 ? strtoul(text, NULL, 10) : 0;
+    if (fd >= 0)
+        close(fd);
+    /* Source and copy share it with those of the reply. */
+    return MAX(kib, LEAST_KIB) * 1024 / 4;
+}
