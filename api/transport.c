@@ -173,10 +173,7 @@ int tp_arm(tp_endpoint *endpoint)
 
 /* ---- Messages ---- */
 
-static struct payload flat(const void *buffer, size_t length)
-{
-    return (struct payload){.bytes = (char *)buffer, .length = length};
-}
+#define FLAT(buffer, size) ((struct payload){.bytes = (char *)(buffer), .length = (size)})
 
 static struct pattern pattern_of(tp_peer *peer, uint64_t tag, uint64_t ignore, unsigned flags)
 {
@@ -190,8 +187,9 @@ HOT int tp_send(tp_peer *peer, const void *buffer, size_t length, uint64_t tag, 
     REQUIRE_BUFFER(buffer, length);
     REQUIRE_FLAGS(flags, SEND_FLAGS);
     REQUIRE_INJECTABLE(flags, length);
-    struct payload payload = flat(buffer, length);
-    RETURN_LOCKED(peer->endpoint, send_message(peer, &payload, tag, data, flags, context));
+    RETURN_LOCKED(peer->endpoint, send_express(peer, &FLAT(buffer, length), tag, data, flags)
+                                      ? TP_OK
+                                      : send_queued(peer, &FLAT(buffer, length), tag, data, flags, context));
 }
 
 int tp_sendv(tp_peer *peer, const tp_layout *layout, uint64_t tag, uint32_t data, unsigned flags,
@@ -208,7 +206,9 @@ int tp_sendv(tp_peer *peer, const tp_layout *layout, uint64_t tag, uint32_t data
     if ((flags & TP_INJECT) && !injectable)
         payload_free(&payload);
     REQUIRE_INJECTABLE(flags, payload.length);
-    RETURN_LOCKED(peer->endpoint, send_message(peer, &payload, tag, data, flags, context));
+    RETURN_LOCKED(peer->endpoint, send_express(peer, &payload, tag, data, flags)
+                                      ? (payload_free(&payload), TP_OK)
+                                      : send_queued(peer, &payload, tag, data, flags, context));
 }
 
 HOT int tp_recv(tp_endpoint *endpoint, tp_peer *peer, void *buffer, size_t length, uint64_t tag,
@@ -218,7 +218,7 @@ HOT int tp_recv(tp_endpoint *endpoint, tp_peer *peer, void *buffer, size_t lengt
     REQUIRE_BUFFER(buffer, length);
     REQUIRE_FLAGS(flags, RECEIVE_FLAGS);
     struct pattern pattern = pattern_of(peer, tag, ignore, flags);
-    struct payload payload = flat(buffer, length);
+    struct payload payload = FLAT(buffer, length);
     RETURN_LOCKED(endpoint, receive_post(endpoint, &pattern, &payload, flags, context));
 }
 
@@ -319,7 +319,7 @@ int tp_put(tp_peer *peer, const void *buffer, size_t length, uint64_t key, uint6
     REQUIRE_BUFFER(buffer, length);
     REQUIRE_FLAGS(flags, TP_DATA | TP_INJECT | TP_SILENT);
     REQUIRE_INJECTABLE(flags, length);
-    struct payload payload = flat(buffer, length);
+    struct payload payload = FLAT(buffer, length);
     RETURN_LOCKED(peer->endpoint, rma_put(peer, &payload, key, address, data, flags, context));
 }
 
@@ -329,7 +329,7 @@ int tp_get(tp_peer *peer, void *buffer, size_t length, uint64_t key, uint64_t ad
     REQUIRE_SET(peer);
     REQUIRE_BUFFER(buffer, length);
     REQUIRE_FLAGS(flags, TP_SILENT);
-    struct payload payload = flat(buffer, length);
+    struct payload payload = FLAT(buffer, length);
     RETURN_LOCKED(peer->endpoint, rma_get(peer, &payload, key, address, flags, context));
 }
 

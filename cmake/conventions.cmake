@@ -31,7 +31,9 @@ endif()
 include(CheckIPOSupported)
 check_ipo_supported(RESULT TRANSPORT_IPO)
 function(transport_optimise target)
-  target_compile_options(${target} PRIVATE -fno-plt -fno-semantic-interposition)
+  # A vector load of fields that were just stored one by one waits for every earlier store, the one that
+  # carries the previous message included.
+  target_compile_options(${target} PRIVATE -fno-plt -fno-semantic-interposition -fno-tree-slp-vectorize)
   if(TRANSPORT_IPO AND NOT TRANSPORT_SANITIZE AND CMAKE_BUILD_TYPE MATCHES Rel)
     set_target_properties(${target} PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
   endif()

@@ -127,7 +127,8 @@ struct tp_region {
 
 /* How an idle caller gives way: see progress.c. */
 struct pace {
-    unsigned idle_polls, busy_polls;
+    unsigned idle_polls;
+    bool seldom;          /* the tick had moved when it was last read */
     atomic_uint patience; /* idle polls between yields: a power of two */
     uint64_t tick, next_sweep;
 };
@@ -268,10 +269,12 @@ void credit_wanted(struct conn *conn, uint64_t length, bool asked);
 bool credit_spend(struct conn *conn, size_t length);
 void credit_release(tp_endpoint *endpoint, size_t length);
 
-/* ---- send.c: both take the payload over, also when they fail ---- */
+/* ---- send.c: the last two take the payload over, also when they fail ---- */
 
-int send_message(tp_peer *peer, struct payload *payload, uint64_t tag, uint32_t data, unsigned flags,
-                 void *context);
+/* Puts a message straight onto the link, or returns false if it must take send_queued(). */
+bool send_express(tp_peer *peer, const struct payload *payload, uint64_t tag, uint32_t data, unsigned flags);
+int send_queued(tp_peer *peer, struct payload *payload, uint64_t tag, uint32_t data, unsigned flags,
+                void *context);
 /* Posts a caller's operation that starts with this record. */
 int send_request(tp_peer *peer, enum op_kind kind, const struct head *head, struct payload *payload,
                  unsigned flags, void *context);

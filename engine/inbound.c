@@ -224,9 +224,7 @@ __attribute__((hot, flatten)) void inbound_frame(tp_link *link, const void *fram
         reject(conn, "a frame is shorter than any record");
         return;
     }
-    struct head head = {0};
-    memcpy(&head, frame, SHORT_HEAD_SIZE);
-    head = head_reorder(head);
+    struct head head = short_head_read(frame);
     if (head.type != RECORD_SHORT) {
         take_record(conn, head.type, frame, length);
         return;

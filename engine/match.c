@@ -266,5 +266,7 @@ __attribute__((noinline)) static struct arrival *search_arrivals(struct arrival_
 struct arrival *arrival_find(struct arrival_queue *queue, const struct pattern *pattern)
 {
     struct arrival *first = TAILQ_FIRST(&queue->all);
-    return !first || matches(pattern, first->peer, first->tag) ? first : search_arrivals(queue, pattern);
+    return !first || matches(pattern, first->peer, first->tag)
+               ? first
+               : search_arrivals(queue, &(struct pattern){pattern->peer, pattern->tag, pattern->ignore});
 }

@@ -106,12 +106,31 @@ void op_expect(struct op *op, unsigned records)
         op_release(op->conn->endpoint, op);
 }
 
+/* Field by field, as they were stored: see transport_optimise() in the build. */
+static void hand_out(tp_endpoint *endpoint, struct op *op)
+{
+    tp_completion *out = endpoint->ops.next_out++;
+    out->context = op->result.context;
+    out->peer = op->result.peer;
+    out->tag = op->result.tag;
+    out->length = op->result.length;
+    out->buffer = op->result.buffer;
+    out->error = op->result.error;
+    out->data = op->result.data;
+    out->flags = op->result.flags;
+    out->status = op->result.status;
+    out->reserved = 0;
+    op_free(endpoint, op);
+}
+
 void op_complete(tp_endpoint *endpoint, struct op *op)
 {
     if (UNLIKELY(op->result.status != TP_OK) && !op->result.error)
         op->result.error = error_meaning(op->result.status);
     if (UNLIKELY(op->flags & TP_SILENT) && op->result.status == TP_OK)
         op_free(endpoint, op);
+    else if (endpoint->ops.next_out != endpoint->ops.end_out)
+        hand_out(endpoint, op);
     else
         TAILQ_INSERT_TAIL(&endpoint->ops.finished, op, entry);
 }
@@ -174,14 +193,20 @@ int op_posted(tp_endpoint *endpoint, struct op *op)
     return done ? TP_OK : TP_PENDING;
 }
 
-int op_reap(tp_endpoint *endpoint, tp_completion *completions, int capacity)
+void op_collect_begin(tp_endpoint *endpoint, tp_completion *completions, int capacity)
 {
-    struct op_list *finished = &endpoint->ops.finished;
-    int count = 0;
-    for (struct op *op; count < capacity && (op = TAILQ_FIRST(finished));) {
-        TAILQ_REMOVE(finished, op, entry);
-        completions[count++] = op->result;
-        op_free(endpoint, op);
+    struct op_table *table = &endpoint->ops;
+    table->next_out = completions;
+    table->end_out = capacity > 0 ? completions + capacity : completions;
+    for (struct op *op; (op = TAILQ_FIRST(&table->finished)) && table->next_out != table->end_out;) {
+        TAILQ_REMOVE(&table->finished, op, entry);
+        hand_out(endpoint, op);
     }
-    return count;
+}
+
+int op_collect_end(tp_endpoint *endpoint, const tp_completion *completions)
+{
+    struct op_table *table = &endpoint->ops;
+    table->end_out = table->next_out;
+    return table->next_out == completions ? 0 : (int)(table->next_out - completions);
 }

@@ -67,6 +67,7 @@ STAILQ_HEAD(op_queue, op);
 struct op_table {
     struct op *spare;
     struct op_list finished;
+    tp_completion *next_out, *end_out; /* the room in the array of the poll under way */
     struct op **slabs;
     size_t slab_count;
 };
@@ -97,8 +98,10 @@ void op_abort(tp_endpoint *endpoint, struct op *op, int status, const char *erro
 /* Releases the posting call's hold, and returns TP_OK if that finished it well, or else TP_PENDING. */
 int op_posted(tp_endpoint *endpoint, struct op *op);
 
-/* Moves finished operations out as completions. */
-int op_reap(tp_endpoint *endpoint, tp_completion *completions, int capacity);
+/* Between these two, completions go straight into this array while it has room, the waiting ones first.
+ * The second returns how many it holds. */
+void op_collect_begin(tp_endpoint *endpoint, tp_completion *completions, int capacity);
+int op_collect_end(tp_endpoint *endpoint, const tp_completion *completions);
 
 void op_table_free(struct op_table *table);
 

@@ -75,6 +75,20 @@ void payload_free(struct payload *payload)
     payload->copy = NULL;
 }
 
+/* A word or two is the commonest message of all, and not worth a call. */
+static void copy_bytes(char *to, const char *from, size_t count)
+{
+    enum { WORD = 8, HALF = 4 };
+    if (count >= WORD && count <= 2 * WORD) {
+        memcpy(to, from, WORD);
+        memcpy(to + count - WORD, from + count - WORD, WORD);
+    } else if (count == HALF) {
+        memcpy(to, from, HALF);
+    } else {
+        memcpy(to, from, count);
+    }
+}
+
 void payload_read(const struct payload *payload, size_t offset, void *bytes, size_t count)
 {
     if (count == 0)
@@ -82,7 +96,7 @@ void payload_read(const struct payload *payload, size_t offset, void *bytes, siz
     if (UNLIKELY(payload->copy))
         payload->copy(payload->state, offset, bytes, count);
     else
-        memcpy(bytes, payload->bytes + offset, count);
+        copy_bytes(bytes, payload->bytes + offset, count);
 }
 
 void payload_write(const struct payload *payload, size_t offset, const void *bytes, size_t count)
@@ -93,5 +107,5 @@ void payload_write(const struct payload *payload, size_t offset, const void *byt
     if (UNLIKELY(payload->copy))
         payload->copy(payload->state, offset, (void *)bytes, count);
     else if (payload->bytes + offset != bytes) /* the provider may have landed them there */
-        memcpy(payload->bytes + offset, bytes, count);
+        copy_bytes(payload->bytes + offset, bytes, count);
 }

@@ -8,7 +8,9 @@
 #include "engine/engine.h"
 
 enum {
-    /* Idle polls before the kernel is asked about descriptors, and between such questions. */
+    /* Idle polls before the tick is read every time; before the kernel is asked about descriptors; and
+       between such questions. */
+    BRISK_POLLS = 128,
     QUIET_POLLS = 512,
     DESCRIPTOR_INTERVAL = 128,
     /* Idle polls between yields: with the CPU to ourselves; shared with a task that keeps it for long,
@@ -69,7 +71,8 @@ static bool tick_has_passed(tp_endpoint *endpoint)
 {
     struct pace *pace = &endpoint->pace;
     uint64_t tick = clock_tick();
-    if (LIKELY(tick == pace->tick))
+    pace->seldom = tick != pace->tick;
+    if (LIKELY(!pace->seldom))
         return false;
     pace->tick = tick;
     if (tick >= pace->next_sweep) {
@@ -84,17 +87,21 @@ __attribute__((noinline)) static int look_everywhere(tp_endpoint *endpoint)
     return progress_once(endpoint, true);
 }
 
-/* One poll. Returns whether the caller should give way, once it has let go of the lock. */
-static bool step(tp_endpoint *endpoint)
+/* One poll, which stores completions and returns how many. Sets `*yields` if the caller should give way,
+ * once it has let go of the lock. */
+static int step(tp_endpoint *endpoint, tp_completion *completions, int capacity, bool *yields)
 {
     struct pace *pace = &endpoint->pace;
-    bool busy = progress_once(endpoint, false) > 0;
+    op_collect_begin(endpoint, completions, capacity);
+    bool busy = progress_once(endpoint, false) > 0 || endpoint->ops.next_out != completions;
     unsigned idle = pace->idle_polls = busy ? 0 : pace->idle_polls + 1;
-    bool reads_tick = !busy || ++pace->busy_polls % 8 == 0; /* which is not free */
+    /* Even the tick is too slow to read on each poll while messages fly. */
+    bool reads_tick = idle >= BRISK_POLLS || pace->seldom || endpoint->polls % 8 == 0;
     bool asks = idle >= QUIET_POLLS && idle % DESCRIPTOR_INTERVAL == 0;
     if (UNLIKELY(asks || (reads_tick && tick_has_passed(endpoint))) && look_everywhere(endpoint) > 0)
         idle = pace->idle_polls = 0;
-    return idle > 0 && (idle & (atomic_load_explicit(&pace->patience, memory_order_relaxed) - 1)) == 0;
+    *yields = idle > 0 && (idle & (atomic_load_explicit(&pace->patience, memory_order_relaxed) - 1)) == 0;
+    return op_collect_end(endpoint, completions);
 }
 
 static long involuntary_switches(void)
@@ -136,22 +143,13 @@ void progress_init(tp_endpoint *endpoint)
     sem_init(&endpoint->waiter, 0, 1);
 }
 
-/* Collects completions after a step. A caller that gets some is not idle. */
-static int reap(tp_endpoint *endpoint, tp_completion *completions, int capacity)
-{
-    int count = op_reap(endpoint, completions, capacity);
-    if (count > 0)
-        endpoint->pace.idle_polls = 0;
-    return count;
-}
-
 int progress_poll(tp_endpoint *endpoint, tp_completion *completions, int capacity)
 {
     endpoint_enter(endpoint);
-    bool yields = step(endpoint);
-    int count = reap(endpoint, completions, capacity);
+    bool yields;
+    int count = step(endpoint, completions, capacity, &yields);
     endpoint_leave(endpoint);
-    if (UNLIKELY(yields) && count == 0)
+    if (UNLIKELY(yields))
         give_way(&endpoint->pace);
     return count;
 }
@@ -160,7 +158,8 @@ int progress_probe(tp_endpoint *endpoint, const struct pattern *pattern, unsigne
                    tp_message **claimed)
 {
     endpoint_enter(endpoint);
-    bool yields = step(endpoint);
+    bool yields;
+    step(endpoint, NULL, 0, &yields);
     int status = receive_probe(endpoint, pattern, flags, found, claimed);
     endpoint_leave(endpoint);
     if (yields && status == TP_NONE)
@@ -187,6 +186,7 @@ int progress_arm(tp_endpoint *endpoint)
                 registry_arm(&endpoint->registry) == TP_OK;
     if (!idle && others_may_sleep)
         events_ring(&endpoint->registry.events);
+    endpoint->pace.seldom = true;
     endpoint->pace.tick = 0; /* so that the poll after the sleep asks the kernel why it ended */
     if (endpoint->flags & TP_THREAD_SAFE) {
         endpoint->armed = idle;
@@ -214,10 +214,11 @@ static int wait_until(tp_endpoint *endpoint, tp_completion *completions, int cap
     for (unsigned round = 1;; round++) {
         endpoint_enter(endpoint);
         endpoint->armed = false;
-        bool yields = step(endpoint), ready = !TAILQ_EMPTY(&endpoint->ops.finished);
+        bool yields;
+        int count = step(endpoint, completions, capacity, &yields);
+        bool ready = count > 0 || !TAILQ_EMPTY(&endpoint->ops.finished);
         if (endpoint->pace.idle_polls == 0)
             idle_since = 0;
-        int count = reap(endpoint, completions, capacity);
         endpoint_leave(endpoint);
         if (ready || was_woken(endpoint))
             return count;

@@ -248,7 +248,7 @@ static int may_wait_for(tp_peer *peer)
     return !peer || LIKELY(peer->conn && peer->conn->link) ? TP_OK : conn_need(peer, LINGER);
 }
 
-static int no_memory(struct payload *payload)
+static inline int no_memory(struct payload *payload)
 {
     if (payload)
         payload_free(payload);
@@ -261,7 +261,10 @@ int receive_post(tp_endpoint *endpoint, const struct pattern *pattern, struct pa
     struct op *op = op_new(endpoint, OP_RECEIVE, flags, context);
     if (UNLIKELY(!op))
         return no_memory(payload);
-    op->payload = *payload;
+    op->payload.bytes = payload->bytes;
+    op->payload.length = payload->length;
+    op->payload.copy = payload->copy;
+    op->payload.state = payload->state;
     struct arrival_queue *arrivals = &endpoint->arrivals[flags & TP_UNTAGGED];
     struct arrival *arrival = arrival_find(arrivals, pattern);
     if (arrival) {
@@ -274,7 +277,7 @@ int receive_post(tp_endpoint *endpoint, const struct pattern *pattern, struct pa
         op_free(endpoint, op);
         return status;
     }
-    op->posted.pattern = *pattern;
+    op->posted.pattern = (struct pattern){pattern->peer, pattern->tag, pattern->ignore};
     posted_add(&endpoint->posted[flags & TP_UNTAGGED], &op->posted);
     return TP_PENDING;
 }

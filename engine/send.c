@@ -48,16 +48,16 @@ int send_request(tp_peer *peer, enum op_kind kind, const struct head *head, stru
     return op_posted(endpoint, op);
 }
 
-__attribute__((noinline)) static int send_queued(tp_peer *peer, struct payload payload, uint64_t tag,
-                                                 uint32_t data, unsigned flags, void *context)
+__attribute__((noinline)) int send_queued(tp_peer *peer, struct payload *payload, uint64_t tag, uint32_t data,
+                                          unsigned flags, void *context)
 {
     struct head head = {.type = RECORD_EAGER,
                         .flags = (uint8_t)((flags & WIRE_MESSAGE_FLAGS) | (flags & TP_SYNC ? WIRE_SYNC : 0) |
                                            (flags & TP_DELIVERED ? WIRE_ACK_NOW : 0)),
                         .data = data,
                         .tag = tag,
-                        .length = payload.length};
-    int status = send_request(peer, OP_SEND, &head, &payload, flags, context);
+                        .length = payload->length};
+    int status = send_request(peer, OP_SEND, &head, payload, flags, context);
     if (status == TP_OK || status == TP_PENDING) {
         peer->conn->counters.messages_sent++;
         peer->conn->counters.bytes_sent += head.length;
@@ -65,29 +65,26 @@ __attribute__((noinline)) static int send_queued(tp_peer *peer, struct payload p
     return status;
 }
 
-int send_message(tp_peer *peer, struct payload *payload, uint64_t tag, uint32_t data, unsigned flags,
-                 void *context)
+bool send_express(tp_peer *peer, const struct payload *payload, uint64_t tag, uint32_t data, unsigned flags)
 {
     struct conn *conn = peer->conn;
-    size_t length = payload->length, charge = length > ENVELOPE_PAYLOAD_MAX ? length : 0;
-    char *frame = NULL;
-    if (LIKELY(conn && length < conn->express_below && charge <= conn->credit &&
-               !(flags & (TP_SYNC | TP_DELIVERED))))
-        frame = conn->provider->reserve(conn->link, SHORT_HEAD_SIZE + length);
+    size_t length = payload->length;
+    if (UNLIKELY(!conn || length >= conn->express_below || (flags & (TP_SYNC | TP_DELIVERED)) ||
+                 (length > ENVELOPE_PAYLOAD_MAX && length > conn->credit)))
+        return false;
+    char *frame = conn->provider->reserve(conn->link, SHORT_HEAD_SIZE + length);
     if (UNLIKELY(!frame))
-        return send_queued(peer, *payload, tag, data, flags, context);
-
-    struct head head = head_reorder((struct head){.type = RECORD_SHORT,
-                                                  .flags = flags & WIRE_MESSAGE_FLAGS,
-                                                  .sequence = (uint16_t)conn->sent++,
-                                                  .data = data,
-                                                  .tag = tag});
-    memcpy(frame, &head, SHORT_HEAD_SIZE);
+        return false;
+    short_head_write(frame, &(struct head){.type = RECORD_SHORT,
+                                           .flags = flags & WIRE_MESSAGE_FLAGS,
+                                           .sequence = (uint16_t)conn->sent++,
+                                           .data = data,
+                                           .tag = tag});
     payload_read(payload, 0, frame + SHORT_HEAD_SIZE, length);
     conn->provider->commit(conn->link, SHORT_HEAD_SIZE + length);
-    payload_free(payload);
-    conn->credit -= charge;
+    if (length > ENVELOPE_PAYLOAD_MAX)
+        conn->credit -= length;
     conn->counters.messages_sent++;
     conn->counters.bytes_sent += length;
-    return TP_OK;
+    return true;
 }

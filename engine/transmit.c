@@ -209,9 +209,8 @@ static bool write_ack(struct conn *conn, bool with_company)
     char *frame = conn->provider->reserve(conn->link, SHORT_HEAD_SIZE);
     if (!frame)
         return false;
-    struct head head = head_reorder(
-        (struct head){.type = RECORD_ACK, .flags = asks ? WIRE_ACK_NOW : 0, .tag = conn->received});
-    memcpy(frame, &head, SHORT_HEAD_SIZE);
+    short_head_write(
+        frame, &(struct head){.type = RECORD_ACK, .flags = asks ? WIRE_ACK_NOW : 0, .tag = conn->received});
     commit(conn, SHORT_HEAD_SIZE);
     conn->acknowledged = conn->received;
     conn->unacknowledged_bytes = 0;

@@ -87,4 +87,27 @@ static inline struct head head_reorder(struct head head)
                          htole64(head.expected)};
 }
 
+/* The same for a head of SHORT_HEAD_SIZE bytes, kept in registers. */
+static inline void short_head_write(char *frame, const struct head *head)
+{
+    uint64_t first = htole64(head->type | (uint64_t)head->flags << 8 | (uint64_t)head->sequence << 16 |
+                             (uint64_t)head->data << 32);
+    uint64_t tag = htole64(head->tag);
+    memcpy(frame, &first, sizeof first);
+    memcpy(frame + sizeof first, &tag, sizeof tag);
+}
+
+static inline struct head short_head_read(const char *frame)
+{
+    uint64_t first, tag;
+    memcpy(&first, frame, sizeof first);
+    memcpy(&tag, frame + sizeof first, sizeof tag);
+    first = le64toh(first);
+    return (struct head){.type = (uint8_t)first,
+                         .flags = (uint8_t)(first >> 8),
+                         .sequence = (uint16_t)(first >> 16),
+                         .data = (uint32_t)(first >> 32),
+                         .tag = le64toh(tag)};
+}
+
 #endif

@@ -37,7 +37,7 @@ bool note_send(struct shm_link *link, enum note_type type, uint64_t id, int fd)
     return TEMP_FAILURE_RETRY(sendmsg(link->watch.fd, &message, MSG_NOSIGNAL)) == sizeof note;
 }
 
-void link_break(struct shm_link *link, int status, const char *reason)
+__attribute__((cold, noinline)) void link_break(struct shm_link *link, int status, const char *reason)
 {
     const tp_host *host = link->link.port->host;
     link->broken = true;

@@ -31,7 +31,7 @@ static void start_polling(struct shm_link *link)
     port->polled_count++;
 }
 
-void polling_warm(struct shm_link *link)
+__attribute__((noinline)) void polling_warm(struct shm_link *link)
 {
     if (!link->segment || link->broken)
         return;
@@ -56,15 +56,17 @@ void polling_forget(struct shm_link *link)
         port->port->polling = 0;
 }
 
-int polling_progress(tp_port *public)
+__attribute__((hot, flatten)) int polling_progress(tp_port *public)
 {
     struct shm_port *port = public->state;
     struct shm_link *link;
     int frames = 0;
     port->polls++;
     LIST_FOREACH (link, &port->polled, in_polled) {
-        if (!ring_has_frame(link))
+        if (!ring_has_frame(link)) {
+            ring_anticipate(link);
             continue;
+        }
         if (UNLIKELY(link->warmth != HOT))
             polling_warm(link);
         frames += ring_receive(link, FRAMES_PER_POLL);

@@ -5,6 +5,8 @@
 #include "shm.h"
 
 enum {
+    SLOTS_AHEAD = 4,
+    PREFETCHED_MAX = 640,
     STAMP_LENGTH_BITS = 8,
     STAMP_IN_DATA = (1 << STAMP_LENGTH_BITS) - 1,
     IN_SLOT_MAX = sizeof((struct slot *)0)->frame
@@ -134,7 +136,7 @@ bool ring_has_room(struct shm_link *link)
     return make_room(link, link->out.wanted);
 }
 
-void *ring_reserve(tp_link *public, size_t length)
+__attribute__((hot, flatten)) void *ring_reserve(tp_link *public, size_t length)
 {
     struct shm_link *link = shm_link_of(public);
     struct outbound *out = &link->out;
@@ -160,9 +162,31 @@ static void publish(struct shm_link *link, size_t length, uint32_t trial)
     tell(link, BELL_FRAMES);
 }
 
-void ring_commit(tp_link *link, size_t length)
+static void prefetch_to_write(const void *line)
 {
-    publish(shm_link_of(link), length, 0);
+#ifdef __x86_64__
+    __asm__("prefetchw %0" : : "m"(*(const char *)line)); /* CPUs without it do nothing */
+#else
+    __builtin_prefetch(line, 1);
+#endif
+}
+
+/* In a burst, the CPU runs out of room for stores that wait for their lines, so those are fetched early:
+ * but only just, or the receiver's prefetcher takes them back. Outside a burst that costs latency. */
+__attribute__((hot, flatten)) void ring_commit(tp_link *public, size_t length)
+{
+    struct shm_link *link = shm_link_of(public);
+    const struct outbound *out = &link->out;
+    publish(link, length, 0);
+    if (link->received != link->received_at_send) {
+        link->received_at_send = link->received;
+    } else if (length <= IN_SLOT_MAX) {
+        prefetch_to_write(&out->slots[(out->sent + SLOTS_AHEAD) % SLOTS]);
+    } else if (length <= PREFETCHED_MAX) {
+        prefetch_to_write(&out->slots[out->sent % SLOTS]);
+        for (size_t at = 0; at < length; at += LINE)
+            prefetch_to_write(out->data + MIN(out->written - out->lap_start + at, out->size - 1));
+    }
 }
 
 static void send_piece(struct shm_link *link, void *room, const void *bytes, size_t length)
@@ -183,9 +207,9 @@ static void send_piece(struct shm_link *link, void *room, const void *bytes, siz
 /* The receiver copies one piece out while the sender copies the next in. */
 size_t ring_send_direct(tp_link *public, const void *bytes, size_t length)
 {
-    enum { PIECE_LEAST = 8 << 10, PIECE_MOST = 32 << 10 };
+    enum { PIECE_LEAST = 8 << 10, PIECE_MOST = 64 << 10 };
     struct shm_link *link = shm_link_of(public);
-    size_t done = 0, piece = in_lines(MIN(MAX(length / 8, PIECE_LEAST), PIECE_MOST));
+    size_t done = 0, piece = in_lines(MIN(MAX(length / 4, PIECE_LEAST), PIECE_MOST));
     while (done < length) {
         size_t part = MIN(length - done < piece + PAGE ? length - done : piece, link->out.size / 2);
         void *room = ring_reserve(public, part);
@@ -225,6 +249,13 @@ bool ring_has_frame(const struct shm_link *link)
     return next_length(link) - 1 < STAMP_IN_DATA;
 }
 
+/* If the next frame is like the last, its lines then come together with its slot, and not after it. */
+void ring_anticipate(const struct shm_link *link)
+{
+    for (size_t at = 0; at < link->likely_length; at += LINE)
+        __builtin_prefetch(link->in_data + link->likely_at + at);
+}
+
 __attribute__((noinline)) static void receive_timed(struct shm_link *link, const char *frame, size_t length,
                                                     uint32_t kind)
 {
@@ -250,7 +281,12 @@ int ring_receive(struct shm_link *link, int most)
                 break;
             }
             frame = link->in_data + offset;
+            link->likely_at = offset + in_lines(length);
+            link->likely_length =
+                length <= PREFETCHED_MAX && link->likely_at + length <= DATA_LARGEST ? length : 0;
             trial = atomic_load_explicit(&slot->trial, memory_order_relaxed);
+        } else {
+            link->likely_length = 0;
         }
         if (UNLIKELY(trial))
             receive_timed(link, frame, length, trial - 1);

@@ -87,7 +87,8 @@ struct shm_link {
     tp_link link;
     const struct slot *in_slots;
     const char *in_data;
-    uint32_t received, received_mark;
+    size_t likely_at, likely_length; /* of the next frame in the data ring */
+    uint32_t received, received_mark, received_at_send;
     struct side *ours, *theirs;
     enum warmth warmth;
     bool broken;
@@ -149,6 +150,8 @@ size_t ring_send_direct(tp_link *link, const void *bytes, size_t length);
 /* Delivers at most `most` frames, and returns how many. */
 int ring_receive(struct shm_link *link, int most);
 bool ring_has_frame(const struct shm_link *link);
+/* For a poll that finds no frame. */
+void ring_anticipate(const struct shm_link *link);
 /* Whether the call that last found no room would find some now. */
 bool ring_has_room(struct shm_link *link);
 /* Gives back the memory of a data ring that has not been used since the last call. */

@@ -8,7 +8,7 @@
 
 #include "shm.h"
 
-enum { TRIAL_INTERVAL = 4 << 20, FIRST_TRIALS = 4 * STORE_KINDS, TRIAL_BYTES = 32 << 10 };
+enum { TRIAL_INTERVAL = 8 << 20, FIRST_TRIALS = 4 * STORE_KINDS, TRIAL_BYTES = 64 << 10 };
 
 void stores_copy(const struct shm_link *link, enum store_kind kind, void *to, const void *from, size_t length)
 {
