@@ -181,7 +181,8 @@ static void failed(struct contact *contact, int status, const char *reason)
     if (unheard)
         log_line(threshold, TP_LOG_WARN, "%s; what was sent to it may be lost", reason);
     else
-        log_line(threshold, status == TP_ERR_PEER_CLOSED ? TP_LOG_DEBUG : TP_LOG_INFO, "%s", reason);
+        log_line(threshold, status == TP_ERR_PEER_CLOSED || endpoint->closing ? TP_LOG_DEBUG : TP_LOG_INFO,
+                 "%s", reason);
 }
 
 const struct registry_client conn_client = {.find = find,
