@@ -81,6 +81,13 @@ void send_signal(struct window *window, int rank, enum order_kind kind)
                 &(struct order){kind, .ticket = expect_answer(window, rank, (struct span){0}, NULL)});
 }
 
+static bool span_fits(struct span span, ptrdiff_t offset, ptrdiff_t size)
+{
+    const opal_datatype_t *type = &span.type->super;
+    ptrdiff_t last = (ptrdiff_t)(span.count - 1) * (type->ub - type->lb);
+    return offset >= -type->true_lb - MIN(last, 0) && offset <= size - type->true_ub - MAX(last, 0);
+}
+
 static int check(const struct window *window, const struct access *access, ptrdiff_t *offset)
 {
     const struct target *target = &window->targets[access->rank];
@@ -97,7 +104,7 @@ static int check(const struct window *window, const struct access *access, ptrdi
     if (access->op && !ompi_datatype_get_single_predefined_type_from_args(access->type))
         return MPI_ERR_TYPE;
     if (__builtin_mul_overflow(access->displacement, target->unit, offset) ||
-        (window->flavor != MPI_WIN_FLAVOR_DYNAMIC && !span_fits(remote, *offset, 0, (ptrdiff_t)target->size)))
+        (window->flavor != MPI_WIN_FLAVOR_DYNAMIC && !span_fits(remote, *offset, (ptrdiff_t)target->size)))
         return MPI_ERR_RMA_RANGE;
     return MPI_SUCCESS;
 }

@@ -129,9 +129,6 @@ void await_at_most(atomic_int *pending, int limit);
 void span_pack(struct span span, void *packed);
 void span_unpack(struct span span, const void *packed);
 
-/* Whether a span that is not empty, put at `offset`, lies within [start, end). */
-bool span_fits(struct span span, ptrdiff_t offset, ptrdiff_t start, ptrdiff_t end);
-
 /* ---- serve.c ---- */
 
 /* Ends in NULL. */

@@ -38,15 +38,37 @@ static void grant_locks(struct window *window)
     }
 }
 
-static bool is_attached(struct window *window, struct span span, ptrdiff_t address)
+static bool is_run_attached(struct window *window, struct iovec run)
 {
-    struct attachment *attachment;
+    ptrdiff_t start = (ptrdiff_t)run.iov_base, end = start + (ptrdiff_t)run.iov_len;
+    for (struct attachment *attachment = LIST_FIRST(&window->attachments); attachment && start < end;) {
+        if (attachment->start <= start && start < attachment->end) {
+            start = attachment->end;
+            attachment = LIST_FIRST(&window->attachments);
+        } else {
+            attachment = LIST_NEXT(attachment, link);
+        }
+    }
+    return start >= end;
+}
+
+/* One access may touch several attachments, and skip what lies between them. */
+static bool is_attached(struct window *window, struct span span)
+{
+    opal_convertor_t convertor;
+    OBJ_CONSTRUCT(&convertor, opal_convertor_t);
+    opal_convertor_copy_and_prepare_for_send(ompi_mpi_local_convertor, &span.type->super, span.count,
+                                             span.base, 0, &convertor);
+    bool attached = true;
     OPAL_THREAD_LOCK(&window->mutex);
-    LIST_FOREACH (attachment, &window->attachments, link)
-        if (span_fits(span, address, attachment->start, attachment->end))
-            break;
+    for (int done = false; attached && !done;) {
+        struct iovec run;
+        done = opal_convertor_raw(&convertor, &run, &(uint32_t){1}, &(size_t){0});
+        attached = is_run_attached(window, run);
+    }
     OPAL_THREAD_UNLOCK(&window->mutex);
-    return attachment;
+    OBJ_DESTRUCT(&convertor);
+    return attached;
 }
 
 static void reduce_array(MPI_Op op, const char *operands, struct span array)
@@ -119,8 +141,7 @@ static void access_memory(struct window *window, const struct order *order, int 
     struct span target = {(void *)((uintptr_t)window->base + (uintptr_t)order->offset), (size_t)order->count,
                           ompi_datatype_create_from_packed_description(&description, ompi_proc_local())};
     /* The origin has checked the range, except in a dynamic window. */
-    bool allowed = target.type &&
-                   (window->flavor != MPI_WIN_FLAVOR_DYNAMIC || is_attached(window, target, order->offset));
+    bool allowed = target.type && (window->flavor != MPI_WIN_FLAVOR_DYNAMIC || is_attached(window, target));
     if (order->follows == DATA_FOLLOWS) {
         struct transfer *data = transfer_new(window, &window->serving, 0);
         data->done = on_put_data;

@@ -3,7 +3,6 @@
 
 #include <ompi/runtime/mpiruntime.h>
 #include <stdio.h>
-#include <sys/param.h>
 
 static _Noreturn void out_of_memory(void)
 {
@@ -95,11 +94,4 @@ void span_pack(struct span span, void *packed)
 void span_unpack(struct span span, const void *packed)
 {
     convert(span, (void *)packed, false);
-}
-
-bool span_fits(struct span span, ptrdiff_t offset, ptrdiff_t start, ptrdiff_t end)
-{
-    const opal_datatype_t *type = &span.type->super;
-    ptrdiff_t last = (ptrdiff_t)(span.count - 1) * (type->ub - type->lb);
-    return offset >= start - type->true_lb - MIN(last, 0) && offset <= end - type->true_ub - MAX(last, 0);
 }

@@ -230,8 +230,30 @@ static void single_fetches_finish_at_once(void)
     MPI_Win_unlock(next, win);
 }
 
+static void access_across_attachments(void)
+{
+    int parts[5] = {0}, values[3] = {1, 2, 3};
+    MPI_Aint own, theirs;
+    MPI_Datatype around_a_hole;
+    MPI_Type_indexed(2, (int[]){2, 1}, (int[]){0, 4}, MPI_INT, &around_a_hole);
+    MPI_Type_commit(&around_a_hole);
+    MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &win);
+    MPI_Win_attach(win, &parts[0], sizeof(int));
+    MPI_Win_attach(win, &parts[1], sizeof(int));
+    MPI_Win_attach(win, &parts[4], sizeof(int));
+    MPI_Get_address(parts, &own);
+    MPI_Sendrecv(&own, 1, MPI_AINT, previous, 0, &theirs, 1, MPI_AINT, next, 0, WORLD, MPI_STATUS_IGNORE);
+    MPI_Win_fence(0, win);
+    MPI_Put(values, 3, MPI_INT, next, theirs, 1, around_a_hole, win);
+    MPI_Win_fence(0, win);
+    CHECK(memcmp(parts, (int[]){1, 2, 0, 0, 3}, sizeof parts) == 0);
+    MPI_Win_free(&win);
+    MPI_Type_free(&around_a_hole);
+}
+
 void test_window_extras(void)
 {
+    access_across_attachments();
     for (enum flavor flavor = 0; flavor < FLAVORS; flavor++) {
         open_window(flavor);
         maximum_with_location();
