@@ -243,6 +243,9 @@ int endpoint_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep **
     endpoint->directs_receives = info->caps & FI_DIRECTED_RECV;
     endpoint->min_multi_recv = DEFAULT_MIN_MULTI_RECV;
     domain->users++;
+    /* Open MPI 5 opens endpoints of unlike threading levels in one domain. */
+    if (!domain->locks && info->domain_attr && info->domain_attr->threading != FI_THREAD_DOMAIN)
+        domain->locks = true;
 
     domain_lock(domain);
     LIST_INSERT_HEAD(&domain->endpoints, endpoint, link);

@@ -125,15 +125,13 @@ static uint64_t grant_caps(uint64_t wanted)
     return caps;
 }
 
-/* Every mode works. Virtual addresses and our own keys are taken where offered, because a caller that
- * sees neither may try to register its whole address space. */
+/* No mode bit is needed, and none that is offered may be taken: Open MPI 5 asks twice with unlike offers,
+ * and then uses one domain for both answers. */
 static int grant_mr_mode(uint32_t version, int offered)
 {
     if (offered == FI_MR_BASIC || offered == FI_MR_SCALABLE)
         return offered;
-    if (version < FI_VERSION(1, 5))
-        return FI_MR_SCALABLE;
-    return offered & (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY | FI_MR_ALLOCATED);
+    return version < FI_VERSION(1, 5) ? FI_MR_SCALABLE : 0;
 }
 
 void info_define_settings(void)

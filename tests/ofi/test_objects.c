@@ -89,7 +89,7 @@ static void fits_the_answer_to_the_hints(void **state)
     assert_granted(API_VERSION, caps, FI_TAGGED,
                    FI_TAGGED | FI_SEND | FI_RECV | FI_LOCAL_COMM | FI_REMOTE_COMM);
     assert_granted(API_VERSION, tx_attr->inject_size, 256, 256);
-    assert_granted(API_VERSION, domain_attr->mr_mode, FI_MR_LOCAL | FI_MR_ENDPOINT, 0);
+    assert_granted(API_VERSION, domain_attr->mr_mode, FI_MR_VIRT_ADDR | FI_MR_PROV_KEY | FI_MR_ENDPOINT, 0);
     assert_granted(API_VERSION, domain_attr->mr_mode, FI_MR_BASIC, FI_MR_BASIC);
     assert_granted(FI_VERSION(1, 4), domain_attr->mr_mode, FI_MR_UNSPEC, FI_MR_SCALABLE);
 }

@@ -158,9 +158,16 @@ static void *play(void *state)
     return NULL;
 }
 
+/* Open MPI 5 puts a thread-safe endpoint in a domain that was opened for one thread at a time. */
 static void threads_share_an_endpoint_and_a_queue(void **state)
 {
-    open_sides((struct choices){.thread_safe = true});
+    open_side(&a, (struct choices){.thread_safe = true});
+    open_side(&b, (struct choices){0});
+    assert_ok(fi_close(&b.ep->fid));
+    b.info->domain_attr->threading = FI_THREAD_SAFE;
+    b.ep = open_endpoint(&b, 0);
+    insert_name(&a, b.ep);
+    insert_name(&b, a.ep);
     struct player players[2 * THREADS];
     pthread_t threads[2 * THREADS];
     for (int i = 0; i < 2 * THREADS; i++) {
