@@ -34,6 +34,11 @@ says_times() {
     [ "$(grep -Ec -- "$2" output)" = "$1" ] || fail "not $1 lines match: $2"
 }
 
+went_only_via() {
+    says "via $1"
+    ! grep -Eo 'via [a-z-]+' output | grep -Evq "via ($1|self)" || fail "a route other than $1"
+}
+
 job() {
     transportctl run -- mpirun.openmpi "$@"
 }
