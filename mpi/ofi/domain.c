@@ -45,8 +45,7 @@ int domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_doma
         return -FI_ENOMEM;
     domain->fid = (struct fid_domain){{FI_CLASS_DOMAIN, context, &object_ops}, &ops, &region_ops};
     domain->locks = info->domain_attr->threading != FI_THREAD_DOMAIN;
-    domain->virtual_addresses = info->domain_attr->mr_mode & (FI_MR_BASIC | FI_MR_VIRT_ADDR);
-    domain->makes_keys = info->domain_attr->mr_mode & (FI_MR_BASIC | FI_MR_PROV_KEY);
+    domain->mr_mode = info->domain_attr->mr_mode;
     pthread_mutex_init(&domain->lock, NULL);
     pthread_mutex_init(&domain->sleepers_lock, NULL);
     domain->fabric = (struct fabric *)fabric;

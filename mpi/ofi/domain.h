@@ -29,7 +29,7 @@ struct domain {
     struct fabric *fabric;
     atomic_size_t users;
     struct region *regions; /* those open to peers, hashed by key */
-    bool virtual_addresses, makes_keys;
+    int mr_mode;
     uint64_t last_key;
 };
 

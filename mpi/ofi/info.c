@@ -1,9 +1,8 @@
 /* fi_getinfo(): what the provider offers, fitted to the caller's hints. */
-#include "fabric.h"
+#include "domain.h"
 
 #include <limits.h>
 #include <rdma/providers/fi_log.h>
-#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -125,13 +124,17 @@ static uint64_t grant_caps(uint64_t wanted)
     return caps;
 }
 
-/* No mode bit is needed, and none that is offered may be taken: Open MPI 5 asks twice with unlike offers,
- * and then uses one domain for both answers. */
-static int grant_mr_mode(uint32_t version, int offered)
+/* Every mode works. Virtual addresses are taken where offered, because without them Intel MPI registers
+ * its whole address space. An open domain's mode is settled: Open MPI 5 shares one between two users. */
+static int grant_mr_mode(uint32_t version, const struct fi_domain_attr *wanted)
 {
-    if (offered == FI_MR_BASIC || offered == FI_MR_SCALABLE)
-        return offered;
-    return version < FI_VERSION(1, 5) ? FI_MR_SCALABLE : 0;
+    if (wanted->domain && wanted->domain->mr == &region_ops)
+        return ((const struct domain *)wanted->domain)->mr_mode;
+    if (wanted->mr_mode == FI_MR_BASIC || wanted->mr_mode == FI_MR_SCALABLE)
+        return wanted->mr_mode;
+    if (version < FI_VERSION(1, 5))
+        return FI_MR_SCALABLE;
+    return wanted->mr_mode & (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY | FI_MR_ALLOCATED);
 }
 
 void info_define_settings(void)
@@ -184,7 +187,7 @@ static struct fi_domain_attr grant_domain(uint32_t version, const struct fi_doma
                                    .data_progress = FI_PROGRESS_MANUAL,
                                    .resource_mgmt = FI_RM_ENABLED,
                                    .av_type = wanted->av_type ? wanted->av_type : FI_AV_TABLE,
-                                   .mr_mode = grant_mr_mode(version, wanted->mr_mode),
+                                   .mr_mode = grant_mr_mode(version, wanted),
                                    .mr_key_size = sizeof(uint64_t),
                                    .cq_data_size = sizeof(uint32_t),
                                    .cq_cnt = larger(wanted->cq_cnt, OBJECT_COUNT),

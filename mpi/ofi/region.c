@@ -133,15 +133,17 @@ static int region_reg(struct fid *fid, const void *base, size_t length, uint64_t
     struct region *region = calloc(1, sizeof *region);
     if (!region)
         return -FI_ENOMEM;
+    bool by_address = domain->mr_mode & (FI_MR_BASIC | FI_MR_VIRT_ADDR);
+    bool makes_key = domain->mr_mode & (FI_MR_BASIC | FI_MR_PROV_KEY);
     domain_lock(domain);
     region->domain = domain;
     region->spec = (tp_region_spec){.size = sizeof region->spec,
                                     .base = (void *)base,
                                     .length = length,
-                                    .flags = TP_CHOSEN_KEY | (domain->virtual_addresses ? TP_VIRTUAL : 0U) |
+                                    .flags = TP_CHOSEN_KEY | (by_address ? TP_VIRTUAL : 0U) |
                                              (access & FI_REMOTE_READ ? TP_REMOTE_READ : 0U) |
                                              (access & FI_REMOTE_WRITE ? TP_REMOTE_WRITE : 0U),
-                                    .key = domain->makes_keys ? ++domain->last_key : key};
+                                    .key = makes_key ? ++domain->last_key : key};
     int error = is_remote(region) ? publish(region) : 0;
     domain_unlock(domain);
     if (error) {

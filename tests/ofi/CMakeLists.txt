@@ -18,3 +18,48 @@ foreach(topic messages memory waiting)
   transport_add_test(ofi_${topic}_sockets COMMAND $<TARGET_FILE:test_ofi_${topic}>
     ENVIRONMENT ${use_provider} TRANSPORT_PROVIDERS=sockets)
 endforeach()
+
+# Stock programs cannot load a sanitized provider.
+if(TRANSPORT_SANITIZE)
+  return()
+endif()
+
+function(add_jobs label scenario mpi)
+  foreach(provider shm sockets)
+    transport_add_test(ofi_${mpi}_${scenario}_${provider}
+      COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/jobs ${scenario} ${mpi} ${provider} ${ARGN}
+      LABELS mpi ${label} ENVIRONMENT ${job_environment})
+  endforeach()
+endfunction()
+
+# Debian's MPICH is built for UCX alone, which leaves its Open MPI. That has a fault of its own with
+# derived datatypes over libfabric.
+if(TARGET mpi_suite)
+  set(job_environment BUILD=${PROJECT_BINARY_DIR} ${use_provider})
+  add_jobs("" passes ompi4 messages collectives spawn)
+endif()
+
+set(peers "$ENV{XDG_CACHE_HOME}/transport-peers")
+if("$ENV{XDG_CACHE_HOME}" STREQUAL "")
+  set(peers "$ENV{HOME}/.cache/transport-peers")
+endif()
+set(job_environment BUILD=${PROJECT_BINARY_DIR} PEERS=${peers} TRANSPORT_CONF=/dev/null)
+file(GLOB suite_sources CONFIGURE_DEPENDS ../mpi/suite/*.c)
+
+foreach(mpi ompi5 mpich impi)
+  # Intel's package has no headers, and MPICH's ABI.
+  string(REPLACE impi mpich headers_from ${mpi})
+  if(NOT TARGET transportctl OR NOT EXISTS ${peers}/${mpi}/lib/libmpi.so
+     OR NOT EXISTS ${peers}/${headers_from}/include/mpi.h)
+    message(STATUS "Leaving out the tests on ${mpi}: it is absent (tests/ofi/install-peers)")
+    continue()
+  endif()
+  add_executable(mpi_suite_${mpi} ${suite_sources})
+  target_include_directories(mpi_suite_${mpi} SYSTEM PRIVATE ${peers}/${headers_from}/include)
+  target_compile_options(mpi_suite_${mpi} PRIVATE $<$<C_COMPILER_ID:GNU>:-Wno-stringop-overflow>)
+  target_link_libraries(mpi_suite_${mpi} PRIVATE ${peers}/${mpi}/lib/libmpi.so Threads::Threads)
+  target_link_options(mpi_suite_${mpi} PRIVATE LINKER:--allow-shlib-undefined)
+  set_target_properties(mpi_suite_${mpi} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  add_jobs(peers passes ${mpi} messages datatypes collectives windows threads sessions spawn)
+  add_jobs(peers two_jobs ${mpi})
+endforeach()

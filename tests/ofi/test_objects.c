@@ -89,9 +89,21 @@ static void fits_the_answer_to_the_hints(void **state)
     assert_granted(API_VERSION, caps, FI_TAGGED,
                    FI_TAGGED | FI_SEND | FI_RECV | FI_LOCAL_COMM | FI_REMOTE_COMM);
     assert_granted(API_VERSION, tx_attr->inject_size, 256, 256);
-    assert_granted(API_VERSION, domain_attr->mr_mode, FI_MR_VIRT_ADDR | FI_MR_PROV_KEY | FI_MR_ENDPOINT, 0);
+    assert_granted(API_VERSION, domain_attr->mr_mode, FI_MR_VIRT_ADDR | FI_MR_ENDPOINT, FI_MR_VIRT_ADDR);
     assert_granted(API_VERSION, domain_attr->mr_mode, FI_MR_BASIC, FI_MR_BASIC);
     assert_granted(FI_VERSION(1, 4), domain_attr->mr_mode, FI_MR_UNSPEC, FI_MR_SCALABLE);
+}
+
+static void an_open_domain_keeps_its_addressing_mode(void **state)
+{
+    open_side(&a, (struct choices){0});
+    struct fi_info *info = our_hints();
+    info->domain_attr->domain = a.domain;
+    info->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_PROV_KEY;
+    assert_non_null(info = offer(API_VERSION, info));
+    assert_ptr_equal(info->domain_attr->domain, a.domain);
+    assert_int_equal(info->domain_attr->mr_mode, 0);
+    fi_freeinfo(info);
 }
 
 static void inject_size_is_a_setting(void **state)
@@ -249,6 +261,7 @@ int main(void)
         cmocka_unit_test(refuses_what_does_not_work),
         cmocka_unit_test(fits_the_answer_to_the_hints),
         cmocka_unit_test(inject_size_is_a_setting),
+        sides_test(an_open_domain_keeps_its_addressing_mode),
         sides_test(names_are_cards),
         sides_test(a_damaged_card_fails_alone),
         sides_test(a_removed_address_is_refused_until_it_is_reused),
