@@ -211,6 +211,14 @@ int tp_sendv(tp_peer *peer, const tp_layout *layout, uint64_t tag, uint32_t data
                                       : send_queued(peer, &payload, tag, data, flags, context));
 }
 
+__attribute__((noinline, flatten)) static int recv_in_general(tp_endpoint *endpoint, tp_peer *peer,
+                                                              void *buffer, size_t length, uint64_t tag,
+                                                              uint64_t ignore, unsigned flags, void *context)
+{
+    struct pattern pattern = pattern_of(peer, tag, ignore, flags);
+    RETURN_LOCKED(endpoint, receive_post(endpoint, &pattern, &FLAT(buffer, length), flags, context));
+}
+
 HOT int tp_recv(tp_endpoint *endpoint, tp_peer *peer, void *buffer, size_t length, uint64_t tag,
                 uint64_t ignore, unsigned flags, void *context)
 {
@@ -218,8 +226,10 @@ HOT int tp_recv(tp_endpoint *endpoint, tp_peer *peer, void *buffer, size_t lengt
     REQUIRE_BUFFER(buffer, length);
     REQUIRE_FLAGS(flags, RECEIVE_FLAGS);
     struct pattern pattern = pattern_of(peer, tag, ignore, flags);
-    struct payload payload = FLAT(buffer, length);
-    RETURN_LOCKED(endpoint, receive_post(endpoint, &pattern, &payload, flags, context));
+    if (LIKELY(!(endpoint->flags & TP_THREAD_SAFE) &&
+               receive_express(endpoint, &pattern, buffer, length, flags, context)))
+        return TP_PENDING;
+    return recv_in_general(endpoint, peer, buffer, length, tag, ignore, flags, context);
 }
 
 int tp_recvv(tp_endpoint *endpoint, tp_peer *peer, const tp_layout *layout, uint64_t tag, uint64_t ignore,

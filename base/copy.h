@@ -1,8 +1,22 @@
-/* Copying without filling the cache. */
+/* Copying the very small and the very large. */
 #ifndef BASE_COPY_H
 #define BASE_COPY_H
 
-#include <stddef.h>
+#include <string.h>
+
+/* As memcpy(). A word or two is the commonest message of all, and not worth a call. */
+static inline void copy_bytes(void *to, const void *from, size_t count)
+{
+    enum { WORD = 8, HALF = 4 };
+    if (count >= WORD && count <= 2 * WORD) {
+        memcpy(to, from, WORD);
+        memcpy((char *)to + count - WORD, (const char *)from + count - WORD, WORD);
+    } else if (count == HALF) {
+        memcpy(to, from, HALF);
+    } else if (count > 0) {
+        memcpy(to, from, count);
+    }
+}
 
 /* As tp_host's copy_past_cache(). */
 void copy_past_cache(void *to, const void *from, size_t length);

@@ -69,6 +69,14 @@ void credit_wanted(struct conn *conn, uint64_t length, bool asked)
         grant(conn, refused ? 0 : MAX(lacking, affordable(conn)), refused);
 }
 
+__attribute__((noinline)) static void top_up(struct conn *conn)
+{
+    if (affordable(conn) <= conn->granted / 2) /* not worth a record */
+        return;
+    grow_target(conn);
+    grant(conn, affordable(conn), false);
+}
+
 bool credit_spend(struct conn *conn, size_t length)
 {
     if (length <= ENVELOPE_PAYLOAD_MAX)
@@ -76,10 +84,8 @@ bool credit_spend(struct conn *conn, size_t length)
     if (length > conn->granted)
         return false;
     conn->granted -= length;
-    if (conn->granted < conn->grant_target / 2 && affordable(conn) > conn->granted / 2) {
-        grow_target(conn);
-        grant(conn, affordable(conn), false);
-    }
+    if (conn->granted < conn->grant_target / 2)
+        top_up(conn);
     return true;
 }
 

@@ -286,6 +286,10 @@ void *inbound_landing(tp_link *link, size_t *room, bool hold);
 
 /* ---- receive.c: those with a payload take it over, also when they fail ---- */
 
+/* Posts a receive that has nothing to match or to connect, or returns false if it must take receive_post().
+ */
+bool receive_express(tp_endpoint *endpoint, const struct pattern *pattern, void *buffer, size_t length,
+                     unsigned flags, void *context);
 int receive_post(tp_endpoint *endpoint, const struct pattern *pattern, struct payload *payload,
                  unsigned flags, void *context);
 int receive_multi(tp_endpoint *endpoint, tp_peer *peer, void *buffer, size_t length, size_t min_free,

@@ -213,29 +213,37 @@ __attribute__((noinline)) static void take_record(struct conn *conn, uint8_t typ
     }
 }
 
-__attribute__((hot, flatten)) void inbound_frame(tp_link *link, const void *frame, size_t length)
+/* Any frame but a sound SHORT record. */
+__attribute__((noinline)) static void take_frame(struct conn *conn, const char *frame, size_t length)
 {
-    struct conn *conn = LINK_CLIENT(link);
     if (conn->incoming.left > 0) {
         take_payload(conn, frame, length);
         return;
     }
-    if (UNLIKELY(length < SHORT_HEAD_SIZE)) {
+    if (length < SHORT_HEAD_SIZE) {
         reject(conn, "a frame is shorter than any record");
         return;
     }
     struct head head = short_head_read(frame);
-    if (head.type != RECORD_SHORT) {
+    if (head.type != RECORD_SHORT)
         take_record(conn, head.type, frame, length);
-        return;
-    }
-    length -= SHORT_HEAD_SIZE;
-    if (!is_in_sequence(conn, head.sequence))
-        return;
-    if (UNLIKELY(!credit_spend(conn, length))) {
+    else if (is_in_sequence(conn, head.sequence))
         reject(conn, NO_CREDIT);
+}
+
+__attribute__((hot, flatten)) void inbound_frame(tp_link *link, const void *frame, size_t length)
+{
+    struct conn *conn = LINK_CLIENT(link);
+    if (conn->incoming.left > 0 || length < SHORT_HEAD_SIZE) {
+        take_frame(conn, frame, length);
         return;
     }
-    receive_short(conn, &head, (const char *)frame + SHORT_HEAD_SIZE, length);
-    count_record(conn, length, head.flags & WIRE_ACK_NOW);
+    struct head head = short_head_read(frame);
+    if (head.type != RECORD_SHORT || head.sequence != (uint16_t)conn->received ||
+        !credit_spend(conn, length - SHORT_HEAD_SIZE)) {
+        take_frame(conn, frame, length);
+        return;
+    }
+    count_record(conn, length - SHORT_HEAD_SIZE, head.flags & WIRE_ACK_NOW);
+    receive_short(conn, &head, (const char *)frame + SHORT_HEAD_SIZE, length - SHORT_HEAD_SIZE);
 }

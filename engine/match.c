@@ -55,7 +55,7 @@ void posted_add(struct posted_queue *queue, struct posted *posted)
         queue->unindexed = posted;
 }
 
-static void unindex_posted(struct posted_queue *queue, struct posted *posted)
+__attribute__((noinline)) static void unindex_posted(struct posted_queue *queue, struct posted *posted)
 {
     TAILQ_REMOVE(posted->chain, posted, in_chain);
     posted->chain = NULL;

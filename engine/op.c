@@ -53,11 +53,16 @@ struct op *op_new(tp_endpoint *endpoint, enum op_kind kind, unsigned flags, void
     return op;
 }
 
+void op_recycle(tp_endpoint *endpoint, struct op *op)
+{
+    TAILQ_NEXT(op, entry) = endpoint->ops.spare;
+    endpoint->ops.spare = op;
+}
+
 void op_free(tp_endpoint *endpoint, struct op *op)
 {
     payload_free(&op->payload);
-    TAILQ_NEXT(op, entry) = endpoint->ops.spare;
-    endpoint->ops.spare = op;
+    op_recycle(endpoint, op);
 }
 
 static struct op_list *list_of(const struct op *op)
@@ -104,6 +109,11 @@ void op_expect(struct op *op, unsigned records)
         op->holds++;
     else if (before && !records)
         op_release(op->conn->endpoint, op);
+}
+
+tp_completion *op_claim_completion(tp_endpoint *endpoint)
+{
+    return endpoint->ops.next_out != endpoint->ops.end_out ? endpoint->ops.next_out++ : NULL;
 }
 
 /* Field by field, as they were stored: see transport_optimise() in the build. */

@@ -40,6 +40,7 @@ struct op {
     TAILQ_ENTRY(op) entry; /* in its connection, then among the finished, then among the spare */
     tp_completion result;
     struct payload payload;
+    size_t express_below; /* a waiting receive: a shorter message needs only a copy and a completion */
     enum op_kind kind;
     unsigned flags; /* the caller's */
     unsigned holds;
@@ -78,6 +79,9 @@ struct op *op_new(tp_endpoint *endpoint, enum op_kind kind, unsigned flags, void
 /* Takes back one that has no connection and is in no list. */
 void op_free(tp_endpoint *endpoint, struct op *op);
 
+/* The same, for one whose payload is in one piece. */
+void op_recycle(tp_endpoint *endpoint, struct op *op);
+
 /* Ties it to a peer, whose failure then ends it. */
 void op_attach(struct op *op, struct conn *conn);
 
@@ -88,6 +92,9 @@ struct op *op_find(struct conn *conn, uint64_t id, unsigned expected);
 void op_expect(struct op *op, unsigned records);
 
 void op_release(tp_endpoint *endpoint, struct op *op);
+
+/* The next place in the array of the poll under way, for the caller to fill; NULL if there is none. */
+tp_completion *op_claim_completion(tp_endpoint *endpoint);
 
 /* Reports one that has no connection, is in no list and is no piece of another. */
 void op_complete(tp_endpoint *endpoint, struct op *op);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/copy.h"
 #include "base/error.h"
 #include "engine/op.h"
 
@@ -73,20 +74,6 @@ void payload_free(struct payload *payload)
     if (payload->copy == copy_pieces)
         free(payload->state);
     payload->copy = NULL;
-}
-
-/* A word or two is the commonest message of all, and not worth a call. */
-static void copy_bytes(char *to, const char *from, size_t count)
-{
-    enum { WORD = 8, HALF = 4 };
-    if (count >= WORD && count <= 2 * WORD) {
-        memcpy(to, from, WORD);
-        memcpy(to + count - WORD, from + count - WORD, WORD);
-    } else if (count == HALF) {
-        memcpy(to, from, HALF);
-    } else {
-        memcpy(to, from, count);
-    }
 }
 
 void payload_read(const struct payload *payload, size_t offset, void *bytes, size_t count)

@@ -1,5 +1,6 @@
 /* Pairing receives with messages, whichever comes first. */
 #include "base/clock.h"
+#include "base/copy.h"
 #include "base/error.h"
 #include "engine/engine.h"
 
@@ -68,8 +69,7 @@ static struct op *carve(tp_endpoint *endpoint, struct op *multi, size_t length, 
 
 /* ---- A message arrives ---- */
 
-__attribute__((noinline)) static struct op *take_multi_receive(struct conn *conn, struct op *op,
-                                                               size_t length)
+static struct op *take_multi_receive(struct conn *conn, struct op *op, size_t length)
 {
     tp_endpoint *endpoint = conn->endpoint;
     struct posted_queue *queue = &endpoint->posted[TP_UNTAGGED];
@@ -91,20 +91,23 @@ __attribute__((noinline)) static struct op *take_multi_receive(struct conn *conn
     return piece;
 }
 
-/* Takes the receive that a message matches, or returns NULL. */
-static struct op *take_receive(struct conn *conn, const struct head *head, size_t length)
+/* The oldest receive that a message matches, or NULL. */
+static struct op *find_receive(struct conn *conn, const struct head *head, size_t length)
 {
-    struct posted_queue *queue = &conn->endpoint->posted[head->flags & WIRE_UNTAGGED];
     conn->counters.messages_received++;
     conn->counters.bytes_received += length;
-    struct posted *posted = posted_find(queue, conn->peer, head->tag);
-    if (!posted)
-        return NULL;
-    struct op *op = op_of(posted);
-    if (UNLIKELY(op->kind == OP_MULTI_RECEIVE))
+    struct posted *posted =
+        posted_find(&conn->endpoint->posted[head->flags & WIRE_UNTAGGED], conn->peer, head->tag);
+    return posted ? op_of(posted) : NULL;
+}
+
+/* Takes what find_receive() found, and returns the receive that the message is for, or NULL. */
+static struct op *take_receive(struct conn *conn, struct op *op, const struct head *head, size_t length)
+{
+    if (op && op->kind == OP_MULTI_RECEIVE)
         op = take_multi_receive(conn, op, length);
-    else
-        posted_remove(queue, posted);
+    else if (op)
+        posted_remove(&conn->endpoint->posted[head->flags & WIRE_UNTAGGED], &op->posted);
     if (op)
         pair(op, conn->peer, head->tag, length, head->data, head->flags);
     return op;
@@ -148,9 +151,11 @@ static void free_message(tp_endpoint *endpoint, tp_message *message)
     pool_give(&endpoint->pool, message, message_size(message->type, message->flags, message->length));
 }
 
-void receive_short(struct conn *conn, const struct head *head, const void *bytes, size_t length)
+__attribute__((noinline)) static void receive_short_in_general(struct conn *conn, struct op *op,
+                                                               const struct head *head, const void *bytes,
+                                                               size_t length)
 {
-    struct op *op = take_receive(conn, head, length);
+    op = take_receive(conn, op, head, length);
     if (!op) {
         tp_message *message = keep_message(conn, head, length);
         if (message)
@@ -159,10 +164,27 @@ void receive_short(struct conn *conn, const struct head *head, const void *bytes
     }
     credit_release(conn->endpoint, length);
     payload_write(&op->payload, 0, bytes, length);
-    if (UNLIKELY(op->parent))
-        op_release(conn->endpoint, op);
-    else
-        op_complete(conn->endpoint, op);
+    op_release(conn->endpoint, op);
+}
+
+void receive_short(struct conn *conn, const struct head *head, const void *bytes, size_t length)
+{
+    tp_endpoint *endpoint = conn->endpoint;
+    struct op *op = find_receive(conn, head, length);
+    tp_completion *out = LIKELY(op && length < op->express_below) ? op_claim_completion(endpoint) : NULL;
+    if (UNLIKELY(!out)) {
+        receive_short_in_general(
+            conn, op,
+            &(struct head){.type = RECORD_SHORT, .flags = head->flags, .data = head->data, .tag = head->tag},
+            bytes, length);
+        return;
+    }
+    *out = (tp_completion){.context = op->result.context, .buffer = op->payload.bytes};
+    describe(out, conn->peer, head->tag, length, head->data, head->flags);
+    posted_remove(&endpoint->posted[head->flags & WIRE_UNTAGGED], &op->posted);
+    credit_release(endpoint, length);
+    op_recycle(endpoint, op);
+    copy_bytes(out->buffer, bytes, length);
 }
 
 static void tell_matched(struct conn *conn, uint64_t id)
@@ -182,7 +204,7 @@ static void accept_offer(struct op *op, struct conn *conn, uint64_t id, unsigned
 
 void receive_head(struct conn *conn, const struct head *head, const tp_window *window)
 {
-    struct op *op = take_receive(conn, head, head->length);
+    struct op *op = take_receive(conn, find_receive(conn, head, head->length), head, head->length);
     if (!op) {
         tp_message *message = keep_message(conn, head, head->length);
         if (head->type == RECORD_EAGER)
@@ -242,29 +264,52 @@ __attribute__((noinline)) static void consume(tp_endpoint *endpoint, struct op *
         transmit_pump(conn);
 }
 
+static bool is_linked(const tp_peer *peer)
+{
+    return !peer || (peer->conn && peer->conn->link);
+}
+
 /* Whether a receive from this peer, which may be NULL, may wait. */
 static int may_wait_for(tp_peer *peer)
 {
-    return !peer || LIKELY(peer->conn && peer->conn->link) ? TP_OK : conn_need(peer, LINGER);
+    return is_linked(peer) ? TP_OK : conn_need(peer, LINGER);
 }
 
-static inline int no_memory(struct payload *payload)
+static int no_memory(struct payload *payload)
 {
     if (payload)
         payload_free(payload);
     return error_set(TP_ERR_MEMORY, "no memory for another receive");
 }
 
+static void start_waiting(tp_endpoint *endpoint, struct op *op, const struct pattern *pattern)
+{
+    bool plain = op->kind == OP_RECEIVE && op->payload.bytes && !(op->flags & TP_SILENT);
+    op->express_below = plain ? op->payload.length + 1 : 0;
+    op->posted.pattern = (struct pattern){pattern->peer, pattern->tag, pattern->ignore};
+    posted_add(&endpoint->posted[op->flags & TP_UNTAGGED], &op->posted);
+}
+
+bool receive_express(tp_endpoint *endpoint, const struct pattern *pattern, void *buffer, size_t length,
+                     unsigned flags, void *context)
+{
+    if (UNLIKELY(!endpoint->ops.spare || endpoint->arrivals[flags & TP_UNTAGGED].count > 0 ||
+                 !is_linked(pattern->peer)))
+        return false;
+    struct op *op = op_new(endpoint, OP_RECEIVE, flags, context);
+    op->payload.bytes = buffer;
+    op->payload.length = length;
+    start_waiting(endpoint, op, pattern);
+    return true;
+}
+
 int receive_post(tp_endpoint *endpoint, const struct pattern *pattern, struct payload *payload,
                  unsigned flags, void *context)
 {
     struct op *op = op_new(endpoint, OP_RECEIVE, flags, context);
-    if (UNLIKELY(!op))
+    if (!op)
         return no_memory(payload);
-    op->payload.bytes = payload->bytes;
-    op->payload.length = payload->length;
-    op->payload.copy = payload->copy;
-    op->payload.state = payload->state;
+    op->payload = (struct payload){payload->bytes, payload->length, payload->copy, payload->state};
     struct arrival_queue *arrivals = &endpoint->arrivals[flags & TP_UNTAGGED];
     struct arrival *arrival = arrival_find(arrivals, pattern);
     if (arrival) {
@@ -273,12 +318,11 @@ int receive_post(tp_endpoint *endpoint, const struct pattern *pattern, struct pa
         return TP_PENDING;
     }
     int status = may_wait_for(pattern->peer);
-    if (UNLIKELY(status != TP_OK)) {
+    if (status != TP_OK) {
         op_free(endpoint, op);
         return status;
     }
-    op->posted.pattern = (struct pattern){pattern->peer, pattern->tag, pattern->ignore};
-    posted_add(&endpoint->posted[flags & TP_UNTAGGED], &op->posted);
+    start_waiting(endpoint, op, pattern);
     return TP_PENDING;
 }
 
@@ -308,8 +352,7 @@ int receive_multi(tp_endpoint *endpoint, tp_peer *peer, void *buffer, size_t len
     multi->payload = (struct payload){.bytes = buffer, .length = length};
     multi->min_free = min_free;
     multi->result.flags = TP_UNTAGGED | TP_RELEASED;
-    multi->posted.pattern = pattern;
-    posted_add(&endpoint->posted[TP_UNTAGGED], &multi->posted);
+    start_waiting(endpoint, multi, &pattern);
     bool retired = false;
     for (; arrival && !retired; arrival = arrival_find(arrivals, &pattern)) {
         tp_message *message = message_of(arrival);
