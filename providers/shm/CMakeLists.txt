@@ -1,1 +1,1 @@
-transport_add_provider(shm notes.c polling.c ring.c shm.c stores.c windows.c)
+transport_add_provider(shm assist.c notes.c polling.c ring.c shm.c stores.c windows.c)

@@ -63,6 +63,8 @@ __attribute__((hot, flatten)) int polling_progress(tp_port *public)
     int frames = 0;
     port->polls++;
     LIST_FOREACH (link, &port->polled, in_polled) {
+        if (UNLIKELY(link->windows_lent || link->job_token))
+            frames += assist_progress(link);
         if (!ring_has_frame(link)) {
             ring_anticipate(link);
             continue;
@@ -91,6 +93,8 @@ int polling_arm(tp_port *public)
     struct shm_link *link;
     uint64_t now = public->host->now_ns();
     LIST_FOREACH (link, &port->polled, in_polled) {
+        if (link->job_token) /* no bell tells of its end */
+            polling_wake_within(port, CROSSING_NS);
         set_bell(link, BELL_FRAMES | (link->out.wanted ? BELL_ROOM : 0), now);
         if (ring_has_frame(link) || (link->out.wanted && ring_has_room(link)))
             return TP_RETRY;
@@ -126,7 +130,7 @@ void polling_timer(struct shm_port *port)
             continue;
         if (now - link->cooling_since < CROSSING_NS)
             polling_wake_within(port, link->cooling_since + CROSSING_NS - now);
-        else if (!ring_has_frame(link) && !link->out.wanted)
+        else if (!ring_has_frame(link) && !link->out.wanted && !link->job_token)
             polling_forget(link);
     }
     if (judges)

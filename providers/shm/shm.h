@@ -42,6 +42,20 @@ enum store_kind { STORE_PLAIN, STORE_STRING, STORE_STREAMING, STORE_KINDS };
 /* Bits of a bell: what its owner wants to be told of over the socket. */
 enum { BELL_FRAMES = 1 << 0, BELL_ROOM = 1 << 1 };
 
+/* A place in a process's memory. */
+struct place {
+    uint64_t buffer;  /* the id of memory from tp_alloc(), or 0 */
+    uint64_t address; /* in the buffer, or else in the process */
+};
+
+/* Part of a copy, which its owner offers to the other side: see assist.c. */
+struct job {
+    _Atomic uint32_t state;
+    uint32_t writes; /* from `ours` to `theirs` */
+    struct place ours, theirs;
+    uint64_t length;
+};
+
 /* What one side writes, apart from its frames. The other side may write anything here at any time. */
 struct side {
     _Alignas(APART) _Atomic uint32_t consumed; /* of the other side's slots */
@@ -49,6 +63,7 @@ struct side {
     _Alignas(APART) _Atomic uint32_t bell; /* cleared by whoever rings */
     _Atomic uint32_t cannot_attach;        /* cross-memory attach has failed on this side */
     _Atomic uint64_t token_address, token; /* proves that a pid is still this side's process */
+    _Alignas(APART) struct job job;
 };
 
 struct segment {
@@ -92,6 +107,8 @@ struct shm_link {
     struct side *ours, *theirs;
     enum warmth warmth;
     bool broken;
+    unsigned windows_lent; /* open windows on lent buffers: the peer may offer a job */
+    void *job_token;       /* of the transfer whose job the peer is doing */
     LIST_ENTRY(shm_link) in_polled, in_all;
     uint64_t cooling_since;
     tp_watch watch;
@@ -187,6 +204,23 @@ void window_pin(tp_port *port, void *memory, size_t length, int fd);
 void window_unpin(tp_port *port, void *memory, size_t length);
 void windows_borrow(struct shm_link *link, uint64_t id, int fd);
 void windows_give_back(struct shm_link *link, uint64_t id);
+/* Where these bytes of the peer's, or of ours that the peer holds, are mapped; NULL if they are not. */
+char *windows_find_borrowed(struct shm_link *link, struct place place, size_t length);
+char *windows_find_lent(struct shm_link *link, struct place place, size_t length);
 void windows_close(struct shm_link *link);
+
+/* ---- assist.c: sharing a copy between the two processes ---- */
+
+struct shared_copy {
+    char *to;
+    const char *from;
+    size_t length;
+    struct place ours, theirs;
+    bool writes;
+};
+
+/* Returns as get() does. */
+int assist_copy(struct shm_link *link, const struct shared_copy *copy, void *token);
+int assist_progress(struct shm_link *link);
 
 #endif

@@ -17,10 +17,8 @@ struct buffer {
     int fd;
 };
 
-struct window {
-    uint64_t buffer;  /* 0 if it is not in one */
-    uint64_t address; /* in the buffer, or else in the process */
-};
+/* A shorter copy is over before the peer could help. */
+enum { ASSISTED_MINIMUM = 128 << 10 };
 
 static int compare_ids(const void *left, const void *right)
 {
@@ -87,23 +85,30 @@ static const struct buffer *lend(struct shm_link *link, char *memory, size_t len
     return NULL;
 }
 
+static struct place place_of(const struct buffer *buffer, const char *memory)
+{
+    return buffer ? (struct place){buffer->id, (uint64_t)(memory - buffer->bytes)}
+                  : (struct place){0, (uintptr_t)memory};
+}
+
 int window_expose(tp_link *public, void *memory, size_t length, bool writable, tp_window *exposed,
                   void **handle)
 {
     struct shm_link *link = shm_link_of(public);
     const struct buffer *buffer = lend(link, memory, length);
-    (void)writable, (void)handle;
+    (void)writable;
     if (!buffer && (!shm_port_of(link)->may_attach || link->theirs->cannot_attach))
         return TP_ERR_UNSUPPORTED;
-    struct window window = {buffer ? buffer->id : 0,
-                            (uintptr_t)memory - (buffer ? (uintptr_t)buffer->bytes : 0)};
-    memcpy(exposed->bytes, &window, sizeof window);
+    struct place place = place_of(buffer, memory);
+    memcpy(exposed->bytes, &place, sizeof place);
+    *handle = buffer && length >= ASSISTED_MINIMUM ? link : NULL;
+    link->windows_lent += *handle != NULL;
     return TP_OK;
 }
 
 void window_conceal(tp_link *link, void *handle)
 {
-    (void)link, (void)handle;
+    shm_link_of(link)->windows_lent -= handle != NULL;
 }
 
 /* ---- Borrowing ---- */
@@ -151,18 +156,40 @@ void windows_close(struct shm_link *link)
 
 /* ---- Copying ---- */
 
-static int copy_borrowed(struct shm_link *link, char *memory, size_t length, const struct window *window,
-                         bool writes)
+static char *locate(const struct buffer *buffer, struct place place, size_t length)
 {
-    struct buffer key = {.id = window->buffer};
-    const struct buffer *buffer = find(&link->borrowed, &key, compare_ids);
-    if (!buffer && notes_read(link)) /* its descriptor was sent before the window */
-        buffer = find(&link->borrowed, &key, compare_ids);
-    if (!buffer || window->address > buffer->length || length > buffer->length - window->address)
+    bool within = buffer && place.address <= buffer->length && length <= buffer->length - place.address;
+    return within ? buffer->bytes + place.address : NULL;
+}
+
+char *windows_find_borrowed(struct shm_link *link, struct place place, size_t length)
+{
+    struct buffer key = {.id = place.buffer};
+    if (!find(&link->borrowed, &key, compare_ids)) /* its descriptor was sent before its id was used */
+        notes_read(link);
+    return locate(find(&link->borrowed, &key, compare_ids), place, length);
+}
+
+char *windows_find_lent(struct shm_link *link, struct place place, size_t length)
+{
+    return locate(find(&link->lent, &(struct buffer){.id = place.buffer}, compare_ids), place, length);
+}
+
+static int copy_borrowed(struct shm_link *link, char *memory, size_t length, struct place place, bool writes,
+                         void *token)
+{
+    char *theirs = windows_find_borrowed(link, place, length);
+    if (!theirs)
         return TP_ERR_ACCESS;
-    char *theirs = buffer->bytes + window->address;
-    memcpy(writes ? theirs : memory, writes ? memory : theirs, length);
-    return TP_OK;
+    struct shared_copy copy = {writes ? theirs : memory, writes ? memory : theirs, length, .theirs = place,
+                               .writes = writes};
+    const struct buffer *ours = length >= ASSISTED_MINIMUM ? lend(link, memory, length) : NULL;
+    if (!ours) {
+        memcpy(copy.to, copy.from, length);
+        return TP_OK;
+    }
+    copy.ours = place_of(ours, memory);
+    return assist_copy(link, &copy, token);
 }
 
 /* Reads some of the peer's memory and then its token, which shows that the pid is still the peer's and
@@ -184,14 +211,15 @@ static bool write_attached(struct shm_link *link, char *memory, size_t length, u
                              &(struct iovec){(void *)(uintptr_t)address, length}, 1, 0) == (ssize_t)length;
 }
 
-static int copy(tp_link *public, char *memory, size_t length, const tp_window *exposed, bool writes)
+static int copy(tp_link *public, char *memory, size_t length, const tp_window *exposed, bool writes,
+                void *token)
 {
     enum { CALL_MAX = 1 << 30 };
     struct shm_link *link = shm_link_of(public);
-    struct window window;
+    struct place window;
     memcpy(&window, exposed->bytes, sizeof window);
     if (window.buffer)
-        return copy_borrowed(link, memory, length, &window, writes);
+        return copy_borrowed(link, memory, length, window, writes, token);
     if (!link->pid || !shm_port_of(link)->may_attach)
         return TP_ERR_UNSUPPORTED;
     for (size_t done = 0; done < length; done += CALL_MAX) {
@@ -209,12 +237,10 @@ static int copy(tp_link *public, char *memory, size_t length, const tp_window *e
 
 int window_get(tp_link *link, void *memory, size_t length, const tp_window *window, void *token)
 {
-    (void)token;
-    return copy(link, memory, length, window, false);
+    return copy(link, memory, length, window, false, token);
 }
 
 int window_put(tp_link *link, const void *memory, size_t length, const tp_window *window, void *token)
 {
-    (void)token;
-    return copy(link, (char *)memory, length, window, true);
+    return copy(link, (char *)memory, length, window, true, token);
 }
