@@ -420,6 +420,8 @@ static struct outlook survey(const struct liaison *liaison)
         go_between |= !waits_to_meet && is_under_way(attempt);
         outlook.reached |= has_reached(attempt);
         outlook.refused_home |= dead && attempt->place && attempt->place == liaison->place;
+        /* A local port has only one place, and refuses before there is a link to name it. */
+        outlook.refused_home |= dead && attempt->port == liaison->port && has_flag(attempt, TP_PORT_LOCAL);
         if (has_flag(attempt, TP_PORT_LOCAL) ? !failed : !has_flag(attempt, TP_PORT_NEEDS_WITNESS)) {
             refused |= dead;
             other |= !dead;
