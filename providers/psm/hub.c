@@ -84,7 +84,7 @@ static const char *start_library(struct hub *hub, int device_port, psm2_error_t 
     size_t size;
     if ((*error = hub->psm.am_get_parameters(hub->endpoint, &limits, sizeof limits, &size)))
         return "psm2_am_get_parameters";
-    hub->frame_size = limits.max_request_short < PACKET_MAX ? limits.max_request_short : PACKET_MAX;
+    hub->packet_size = limits.max_request_short < PACKET_MAX ? limits.max_request_short : PACKET_MAX;
     return NULL;
 }
 

@@ -24,7 +24,7 @@ struct hub {
     pid_t pid;
     int handler;
     int unit; /* -1 if libpsm2 chose */
-    size_t frame_size;
+    size_t packet_size;
     uint16_t incarnation;
     bool inherited;   /* by this forked child, which must leave it alone */
     bool may_attach;  /* PSM2_KASSIST_MODE allows reading another process's memory */

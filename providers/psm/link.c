@@ -34,18 +34,26 @@ static struct psm_link *new_link(struct psm_port *port, const struct wire_route 
     link->address = address;
     link->far_slot = le16toh(route->slot) % SLOTS_MAX;
     link->local = hub_is_local(port->hub, route);
+    link->attaches = link->local && port->hub->may_attach;
     link->owed = link->window = grant_window(port->hub, link->local);
     port->public->polling = TP_POLL_PROGRESS;
     port->active = true;
     return link;
 }
 
+static void release_receipt(void *receipt)
+{
+    if (receipt && --*(atomic_int *)receipt == 0)
+        free(receipt);
+}
+
+/* libpsm2 releases `receipt`, which may be NULL, once the far host has the packet. */
 static psm2_error_t send_packet(struct hub *hub, psm2_epaddr_t address, struct header header,
-                                const void *payload, size_t length)
+                                const void *payload, size_t length, atomic_int *receipt)
 {
     psm2_amarg_t argument = {.u64 = header_pack(header)};
     return hub->psm.am_request_short(address, (psm2_handler_t)hub->handler, &argument, 1, (void *)payload,
-                                     length, PSM2_AM_FLAG_NOREPLY, NULL, NULL);
+                                     length, PSM2_AM_FLAG_NOREPLY, receipt ? release_receipt : NULL, receipt);
 }
 
 void link_send(struct psm_link *link, enum kind kind, const void *payload, size_t length)
@@ -55,7 +63,9 @@ void link_send(struct psm_link *link, enum kind kind, const void *payload, size_
     struct hub *hub = link->port->hub;
     struct header header = {kind, link->far_slot, link->next_sent++, link->owed, link->far_number};
     link->owed = 0;
-    psm2_error_t error = send_packet(hub, link->address, header, payload, length);
+    link->data_packets += kind <= KIND_BYTES;
+    psm2_error_t error =
+        send_packet(hub, link->address, header, payload, length, kind == KIND_RECEIPT ? link->receipt : NULL);
     if (error)
         link_end(link, TP_ERR_UNREACHABLE, hub->psm.error_get_string(error));
 }
@@ -87,7 +97,7 @@ int link_connect(tp_port *public, const unsigned char *identity, const unsigned 
     memcpy(open.identity, identity, sizeof open.identity);
     struct header header = {KIND_OPEN, link->far_slot, link->next_sent++, link->window, 0};
     link->owed = 0;
-    psm2_error_t error = send_packet(port->hub, address, header, &open, sizeof open);
+    psm2_error_t error = send_packet(port->hub, address, header, &open, sizeof open, NULL);
     if (error) {
         link_disconnect(&link->public);
         return public->host->fail(public, TP_ERR_UNREACHABLE, "psm2_am_request_short: %s",
@@ -101,13 +111,12 @@ void link_disconnect(tp_link *public)
 {
     struct psm_link *link = psm_link_of(public);
     struct psm_port *port = link->port;
-    if (!port->hub->inherited) {
-        if (link->accepted)
-            send_packet(port->hub, link->address,
-                        (struct header){KIND_CLOSE, link->far_slot, link->next_sent, 0, link->far_number},
-                        NULL, 0);
-        direct_abandon(link);
-    }
+    link_flush(public);
+    struct header header = {KIND_CLOSE, link->far_slot, link->next_sent, 0, link->far_number};
+    if (link->accepted)
+        send_packet(port->hub, link->address, header, NULL, 0, NULL);
+    tagged_abandon(link);
+    release_receipt(link->receipt);
     if (link->local)
         port->hub->local_credits += link->window;
     HASH_DEL(port->links, link);
@@ -115,24 +124,66 @@ void link_disconnect(tp_link *public)
     free(link);
 }
 
+int link_flush(tp_link *public)
+{
+    struct psm_link *link = psm_link_of(public);
+    struct psm_port *port = link->port;
+    if (port->staging_link == link) {
+        port->staging_link = NULL;
+        if (port->staged_frames == 1)
+            link_send(link, KIND_BYTES, port->staging + FRAME_PREFIX, port->staged - FRAME_PREFIX);
+        else
+            link_send(link, KIND_FRAMES, port->staging, port->staged);
+    }
+    return TP_OK;
+}
+
+/* Packets arrive in order, so a receipt for an empty one covers all before it. */
+bool link_delivered(tp_link *public)
+{
+    struct psm_link *link = psm_link_of(public);
+    if (link->ended || link->outgoing.bytes || (link->receipt && *link->receipt > 1))
+        return false;
+    if (link->receipted != link->data_packets) {
+        release_receipt(link->receipt);
+        if (!(link->receipt = malloc(sizeof *link->receipt)))
+            return false;
+        atomic_init(link->receipt, 2);
+        link->receipted = link->data_packets;
+        link_send(link, KIND_RECEIPT, NULL, 0);
+    }
+    return !link->receipt || *link->receipt == 1;
+}
+
 void *link_reserve(tp_link *public, size_t length)
 {
-    (void)length;
     struct psm_link *link = psm_link_of(public);
-    return link->credits ? link->port->staging : NULL;
+    struct psm_port *port = link->port;
+    if (port->staging_link != link || port->staged + FRAME_PREFIX + length > port->hub->packet_size) {
+        if (port->staging_link)
+            link_flush(&port->staging_link->public);
+        if (!link->credits)
+            return NULL;
+        link->credits--;
+        port->staging_link = link;
+        port->staged = port->staged_frames = 0;
+    }
+    return port->staging + port->staged + FRAME_PREFIX;
 }
 
 void link_commit(tp_link *public, size_t length)
 {
-    struct psm_link *link = psm_link_of(public);
-    link->credits--;
-    link_send(link, KIND_FRAME, link->port->staging, length);
+    struct psm_port *port = psm_link_of(public)->port;
+    uint16_t prefix = htole16((uint16_t)length);
+    memcpy(port->staging + port->staged, &prefix, FRAME_PREFIX);
+    port->staged += FRAME_PREFIX + (uint32_t)length;
+    port->staged_frames++;
 }
 
 static void refuse(struct psm_port *port, const struct packet *packet, unsigned slot, uint32_t far_number)
 {
     struct header header = {.kind = KIND_CLOSE, .slot = slot % SLOTS_MAX, .link = far_number};
-    send_packet(port->hub, packet->source, header, NULL, 0);
+    send_packet(port->hub, packet->source, header, NULL, 0, NULL);
 }
 
 static void accept_link(struct psm_port *port, struct header header, const struct packet *packet)
@@ -167,12 +218,28 @@ static struct psm_link *find_link(struct psm_port *port, uint32_t number)
     return port->latest;
 }
 
-static bool take_frame(struct psm_link *link, const struct packet *packet)
+static bool deliver_frames(struct psm_link *link, const unsigned char *bytes, size_t left)
+{
+    while (left > FRAME_PREFIX) {
+        size_t length = bytes[0] | (size_t)bytes[1] << 8;
+        if (length == 0 || length > left - FRAME_PREFIX)
+            return false;
+        link->public.receive(&link->public, bytes + FRAME_PREFIX, length);
+        bytes += FRAME_PREFIX + length;
+        left -= FRAME_PREFIX + length;
+    }
+    return left == 0;
+}
+
+static bool take_data(struct psm_link *link, enum kind kind, const struct packet *packet)
 {
     if (!packet->length || link->owed >= link->window || link->incoming.request)
         return false;
     link->owed++;
-    link->public.receive(&link->public, packet->payload, packet->length);
+    if (kind == KIND_BYTES)
+        link->public.receive(&link->public, packet->payload, packet->length);
+    else if (!deliver_frames(link, packet->payload, packet->length))
+        return false;
     if (2 * link->owed >= link->window)
         link_send(link, KIND_CREDIT, NULL, 0);
     return true;
@@ -187,8 +254,9 @@ static bool take_packet(struct psm_link *link, enum kind kind, const struct pack
         return true;
     }
     if (link->accepted)
-        return kind == KIND_FRAME ? take_frame(link, packet)
-                                  : kind == KIND_CREDIT || direct_dispatch(link, kind, packet);
+        return kind <= KIND_BYTES
+                   ? take_data(link, kind, packet)
+                   : kind == KIND_CREDIT || kind == KIND_RECEIPT || tagged_dispatch(link, kind, packet);
     if (kind != KIND_ACCEPT || packet->length != sizeof(struct wire_accept))
         return false;
     link->far_number = le32toh(((const struct wire_accept *)packet->payload)->link);

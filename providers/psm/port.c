@@ -30,13 +30,13 @@ static int open_port(tp_port *public)
         return status;
     }
     port->public = public;
-    port->offer_minimum = public->host->number(public, "TRANSPORT_PSM_DIRECT_MINIMUM");
     port->nap_max_ns = public->host->number(public, "TRANSPORT_PSM_NAP_US") * 1000;
     public->state = port;
-    public->flags = TP_PORT_IMMEDIATE | TP_PORT_NEEDS_WITNESS;
-    public->frame_size = port->hub->frame_size;
+    public->flags = TP_PORT_NEEDS_WITNESS;
+    public->frame_size = port->hub->packet_size - FRAME_PREFIX;
     public->eager_limit = public->host->number(public, "TRANSPORT_PSM_EAGER_LIMIT");
-    public->direct_minimum = port->offer_minimum;
+    public->direct_minimum = public->bulk_minimum =
+        public->host->number(public, "TRANSPORT_PSM_DIRECT_MINIMUM");
     snprintf(public->description, sizeof public->description, "PSM2 endpoint %#" PRIx64, port->hub->epid);
     return TP_OK;
 }
@@ -100,11 +100,9 @@ static int meet(tp_port *public, const unsigned char *route, size_t length)
 static void close_port(tp_port *public)
 {
     struct psm_port *port = public->state;
-    if (!port->hub->inherited) {
-        if (port->awaited)
-            stop_answerer(port);
-        hub_leave(port->slot);
-    }
+    if (port->awaited)
+        stop_answerer(port);
+    hub_leave(port->slot);
     free(port);
 }
 
@@ -133,7 +131,7 @@ static int progress(tp_port *public)
         link_dispatch(port, packet);
     if (port->requests)
         for (struct psm_link *link = port->links; link; link = link->hh.next)
-            events += direct_progress(link);
+            events += tagged_progress(link);
     port->active |= events > 0;
     return events;
 }
@@ -158,11 +156,6 @@ static int arm(tp_port *public)
     return TP_OK;
 }
 
-static void wake(tp_port *public)
-{
-    progress(public);
-}
-
 const tp_provider tp_provider_entry = {
     .size = sizeof(tp_provider),
     .abi_major = TP_PROVIDER_ABI_MAJOR,
@@ -176,9 +169,14 @@ const tp_provider tp_provider_entry = {
     .disconnect = link_disconnect,
     .reserve = link_reserve,
     .commit = link_commit,
+    .flush = link_flush,
     .progress = progress,
     .arm = arm,
-    .timer = wake,
+    .delivered = link_delivered,
     .meet = meet,
-    .send_direct = direct_send,
+    .send_direct = tagged_send,
+    .expose = attach_expose,
+    .conceal = attach_conceal,
+    .get = attach_get,
+    .put = attach_put,
 };

@@ -16,10 +16,9 @@ struct outgoing {
     size_t length;
     bool answered;
     size_t taken;
-    size_t declined; /* bytes still to send as frames */
+    size_t declined; /* bytes still to send as KIND_BYTES */
     psm2_mq_req_t request;
     uint32_t count; /* of tagged sends */
-    volatile uint64_t proof;
 };
 
 /* The tagged receive that awaits part of the far side's offer. */
@@ -37,13 +36,15 @@ struct psm_link {
     uint32_t number, far_number;
     unsigned far_slot;
     bool local;
+    bool attaches; /* libpsm2 would move a tagged message by cross-memory attach, so none may be used */
     bool accepted; /* `far_number` is known */
     bool ended;
-    bool attach_refused;
     uint8_t next_sent, next_received;
-    uint8_t window;   /* credits granted to the far side */
-    uint8_t owed;     /* of those, used and not yet returned */
-    unsigned credits; /* frames that this side may send */
+    uint8_t window;                   /* credits granted to the far side */
+    uint8_t owed;                     /* of those, used and not yet returned */
+    unsigned credits;                 /* packets that this side may send */
+    uint64_t data_packets, receipted; /* sent, in all and before `receipt` was asked for */
+    atomic_int *receipt;              /* counts its holders: this link, and libpsm2 until it has the answer */
     struct outgoing outgoing;
     struct incoming incoming;
     UT_hash_handle hh;
@@ -54,7 +55,6 @@ struct psm_port {
     struct hub *hub;
     struct slot *slot;
     struct psm_link *links, *latest;
-    size_t offer_minimum;
     unsigned requests; /* tagged sends and receives under way */
     bool active;       /* a packet came since the last arm() */
     uint64_t idle_since_ns, nap_max_ns;
@@ -63,7 +63,11 @@ struct psm_port {
     pthread_t answerer;
     sem_t answerer_stop;
 
-    unsigned char staging[PACKET_MAX];
+    /* The packet that committed frames gather in. Its credit is already spent. */
+    struct psm_link *staging_link;
+    uint32_t staged;
+    uint16_t staged_frames;
+    unsigned char staging[PACKET_MAX]; /* placed so that the first frame is aligned */
 };
 
 static inline struct psm_link *psm_link_of(tp_link *link)
@@ -83,18 +87,28 @@ int link_connect(tp_port *port, const unsigned char *identity, const unsigned ch
 void link_disconnect(tp_link *link);
 void *link_reserve(tp_link *link, size_t length);
 void link_commit(tp_link *link, size_t length);
+int link_flush(tp_link *link);
+bool link_delivered(tp_link *link);
 void link_send(struct psm_link *link, enum kind kind, const void *payload, size_t length);
 void link_end(struct psm_link *link, int status, const char *why);
 void link_dispatch(struct psm_port *port, const struct packet *packet);
 
-/* direct.c */
+/* attach.c */
 
-size_t direct_send(tp_link *link, const void *bytes, size_t length);
+int attach_expose(tp_link *link, void *memory, size_t length, bool writable, tp_window *window,
+                  void **handle);
+void attach_conceal(tp_link *link, void *handle);
+int attach_get(tp_link *link, void *memory, size_t length, const tp_window *window, void *token);
+int attach_put(tp_link *link, const void *memory, size_t length, const tp_window *window, void *token);
+
+/* tagged.c */
+
+size_t tagged_send(tp_link *link, const void *bytes, size_t length);
 /* Handles an offer or an answer to one. False if the packet is neither, or makes no sense. */
-bool direct_dispatch(struct psm_link *link, enum kind kind, const struct packet *packet);
+bool tagged_dispatch(struct psm_link *link, enum kind kind, const struct packet *packet);
 /* Finishes tagged sends and receives, and returns how many. */
-int direct_progress(struct psm_link *link);
+int tagged_progress(struct psm_link *link);
 /* Withdraws the caller's memory before a link is freed. */
-void direct_abandon(struct psm_link *link);
+void tagged_abandon(struct psm_link *link);
 
 #endif

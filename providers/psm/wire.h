@@ -1,5 +1,5 @@
-/* What travels in PSM2 active messages: one 64-bit argument, the header, and a payload. Only frames cost
- * a credit. Every other payload is at most 32 bytes, which libpsm2 sends without taking a buffer. */
+/* What travels in PSM2 active messages: one 64-bit argument, the header, and a payload. The first two kinds
+ * cost a credit. Every other payload is at most 32 bytes, which libpsm2 sends without taking a buffer. */
 #ifndef PSM_WIRE_H
 #define PSM_WIRE_H
 
@@ -7,17 +7,19 @@
 #include <transport/provider.h>
 
 enum kind {
-    KIND_FRAME,
+    KIND_FRAMES, /* several, each after its 16-bit length */
+    KIND_BYTES,  /* one frame, or part of a send_direct() payload */
     KIND_CREDIT,
-    KIND_OPEN,   /* struct wire_open; `credits` is the first grant */
-    KIND_ACCEPT, /* struct wire_accept; `credits` likewise */
+    KIND_RECEIPT, /* only there for libpsm2 to acknowledge */
+    KIND_OPEN,    /* struct wire_open; `credits` is the first grant */
+    KIND_ACCEPT,  /* struct wire_accept; `credits` likewise */
     KIND_CLOSE,
-    KIND_OFFER, /* struct wire_offer */
+    KIND_OFFER, /* a 32-bit length: a send_direct() payload could go as a tagged message */
     KIND_READY, /* a 32-bit length: a tagged receive awaits that much of the offer */
-    KIND_TAKEN  /* a 32-bit length: that much of the offer has landed; 0 asks for frames instead */
+    KIND_TAKEN  /* a 32-bit length: that much of the offer has landed; 0 asks for KIND_BYTES instead */
 };
 
-enum { SLOTS_MAX = 1 << 12 };
+enum { SLOTS_MAX = 1 << 12, FRAME_PREFIX = 2 };
 
 struct header {
     enum kind kind;
@@ -55,13 +57,6 @@ struct __attribute__((packed)) wire_open {
 struct __attribute__((packed)) wire_accept {
     uint32_t link;
     uint16_t slot;
-};
-
-struct __attribute__((packed)) wire_offer {
-    uint32_t length;
-    uint32_t pid;           /* this and the rest are 0 between hosts */
-    uint64_t address;       /* of the payload */
-    uint64_t proof_address; /* holds both link numbers while the offer stands */
 };
 
 #endif

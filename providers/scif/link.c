@@ -190,6 +190,13 @@ int link_flush(tp_link *public)
     return out->length ? TP_PENDING : TP_OK;
 }
 
+/* What scif_send() has taken is in the far side's ring, which it can read after this side closes. */
+bool link_delivered(tp_link *public)
+{
+    const struct scif_link *link = scif_link_of(public);
+    return link->state == LINK_OPEN && !link->out.length;
+}
+
 void *link_reserve(tp_link *public, size_t length)
 {
     struct scif_link *link = scif_link_of(public);

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <unistd.h>
 
 #include "scif.h"
 
@@ -69,7 +68,6 @@ static int open_port(tp_port *public)
     if (!port)
         return public->host->fail(public, TP_ERR_MEMORY, "out of memory");
     port->public = public;
-    port->owner = getpid();
     int status = library_load(public, &port->library);
     if (status == TP_OK)
         status = start_listening(port);
@@ -164,6 +162,7 @@ const tp_provider tp_provider_entry = {
     .progress = progress,
     .arm = arm,
     .timer = on_timer,
+    .delivered = link_delivered,
     .expose = transfer_expose,
     .conceal = transfer_conceal,
     .get = transfer_get,

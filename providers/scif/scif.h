@@ -51,7 +51,6 @@ struct scif_port {
     unsigned transfer_count;
     unsigned idle_polls;
     bool room_appeared; /* for a call that was turned away, since the last arm() */
-    pid_t owner;
     LIST_HEAD(, scif_link) links;
 };
 
@@ -80,6 +79,7 @@ void link_disconnect(tp_link *link);
 void *link_reserve(tp_link *link, size_t length);
 void link_commit(tp_link *link, size_t length);
 int link_flush(tp_link *link);
+bool link_delivered(tp_link *link);
 
 /* transfer.c */
 

@@ -48,8 +48,7 @@ void transfer_conceal(tp_link *public, void *handle)
 {
     struct scif_link *link = scif_link_of(public);
     struct registration *pages = handle;
-    if (link->port->owner == getpid()) /* a forked child would close its parent's window */
-        link->port->library.scif_unregister(link->watch.fd, pages->offset, pages->length);
+    link->port->library.scif_unregister(link->watch.fd, pages->offset, pages->length);
     free(pages);
 }
 
@@ -136,6 +135,6 @@ int transfer_progress(struct scif_link *link)
 void transfer_forget(struct scif_link *link)
 {
     link->port->transfer_count -= (unsigned)__builtin_popcount(link->transfers.pending);
-    if (link->transfers.signals && link->port->owner == getpid())
+    if (link->transfers.signals)
         munmap((void *)link->transfers.signals, page_size());
 }

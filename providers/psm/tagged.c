@@ -1,28 +1,14 @@
-/* Large payloads, from the sender's memory to the receiver's without a copy between. The sender offers,
- * and the receiver chooses the way:
- * - Between hosts, a tagged message, which the adapter places by DMA. The receive is posted first,
- *   because only a receive that has not matched can be withdrawn.
- * - On one host, cross-memory attach. libpsm2 would do the same, but aborts if the sender has died.
- * - Frames, where neither works. */
+/* Long payloads between hosts, as tagged messages, which the adapter places by DMA. The sender offers one,
+ * and the receiver posts its receive first, because only a receive that has not matched can be withdrawn. */
 #include <string.h>
-#include <sys/uio.h>
+#include <sys/param.h>
 
 #include "psm.h"
 
-/* One piece takes well under a millisecond to copy, and far less than SETTLE_NS to cross a fabric. */
+/* One piece takes far less than SETTLE_NS to cross a fabric. */
 enum { PIECE_MAX = 4 << 20, SETTLE_NS = 250000000 };
 
-static size_t least(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
-
-static uint64_t proof_of(uint32_t sender, uint32_t receiver)
-{
-    return ~((uint64_t)sender << 32 | receiver);
-}
-
-static void answer(struct psm_link *link, enum kind kind, size_t length)
+static void send_length(struct psm_link *link, enum kind kind, size_t length)
 {
     uint32_t wire = htole32((uint32_t)length);
     link_send(link, kind, &wire, sizeof wire);
@@ -32,37 +18,31 @@ static void offer(struct psm_link *link, const void *bytes, size_t length)
 {
     struct outgoing *out = &link->outgoing;
     out->bytes = bytes;
-    out->length = least(length, PIECE_MAX);
+    out->length = MIN(length, PIECE_MAX);
     out->answered = false;
-    out->proof = proof_of(link->number, link->far_number);
-    struct wire_offer wire = {.length = htole32((uint32_t)out->length)};
-    if (link->local) {
-        wire.pid = htole32((uint32_t)link->port->hub->pid);
-        wire.address = htole64((uintptr_t)bytes);
-        wire.proof_address = htole64((uintptr_t)&out->proof);
-    }
-    link_send(link, KIND_OFFER, &wire, sizeof wire);
+    send_length(link, KIND_OFFER, out->length);
 }
 
-static size_t send_frames(struct psm_link *link, const unsigned char *bytes, size_t length)
+static size_t send_packets(struct psm_link *link, const unsigned char *bytes, size_t length)
 {
     size_t sent = 0;
     while (sent < length && link->credits) {
-        size_t piece = least(length - sent, link->port->hub->frame_size);
+        size_t piece = MIN(length - sent, link->port->hub->packet_size);
         link->credits--;
-        link_send(link, KIND_FRAME, bytes + sent, piece);
+        link_send(link, KIND_BYTES, bytes + sent, piece);
         sent += piece;
     }
-    link->outgoing.declined -= least(sent, link->outgoing.declined);
+    link->outgoing.declined -= MIN(sent, link->outgoing.declined);
     return sent;
 }
 
-size_t direct_send(tp_link *public, const void *bytes, size_t length)
+size_t tagged_send(tp_link *public, const void *bytes, size_t length)
 {
     struct psm_link *link = psm_link_of(public);
     struct outgoing *out = &link->outgoing;
     if (link->ended || !link->accepted)
         return 0;
+    link_flush(public);
     size_t done = 0;
     if (out->bytes) {
         if (!out->answered || out->request)
@@ -74,24 +54,12 @@ size_t direct_send(tp_link *public, const void *bytes, size_t length)
     const unsigned char *rest = (const unsigned char *)bytes + done;
     length -= done;
     if (out->declined)
-        done += send_frames(link, rest, least(length, out->declined));
-    else if (length < link->port->offer_minimum)
-        done += send_frames(link, rest, length);
+        done += send_packets(link, rest, MIN(length, out->declined));
+    else if (link->attaches || length < link->public.port->direct_minimum)
+        done += send_packets(link, rest, length);
     else
         offer(link, rest, length);
     return done;
-}
-
-/* The proof is read first to know the process, since a pid may mean another here, and last to know that
- * the offer stood throughout. */
-static bool attach(struct psm_link *link, const struct wire_offer *wire, void *place, size_t length)
-{
-    uint64_t before = 0, after = 0, expected = proof_of(link->far_number, link->number);
-    struct iovec proof = {(void *)(uintptr_t)le64toh(wire->proof_address), sizeof before};
-    struct iovec here[] = {{&before, sizeof before}, {place, length}, {&after, sizeof after}};
-    struct iovec there[] = {proof, {(void *)(uintptr_t)le64toh(wire->address), length}, proof};
-    ssize_t count = process_vm_readv((pid_t)le32toh(wire->pid), here, 3, there, 3, 0);
-    return count == (ssize_t)(length + 2 * sizeof before) && before == expected && after == expected;
 }
 
 static bool post_receive(struct psm_link *link, void *place, size_t length)
@@ -111,28 +79,18 @@ static bool post_receive(struct psm_link *link, void *place, size_t length)
     return true;
 }
 
-static void take_offer(struct psm_link *link, const struct wire_offer *wire)
+static void take_offer(struct psm_link *link, size_t offered)
 {
-    const struct hub *hub = link->port->hub;
-    bool tagged = !link->local || !hub->may_attach;
     size_t room = 0;
-    void *place = NULL;
-    if (tagged || !link->attach_refused)
-        place = link->public.port->host->landing(&link->public, &room, tagged);
-    size_t length = place ? least(least(room, le32toh(wire->length)), PIECE_MAX) : 0;
+    void *place = link->attaches ? NULL : link->public.port->host->landing(&link->public, &room, true);
+    size_t length = place ? MIN(room, MIN(offered, PIECE_MAX)) : 0;
     /* On one host a tagged message passes through 256 more buffers that all senders share. */
-    if (tagged && link->local)
-        length = least(length, link->window * hub->frame_size);
-
-    if (length && tagged && post_receive(link, place, length)) {
-        answer(link, KIND_READY, length);
-    } else if (length && !tagged && attach(link, wire, place, length)) {
-        answer(link, KIND_TAKEN, length);
-        link->public.receive(&link->public, place, length);
-    } else {
-        link->attach_refused |= length > 0;
-        answer(link, KIND_TAKEN, 0);
-    }
+    if (link->local)
+        length = MIN(length, link->window * link->port->hub->packet_size);
+    if (length && post_receive(link, place, length))
+        send_length(link, KIND_READY, length);
+    else
+        send_length(link, KIND_TAKEN, 0);
 }
 
 static void post_send(struct psm_link *link, uint32_t length)
@@ -150,21 +108,19 @@ static void post_send(struct psm_link *link, uint32_t length)
     }
 }
 
-bool direct_dispatch(struct psm_link *link, enum kind kind, const struct packet *packet)
+bool tagged_dispatch(struct psm_link *link, enum kind kind, const struct packet *packet)
 {
-    if (kind == KIND_OFFER) {
-        if (packet->length != sizeof(struct wire_offer) || link->incoming.request)
-            return false;
-        take_offer(link, (const struct wire_offer *)packet->payload);
-        return true;
-    }
     struct outgoing *out = &link->outgoing;
     uint32_t length;
-    if (packet->length != sizeof length || !out->bytes || out->answered)
+    if (packet->length != sizeof length)
         return false;
     memcpy(&length, packet->payload, sizeof length);
     length = le32toh(length);
-    if (length > out->length)
+    if (kind == KIND_OFFER && !link->incoming.request) {
+        take_offer(link, length);
+        return true;
+    }
+    if (!out->bytes || out->answered || length > out->length)
         return false;
     if (kind == KIND_READY && !out->request) {
         post_send(link, length);
@@ -184,7 +140,7 @@ static bool reap(struct psm_link *link, psm2_mq_req_t *request, psm2_mq_status2_
     return true;
 }
 
-int direct_progress(struct psm_link *link)
+int tagged_progress(struct psm_link *link)
 {
     struct incoming *in = &link->incoming;
     psm2_mq_status2_t status;
@@ -194,7 +150,7 @@ int direct_progress(struct psm_link *link)
     if (status.error_code != PSM2_OK || status.nbytes != in->length) {
         link_end(link, TP_ERR_PROTOCOL, "a tagged PSM2 message came with the wrong length");
     } else if (!link->ended) {
-        answer(link, KIND_TAKEN, in->length);
+        send_length(link, KIND_TAKEN, in->length);
         link->public.receive(&link->public, in->place, in->length);
     }
     return finished + 1;
@@ -202,11 +158,10 @@ int direct_progress(struct psm_link *link)
 
 /* A tagged message that has matched cannot be stopped. A live peer's ends within the wait; a dead peer's
  * never does, but touches nothing either. */
-void direct_abandon(struct psm_link *link)
+void tagged_abandon(struct psm_link *link)
 {
     struct hub *hub = link->port->hub;
     psm2_mq_req_t *sending = &link->outgoing.request, *receiving = &link->incoming.request;
-    link->outgoing.proof = 0;
     if (*receiving)
         hub->psm.mq_cancel(receiving);
     uint64_t (*now_ns)(void) = link->public.port->host->now_ns;
