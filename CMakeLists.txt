@@ -17,6 +17,7 @@ foreach(part base conf registry engine api providers mpi tools bench examples)
     add_subdirectory(${part})
   endif()
 endforeach()
+include(cmake/package.cmake)
 
 if(TRANSPORT_TESTS)
   enable_testing()

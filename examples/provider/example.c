@@ -1,0 +1,259 @@
+/* A complete provider, in the fewest steps: links between the processes of one host, on UNIX sockets that
+ * keep frames apart (SOCK_SEQPACKET). docs/providers.md walks through it. */
+#define _GNU_SOURCE 1
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/un.h>
+#include <transport/provider.h>
+
+enum { FRAME_MAX = 32768, BATCH = 16, LISTENER_REST_NS = 100000000 };
+
+struct example_port {
+    tp_watch listener; /* first, so that its callback finds the rest */
+    tp_port *public;
+    bool room_appeared;
+    unsigned char received[FRAME_MAX];
+};
+
+struct example_link {
+    tp_link public; /* first, as the host requires */
+    tp_watch socket;
+    bool broken;
+    size_t unsent; /* the length of `frame` while the socket has no room for it */
+    unsigned char frame[];
+};
+
+static const tp_setting settings[] = {{"TRANSPORT_EXAMPLE_FRAME_SIZE", TP_SETTING_NUMBER, "16K", TP_FRAME_MIN,
+                                       FRAME_MAX, "the longest frame of the example provider"},
+                                      {0}};
+
+/* ---- Links ---- */
+
+static void break_link(struct example_link *link, int status, const char *why)
+{
+    tp_port *port = link->public.port;
+    link->broken = true;
+    port->host->watch(port, &link->socket, 0);
+    port->host->broken(&link->public, status, "%s", why);
+}
+
+static int flush(tp_link *public)
+{
+    struct example_link *link = (struct example_link *)public;
+    if (!link->unsent || link->broken)
+        return TP_OK;
+    if (send(link->socket.fd, link->frame, link->unsent, MSG_NOSIGNAL) >= 0) {
+        link->unsent = 0;
+        if (link->socket.events & EPOLLOUT)
+            ((struct example_port *)public->port->state)->room_appeared = true;
+    } else if (errno != EAGAIN && errno != EPIPE &&
+               errno != ECONNRESET) { /* recv() reports a close, in turn */
+        break_link(link, TP_ERR_SYSTEM, strerror(errno));
+    }
+
+    /* While a frame waits, room in the socket must wake a sleeping host. */
+    uint32_t events = link->unsent ? EPOLLIN | EPOLLOUT : EPOLLIN;
+    if (!link->broken && events != link->socket.events &&
+        public->port->host->watch(public->port, &link->socket, events) != TP_OK)
+        break_link(link, TP_ERR_SYSTEM, strerror(errno));
+    return link->unsent ? TP_PENDING : TP_OK;
+}
+
+/* What the socket has taken is already in the peer's queue. */
+static bool delivered(tp_link *public)
+{
+    return !((struct example_link *)public)->unsent;
+}
+
+static void *reserve(tp_link *public, size_t length)
+{
+    (void)length;
+    struct example_link *link = (struct example_link *)public;
+    return flush(public) == TP_OK && !link->broken ? link->frame : NULL;
+}
+
+static void commit(tp_link *public, size_t length)
+{
+    ((struct example_link *)public)->unsent = length;
+}
+
+static void on_socket(tp_watch *socket, uint32_t events)
+{
+    struct example_link *link =
+        (struct example_link *)((char *)socket - offsetof(struct example_link, socket));
+    struct example_port *port = link->public.port->state;
+    if (events & EPOLLOUT)
+        flush(&link->public);
+    for (int i = 0; i < BATCH && !link->broken; i++) {
+        ssize_t length = recv(socket->fd, port->received, FRAME_MAX, MSG_TRUNC);
+        if (length > FRAME_MAX)
+            break_link(link, TP_ERR_PROTOCOL, "the frame is too long");
+        else if (length > 0)
+            link->public.receive(&link->public, port->received, (size_t)length);
+        else if (length == 0)
+            break_link(link, TP_ERR_PEER_CLOSED, "the peer closed the socket");
+        else if (errno == EAGAIN)
+            return;
+        else if (errno != ECONNRESET) /* that comes before the frames that are left */
+            break_link(link, TP_ERR_SYSTEM, strerror(errno));
+    }
+}
+
+/* Takes over the socket, and closes it on failure. */
+static tp_link *new_link(tp_port *port, int fd)
+{
+    struct example_link *link = calloc(1, sizeof *link + port->frame_size);
+    if (link) {
+        link->public = (tp_link){.port = port, .reached = true};
+        link->socket = (tp_watch){.ready = on_socket, .fd = fd};
+        if (port->host->watch(port, &link->socket, EPOLLIN) == TP_OK)
+            return &link->public;
+    }
+    free(link);
+    port->host->release(fd);
+    return NULL;
+}
+
+static void disconnect(tp_link *public)
+{
+    struct example_link *link = (struct example_link *)public;
+    public->port->host->watch(public->port, &link->socket, 0);
+    public->port->host->release(link->socket.fd);
+    free(link);
+}
+
+/* ---- Finding each other ---- */
+
+static int new_socket(const tp_port *port)
+{
+    return port->host->adopt(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+}
+
+/* An abstract name, which leaves no file behind, made from an endpoint's identity. */
+static struct sockaddr_un name_of(const unsigned char *identity)
+{
+    struct sockaddr_un name = {.sun_family = AF_UNIX, .sun_path = "\0transport-example/"};
+    memcpy(name.sun_path + sizeof "transport-example/", identity, TP_IDENTITY_SIZE);
+    return name;
+}
+
+/* The identity is address enough, so the route has no bytes. */
+static int route(tp_port *port, unsigned char *bytes, size_t room)
+{
+    (void)port, (void)bytes, (void)room;
+    return 0;
+}
+
+static int dial(tp_port *port, const unsigned char *identity, const unsigned char *route, size_t length,
+                unsigned index, tp_link **link)
+{
+    (void)route, (void)length;
+    if (index > 0)
+        return TP_NONE;
+    int fd = new_socket(port);
+    if (fd < 0)
+        return port->host->fail(port, TP_ERR_SYSTEM, "socket: %s", strerror(errno));
+    struct sockaddr_un name = name_of(identity);
+    if (connect(fd, (struct sockaddr *)&name, sizeof name) != 0) {
+        int error = errno;
+        port->host->release(fd);
+        if (error == EAGAIN)
+            return TP_RETRY;
+        return port->host->fail(port, error == ECONNREFUSED ? TP_ERR_PEER_DEAD : TP_ERR_SYSTEM, "connect: %s",
+                                strerror(error));
+    }
+    *link = new_link(port, fd);
+    return *link ? TP_OK : port->host->fail(port, TP_ERR_SYSTEM, "cannot keep a link: %s", strerror(errno));
+}
+
+static void on_listener(tp_watch *listener, uint32_t events)
+{
+    (void)events;
+    tp_port *port = ((struct example_port *)listener)->public;
+    int fd = port->host->adopt(accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    tp_link *link = fd >= 0 ? new_link(port, fd) : NULL;
+    if (link) {
+        port->host->accepted(link);
+    } else if (errno != EAGAIN) { /* out of descriptors, say: rest, or this would fire without end */
+        port->host->log(port, TP_LOG_WARN, "accept: %s", strerror(errno));
+        port->host->watch(port, listener, 0);
+        port->due_ns = port->host->now_ns() + LISTENER_REST_NS;
+    }
+}
+
+static void listen_again(tp_port *port)
+{
+    if (port->host->watch(port, &((struct example_port *)port->state)->listener, EPOLLIN) != TP_OK)
+        port->due_ns = port->host->now_ns() + LISTENER_REST_NS;
+}
+
+/* ---- The port ---- */
+
+static void close_port(tp_port *public)
+{
+    struct example_port *port = public->state;
+    public->host->watch(public, &port->listener, 0);
+    public->host->release(port->listener.fd);
+    free(port);
+}
+
+static int open_port(tp_port *public)
+{
+    struct example_port *port = public->state = calloc(1, sizeof *port);
+    if (!port)
+        return public->host->fail(public, TP_ERR_MEMORY, "out of memory");
+    port->public = public;
+    port->listener = (tp_watch){.ready = on_listener, .fd = new_socket(public)};
+    struct sockaddr_un name = name_of(public->identity);
+    if (port->listener.fd < 0 || bind(port->listener.fd, (struct sockaddr *)&name, sizeof name) != 0 ||
+        listen(port->listener.fd, SOMAXCONN) != 0 ||
+        public->host->watch(public, &port->listener, EPOLLIN) != TP_OK) {
+        int status = public->host->fail(public, TP_ERR_SYSTEM, "cannot listen: %s", strerror(errno));
+        close_port(public);
+        return status;
+    }
+    public->flags = TP_PORT_LOCAL;
+    public->frame_size = public->host->number(public, "TRANSPORT_EXAMPLE_FRAME_SIZE");
+    public->eager_limit = public->frame_size;
+    snprintf(public->description, sizeof public->description, "UNIX sockets");
+    return TP_OK;
+}
+
+/* Watches do all of the work, so there is nothing to poll. */
+static int progress(tp_port *port)
+{
+    (void)port;
+    return 0;
+}
+
+/* A link that was full and has emptied wakes nobody, so the host must look at it before it sleeps. */
+static int arm(tp_port *public)
+{
+    struct example_port *port = public->state;
+    int status = port->room_appeared ? TP_RETRY : TP_OK;
+    port->room_appeared = false;
+    return status;
+}
+
+const tp_provider tp_provider_entry = {
+    .size = sizeof(tp_provider),
+    .abi_major = TP_PROVIDER_ABI_MAJOR,
+    .abi_minor = TP_PROVIDER_ABI_MINOR,
+    .name = "example",
+    .settings = settings,
+    .open = open_port,
+    .close = close_port,
+    .route = route,
+    .connect = dial,
+    .disconnect = disconnect,
+    .reserve = reserve,
+    .commit = commit,
+    .flush = flush,
+    .progress = progress,
+    .arm = arm,
+    .delivered = delivered,
+    .timer = listen_again,
+};
