@@ -12,6 +12,7 @@
  * - Call link->receive, and the host's accepted and transferred, only from progress, timer or a
  *   watch. Within link->receive the host may call reserve, commit, flush and conceal, on any link,
  *   and no other operation.
+ * - A forked child makes no call on a port that it inherited, but may open new ones.
  * - What a provider puts on the wire is little-endian. */
 #ifndef TRANSPORT_PROVIDER_H
 #define TRANSPORT_PROVIDER_H
@@ -100,7 +101,8 @@ struct tp_link {
     /* Set by the provider. */
     tp_port *port;
     /* Names the far host's address, equally on dialled and accepted links to it; 0 if unknown. A
-     * refusal from the place where a peer used to answer is the evidence that it died. */
+     * refusal from the place where a peer used to answer is the evidence that it died. A port
+     * with TP_PORT_LOCAL needs none. */
     uint64_t place;
     /* The far kernel or adapter has taken the connection. A dial waits without limit for a peer that
      * it has reached, since the peer may be busy, and for half of TRANSPORT_TIMEOUT otherwise. */
@@ -143,7 +145,8 @@ struct tp_host {
     int (*adopt)(int fd);
     /* Closes an adopted descriptor; -1 is allowed. Stop watching it first. */
     void (*release)(int fd);
-    /* Starts, changes or (with no events) stops watching watch->fd. TP_OK, or TP_ERR_SYSTEM and errno. */
+    /* Starts, changes or (with no events) stops watching watch->fd; asking for no change is free.
+     * TP_OK, or TP_ERR_SYSTEM and errno. */
     int (*watch)(tp_port *port, tp_watch *watch, uint32_t events);
 
     /* Hands over a link that someone made to this port. The host disconnects those that do not prove
@@ -160,7 +163,8 @@ struct tp_host {
     void (*broken)(tp_link *link, int status, const char *format, ...) TP_PRINTF(3);
     /* Where the next bytes of a send_direct() payload belong, with how many may go there in `*room`,
      * or NULL if the host wants them as a frame. Put them there before returning to the host, or keep
-     * the place until disconnect() if `hold` is true; then pass that same address to link->receive. */
+     * the place until disconnect() if `hold` is true; then pass that same address to link->receive.
+     * Asking commits to nothing. */
     void *(*landing)(tp_link *link, size_t *room, bool hold);
     /* A get() or put() that returned TP_PENDING has ended. After an error the host sends frames instead. */
     void (*transferred)(void *token, int status);
@@ -196,7 +200,7 @@ typedef struct tp_provider {
     /* Frees the port. Every link is already disconnected, and every pin undone. */
     void (*close)(tp_port *port);
     /* Writes what a peer needs to reach this port and returns its length, or -1 if it needs more than
-     * `room`. With several addresses, it writes the best ones that fit. */
+     * `room`. With several addresses, it writes the best ones that fit. The length may be 0. */
     int (*route)(tp_port *port, unsigned char *route, size_t room);
     /* Starts a link to address number `index` (0, 1, ...) of a peer's route. TP_OK: `*link` is set,
      * though perhaps not ready; TP_NONE: the route has no such address; TP_RETRY: the peer is there
