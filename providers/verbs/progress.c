@@ -225,8 +225,7 @@ void port_timer(tp_port *outer)
 {
     struct verbs_port *port = outer->state;
     uint64_t now = outer->host->now_ns();
-    if (!LIST_EMPTY(&port->closing))
-        port_drain(port);
+    port_drain(port);
     for (struct verbs_link *link = LIST_FIRST(&port->closing), *next; link; link = next) {
         next = LIST_NEXT(link, closing);
         link_advance_closing(link, now);

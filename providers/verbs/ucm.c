@@ -18,7 +18,8 @@ enum {
     NUMBER_MASK = 0xffffff,
     GRH_SIZE = 40, /* precedes every datagram received */
     SLOTS_SIZE = 4096,
-    FIRST_PAUSE_MS = 20,
+    BRIEF_MS = 20,
+    FIRST_PAUSE_MS = 150,
     LAST_PAUSE_MS = 1000
 };
 
@@ -287,7 +288,7 @@ static void take_answer(struct ucm_port *port, struct ucm_link *link, const stru
                    strerror(error));
     } else {
         base->state = LINK_READY;
-        link->due_ns = MIN(link->due_ns, now_ns(port) + FIRST_PAUSE_MS * MILLISECOND);
+        link->due_ns = MIN(link->due_ns, now_ns(port) + BRIEF_MS * MILLISECOND);
         port_wake_by(&port->base, link->due_ns);
     }
 }
@@ -364,7 +365,7 @@ static void close_datagrams(struct verbs_port *base)
 {
     struct ucm_port *port = (struct ucm_port *)base;
     /* Let the last farewells leave. */
-    uint64_t deadline = now_ns(port) + FIRST_PAUSE_MS * MILLISECOND;
+    uint64_t deadline = now_ns(port) + BRIEF_MS * MILLISECOND;
     while (port->sends > 0 && now_ns(port) < deadline)
         port_progress(base->outer);
     if (port->qp)
