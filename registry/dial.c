@@ -7,6 +7,7 @@
 
 static const uint64_t STAGGER = 100 * MILLISECOND;      /* before the next route starts alongside */
 static const uint64_t REDIAL_PAUSE = 200 * MILLISECOND; /* between rounds, after a link broke */
+static const uint64_t HEARTBEAT = 250 * MILLISECOND;
 static const uint64_t PING_INTERVAL = 50 * MILLISECOND;
 static const uint64_t REFUSED_PATIENCE = 1500 * MILLISECOND;
 
@@ -457,8 +458,8 @@ static void judge(struct liaison *liaison, uint64_t now)
         report_no_route(liaison, TP_ERR_UNREACHABLE);
         return;
     }
-    if (now < liaison->deadline)
-        look_again_at(liaison, liaison->deadline);
+    if (now < liaison->deadline && (!outlook.reached || !outlook.hopeful))
+        look_again_at(liaison, MIN(liaison->deadline, now + HEARTBEAT));
     if (was_linked && liaison->next_round > now)
         look_again_at(liaison, liaison->next_round);
 }
@@ -484,11 +485,15 @@ void dial_advance(struct liaison *liaison)
         look_again_at(liaison, liaison->start);
         return;
     }
-    /* Time counts from the first step and not from the request: the caller may have been away. */
+    /* Only time spent trying counts. A dial that is running out of it steps with every heartbeat, so a longer
+     * gap was spent by a caller that did not poll, or waiting for a peer that was there. */
     if (!liaison->deadline) {
         liaison->deadline = now + patience(liaison);
         liaison->next_round = now + REDIAL_PAUSE;
+    } else if (now - liaison->last_step > 2 * HEARTBEAT) {
+        liaison->deadline += now - liaison->last_step - HEARTBEAT;
     }
+    liaison->last_step = now;
     plan_ports(liaison);
     if (liaison->epoch && now >= liaison->next_round && now < liaison->deadline && !best_welcomed(liaison) &&
         !dial_find(liaison, STAGE_PROPOSED))

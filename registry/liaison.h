@@ -71,7 +71,7 @@ struct liaison {
     char name[NAME_SIZE];
 
     /* The dial under way */
-    uint64_t start, deadline, next_start, next_round, next_ping, due;
+    uint64_t start, last_step, deadline, next_start, next_round, next_ping, due;
     unsigned planned_ports, pongs, extensions;
     bool awaiting_pong;
 
