@@ -13,6 +13,8 @@
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
+#pragma GCC visibility push(hidden)
+
 /* ---- component.c ---- */
 
 extern tp_endpoint *pml_endpoint;
@@ -54,6 +56,7 @@ struct operation {
 /* In the pool a request is active, pending and not persistent, so that taking one costs little. */
 typedef struct pml_request {
     ompi_request_t base;
+    struct pml_request *next_spare;
     int32_t holders;            /* the caller, and the library while an operation is pending */
     size_t capacity;            /* of a receive's buffer */
     ompi_datatype_t *held_type; /* NULL, or retained */
@@ -64,6 +67,7 @@ typedef struct pml_request {
 } pml_request;
 
 extern opal_free_list_t pml_request_pool;
+extern pml_request *pml_spares; /* a cheaper list before the pool, always empty with threads */
 
 int pml_requests_open(void);
 void pml_requests_close(void);
@@ -83,9 +87,12 @@ void pml_request_tidy(pml_request *request);
 /* A request with both its holders, or NULL. */
 static inline pml_request *request_take(void)
 {
-    pml_request *request = (pml_request *)opal_free_list_get(&pml_request_pool);
+    pml_request *request = pml_spares;
     if (OPAL_LIKELY(request))
-        request->holders = 2;
+        pml_spares = request->next_spare;
+    else if (!(request = (pml_request *)opal_free_list_get(&pml_request_pool)))
+        return NULL;
+    request->holders = 2;
     return request;
 }
 
@@ -95,7 +102,12 @@ static inline void request_put_back(pml_request *request)
     if (OPAL_UNLIKELY(request->held_type || request->buffered ||
                       request->base.req_f_to_c_index != MPI_UNDEFINED))
         pml_request_tidy(request);
-    opal_free_list_return(&pml_request_pool, &request->base.super);
+    if (opal_using_threads()) {
+        opal_free_list_return(&pml_request_pool, &request->base.super);
+    } else {
+        request->next_spare = pml_spares;
+        pml_spares = request;
+    }
 }
 
 /* Makes a pending request fit for the caller. */
@@ -104,6 +116,19 @@ static inline ompi_request_t *request_publish(pml_request *request, ompi_communi
     OBJ_RETAIN(comm);
     request->base.req_mpi_object.comm = comm;
     return &request->base;
+}
+
+/* Gives the caller what goes with the result of posting. Sends that finish at once share one request. */
+ALWAYS_INLINE int request_hand_over(pml_request *request, int result, ompi_communicator_t *comm,
+                                    ompi_request_t **out)
+{
+    if (OPAL_LIKELY(result == TP_PENDING)) {
+        *out = request_publish(request, comm);
+        return MPI_SUCCESS;
+    }
+    request_put_back(request);
+    *out = result == TP_OK ? &ompi_request_empty : MPI_REQUEST_NULL;
+    return -result;
 }
 
 static inline void request_hold_type(pml_request *request, ompi_datatype_t *type)
@@ -176,4 +201,5 @@ int pml_mrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t 
 int pml_imrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t **message,
                ompi_request_t **out);
 
+#pragma GCC visibility pop
 #endif

@@ -34,24 +34,13 @@ ALWAYS_INLINE int post(pml_request *request, const struct operation *receive)
     return posted(from.peer, tp_recvv(pml_endpoint, from.peer, &layout, from.tag, from.ignore, 0, request));
 }
 
-ALWAYS_INLINE int hand_over(pml_request *request, int result, ompi_communicator_t *comm, ompi_request_t **out)
-{
-    if (OPAL_LIKELY(result == TP_PENDING)) {
-        *out = request_publish(request, comm);
-        return MPI_SUCCESS;
-    }
-    request_put_back(request);
-    *out = MPI_REQUEST_NULL;
-    return -result;
-}
-
 int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag, ompi_communicator_t *comm,
               ompi_request_t **out)
 {
     pml_request *request = request_take();
     if (OPAL_UNLIKELY(!request))
         return MPI_ERR_NO_MEM;
-    return hand_over(
+    return request_hand_over(
         request, post(request, &(struct operation){buffer, count, type, rank, tag, .comm = comm}), comm, out);
 }
 
@@ -135,8 +124,8 @@ int pml_imrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t
     if (!is_one_piece(type, count))
         layout = layout_with_gaps(request, buffer, count, type);
     ompi_communicator_t *comm = (*message)->comm;
-    int error = hand_over(request, posted(NULL, tp_recv_claimed((*message)->req_ptr, &layout, 0, request)),
-                          comm, out);
+    int error = request_hand_over(
+        request, posted(NULL, tp_recv_claimed((*message)->req_ptr, &layout, 0, request)), comm, out);
     if (error)
         return error;
     OBJ_RELEASE(comm);

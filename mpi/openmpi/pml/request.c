@@ -6,6 +6,7 @@
 enum { COMPLETIONS_PER_POLL = 64, POOL_GROWTH = 64 };
 
 opal_free_list_t pml_request_pool;
+pml_request *pml_spares;
 
 static int free_request(ompi_request_t **handle)
 {
@@ -55,6 +56,8 @@ int pml_requests_open(void)
 
 void pml_requests_close(void)
 {
+    while (pml_spares)
+        opal_free_list_return(&pml_request_pool, &request_take()->base.super);
     OBJ_DESTRUCT(&pml_request_pool);
 }
 
@@ -88,7 +91,11 @@ static void describe_failure(pml_request *request, const tp_completion *completi
 
 ALWAYS_INLINE void complete(pml_request *request)
 {
-    ompi_request_complete(&request->base, true);
+    ompi_request_t *base = &request->base;
+    if (OPAL_LIKELY(!opal_using_threads() && !base->req_complete_cb && base->req_complete == REQUEST_PENDING))
+        base->req_complete = REQUEST_COMPLETED; /* nobody is waiting for a signal */
+    else
+        ompi_request_complete(base, true);
     request_drop(request);
 }
 

@@ -49,26 +49,26 @@ static int post_any(pml_request *request, const struct operation *send)
     return posted(peer, tp_sendv(peer, &layout, tag, source, flags, request));
 }
 
+__attribute__((noinline)) static int start_any(const struct operation *send, ompi_request_t **out)
+{
+    pml_request *request = request_take();
+    return request ? request_hand_over(request, post_any(request, send), send->comm, out) : MPI_ERR_NO_MEM;
+}
+
+/* The usual send names a spare request, but takes it only if it does not finish at once. */
 ALWAYS_INLINE int start_send(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
                              mca_pml_base_send_mode_t mode, ompi_communicator_t *comm, ompi_request_t **out)
 {
-    pml_request *request = request_take();
-    if (OPAL_UNLIKELY(!request))
-        return MPI_ERR_NO_MEM;
     tp_peer *peer = __atomic_load_n(&peers_of(comm)[rank], __ATOMIC_ACQUIRE);
-    int result;
-    if (OPAL_LIKELY(peer && mode == MCA_PML_BASE_SEND_STANDARD && is_one_piece(type, count)))
-        result = posted(peer, tp_send(peer, first_byte(buffer, type), count * type->super.size,
-                                      wire_tag(comm, tag), (uint32_t)comm->c_my_rank, 0, request));
-    else
-        result = post_any(request, &(struct operation){(void *)buffer, count, type, rank, tag, mode, comm});
-    if (result == TP_PENDING) {
-        *out = request_publish(request, comm);
-        return MPI_SUCCESS;
-    }
-    request_put_back(request);
-    *out = OPAL_LIKELY(result == TP_OK) ? &ompi_request_empty : MPI_REQUEST_NULL;
-    return -result;
+    if (OPAL_UNLIKELY(!pml_spares || !peer || mode != MCA_PML_BASE_SEND_STANDARD ||
+                      !is_one_piece(type, count)))
+        return start_any(&(struct operation){(void *)buffer, count, type, rank, tag, mode, comm}, out);
+    int status = tp_send(peer, first_byte(buffer, type), count * type->super.size, wire_tag(comm, tag),
+                         (uint32_t)comm->c_my_rank, 0, pml_spares);
+    if (OPAL_UNLIKELY(status != TP_OK))
+        return request_hand_over(request_take(), posted(peer, status), comm, out);
+    *out = &ompi_request_empty;
+    return MPI_SUCCESS;
 }
 
 int pml_isend(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
