@@ -174,13 +174,6 @@ static char **forwarded_names(void)
     return names;
 }
 
-static char **find_option(char **command, const char *name)
-{
-    while (*command && !is_option(*command, name))
-        command++;
-    return *command ? command : NULL;
-}
-
 /* Puts "OPTION NAME=VALUE" for each variable after the launcher and, if asked, after each ":". */
 static char **with_options(char **command, char *option, bool for_each_program)
 {

@@ -28,6 +28,9 @@ int refuse_other_transports(char **command, const struct setting *settings, cons
 /* Whether a word is this option, written with one dash or two. */
 bool is_option(const char *word, const char *name);
 
+/* NULL if the command lacks it. */
+char **find_option(char **command, const char *name);
+
 /* Whether a colon list begins with this folder. */
 bool starts_with_folder(const char *path, const char *folder);
 

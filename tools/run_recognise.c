@@ -133,7 +133,9 @@ static int mpi_of_library(const char *library, enum mpi *mpi)
         *mpi = OPEN_MPI_5;
     else
         return refuse_open_mpi(library);
-    return *mpi == MPICH && !file_holds(library, "fi_getinfo") ? refuse_mpich(library) : EXIT_GOOD;
+    bool lacks_libfabric =
+        *mpi == MPICH && !file_holds(library, "ch4:ofi") && !file_holds(library, "ch4:ucx ofi");
+    return lacks_libfabric ? refuse_mpich(library) : EXIT_GOOD;
 }
 
 static int mpi_of_hydra(const char *program, const char *version, enum mpi *mpi)
@@ -191,6 +193,11 @@ int recognise(char **command, enum launcher *launcher, enum mpi *mpi)
     const char *program = find_program(command[0]);
     if (!program)
         return command_failed("%s: no such program; give the launcher's path, or put it on PATH", command[0]);
+    if (strcmp(basename(command[0]), "prun") == 0 || find_option(command, "dvm") ||
+        find_option(command, "hnp"))
+        return command_failed(
+            "a job sent to running daemons gets their settings, not ours: start the daemons with "
+            "`transportctl run --mpi openmpi5 -- prte ...`, and submit without `transportctl run`");
     bool named = is_named_like_launcher(command[0]) || is_named_like_launcher(program);
     const char *version = named ? output_of(command[0], "--version") : "";
     /* srun reads its cluster's configuration even to tell its version. */

@@ -134,19 +134,21 @@ static json_t *slow(const struct court *court, const json_t *pair)
     const json_t *typical = json_object_get(court->typical, member(pair, "provider"));
     double latency = figure(pair, "latency_us"), bandwidth = figure(pair, "bandwidth_gbs");
     double usual_latency = figure(typical, "latency_us"), usual_bandwidth = figure(typical, "bandwidth_gbs");
-    if (!typical || (latency < SLOW_FACTOR * usual_latency && bandwidth * SLOW_FACTOR > usual_bandwidth))
+    if (!typical || *member(pair, "error") ||
+        (latency < SLOW_FACTOR * usual_latency && bandwidth * SLOW_FACTOR > usual_bandwidth))
         return NULL;
     return json_sprintf("%.3g us and %.3g GB/s, where %.3g us and %.3g GB/s are usual", latency, bandwidth,
                         usual_latency, usual_bandwidth);
 }
 
-/* A node is blamed if most of its pairs have the symptom. The other such pairs are listed singly. */
-static void look_for(struct court *court, const char *kind, symptom *describe)
+/* A node is blamed if most of its pairs have the symptom, and the other such pairs are listed singly. One
+ * that can come by chance counts only where all of a node's working pairs have it. */
+static void look_for(struct court *court, const char *kind, symptom *describe, bool by_chance)
 {
     size_t nodes = json_array_size(court->nodes);
     struct {
         size_t pairs;
-        bool told;
+        bool told, cleared;
     } *tally = calloc(nodes, sizeof *tally);
     if (!tally)
         exit(command_failed("out of memory"));
@@ -156,10 +158,12 @@ static void look_for(struct court *court, const char *kind, symptom *describe)
             json_t *description = describe(court, pair);
             size_t ends[] = {(size_t)figure(pair, "from"), (size_t)figure(pair, "to")};
             bool blamed = false;
+            if (by_chance && !description && !*member(pair, "error"))
+                tally[ends[0]].cleared = tally[ends[1]].cleared = true;
             for (int side = 0; description && side < 2; side++) {
                 size_t node = ends[side];
                 tally[node].pairs += pass == 0;
-                if (pass == 0 || 2 * tally[node].pairs < nodes)
+                if (pass == 0 || tally[node].cleared || 2 * tally[node].pairs < nodes)
                     continue;
                 if (!tally[node].told)
                     find(court, node, kind, "%zu of its %zu pairs, as with %s: %s", tally[node].pairs,
@@ -167,7 +171,7 @@ static void look_for(struct court *court, const char *kind, symptom *describe)
                          json_string_value(description));
                 blamed = tally[node].told = true;
             }
-            if (description && pass == 1 && !blamed)
+            if (description && pass == 1 && !blamed && !by_chance)
                 find(court, ends[0], kind, "its pair with %s: %s",
                      member(json_array_get(court->nodes, ends[1]), "name"), json_string_value(description));
             json_decref(description);
@@ -181,9 +185,9 @@ json_t *judge(const json_t *nodes, const json_t *pairs)
     struct court court = {nodes, pairs, json_array(), json_object(), json_object(), NULL};
     compare_configurations(&court);
     learn_what_is_typical(&court);
-    look_for(&court, "unreachable", unreachable);
-    look_for(&court, "fell back", fell_back);
-    look_for(&court, "slow", slow);
+    look_for(&court, "unreachable", unreachable, false);
+    look_for(&court, "fell back", fell_back, false);
+    look_for(&court, "slow", slow, true);
     json_decref(court.usual);
     json_decref(court.typical);
     return court.findings;

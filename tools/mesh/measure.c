@@ -3,9 +3,9 @@
 
 #include <math.h>
 
-enum { SMALL = 8, LARGE = 1 << 20, FEWEST_TRIPS = 8 };
+enum { SMALL = 8, LARGE = 1 << 20, FEWEST_TRIPS = 3 };
 enum { ECHO, GOODBYE };
-static const double SECONDS_PER_SIZE = 0.02;
+static const double SECONDS_PER_SIZE = 0.005;
 
 /* They outlive an operation that was given up. */
 static char outgoing[LARGE], incoming[LARGE];

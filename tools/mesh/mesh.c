@@ -17,7 +17,7 @@ static const char usage[] =
     "  --timeout SECONDS   how long a pair may be silent (default 10)\n\n"
     "Example: mpirun --map-by ppr:1:node transportctl mesh\n";
 
-enum { SECONDS_BETWEEN_PROGRESS_LINES = 2, LONGEST_TIMEOUT = 86400, WIDEST_MATRIX = 16 };
+enum { PASSES = 3, SECONDS_BETWEEN_PROGRESS_LINES = 2, LONGEST_TIMEOUT = 86400, WIDEST_MATRIX = 16 };
 
 static struct store store;
 
@@ -116,32 +116,45 @@ static json_t *meet(tp_endpoint **endpoint)
     return ranks;
 }
 
+/* Keeps the better figures, since a busy moment on a node spoils a whole pass. */
+static void measure_again(json_t *pair, tp_endpoint *endpoint, const char *card, double timeout)
+{
+    double latency = figure(pair, "latency_us"), bandwidth = figure(pair, "bandwidth_gbs");
+    json_object_update_new(pair,
+                           measure_pair(endpoint, card, figure(pair, "from") < figure(pair, "to"), timeout));
+    if (latency > 0 && latency < figure(pair, "latency_us"))
+        json_object_set_new(pair, "latency_us", json_real(latency));
+    if (bandwidth > figure(pair, "bandwidth_gbs"))
+        json_object_set_new(pair, "bandwidth_gbs", json_real(bandwidth));
+}
+
 /* In round R, place P meets place R - P, so no node is in two pairs at once. Gives the pairs that we led. */
 static json_t *measure_pairs(tp_endpoint *endpoint, const json_t *nodes, double timeout)
 {
     size_t count = json_array_size(nodes), place = 0;
     while (place < count && figure(json_array_get(nodes, place), "rank") != store.rank)
         place++;
-    json_t *pairs = json_array();
+    json_t *all = json_array(), *led = json_array();
+    for (size_t other = 0; other < count; other++)
+        json_array_append_new(all, json_pack("{si si}", "from", (int)place, "to", (int)other));
     double reported = seconds_now();
-    for (size_t round = 0; round < count; round++) {
+    for (size_t round = 0; round < PASSES * count; round++) {
         size_t other = (round + count - place) % count;
+        json_t *pair = json_array_get(all, other);
         const char *card = member(json_array_get(nodes, other), "card");
-        if (place < count && other != place && endpoint && *card) {
-            json_t *pair = measure_pair(endpoint, card, place < other, timeout);
-            json_object_set_new(pair, "from", json_integer((json_int_t)place));
-            json_object_set_new(pair, "to", json_integer((json_int_t)other));
-            if (place < other)
-                json_array_append(pairs, pair);
-            json_decref(pair);
+        if (place < count && other != place && endpoint && *card && !*member(pair, "error")) {
+            measure_again(pair, endpoint, card, timeout);
+            if (place < other && round < count)
+                json_array_append(led, pair);
         }
         fence();
         if (store.rank == 0 && seconds_now() - reported > SECONDS_BETWEEN_PROGRESS_LINES) {
-            fprintf(stderr, "transportctl mesh: %zu of %zu rounds done\n", round + 1, count);
+            fprintf(stderr, "transportctl mesh: %zu of %zu rounds done\n", round + 1, PASSES * count);
             reported = seconds_now();
         }
     }
-    return pairs;
+    json_decref(all);
+    return led;
 }
 
 static bool is_marked(const json_t *findings, const char *name)
