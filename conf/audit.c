@@ -1,4 +1,5 @@
 /* Looks over the settings once it is known which ones the providers declare. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,6 +8,8 @@
 #include "conf/settings.h"
 #include "conf/store.h"
 #include "conf/text.h"
+
+#define PROVIDER_SEPARATORS ",: \t"
 
 static bool has_prefix(const char *name)
 {
@@ -52,26 +55,47 @@ static const tp_setting *declared_by(const struct declarer *declarers, size_t co
 /* TRANSPORT_VERBS_ begins the settings of verbs-cm. */
 static bool may_belong(const char *name, const char *provider)
 {
-    size_t length = strcspn(provider, "-");
+    size_t length = strcspn(provider, "-" PROVIDER_SEPARATORS);
     return has_prefix(name) && strncasecmp(name + strlen(SETTING_PREFIX), provider, length) == 0 &&
            name[strlen(SETTING_PREFIX) + length] == '_';
 }
 
+static void list_once(char list[PROBLEM_SIZE], const char *names)
+{
+    char item[PROBLEM_SIZE];
+    snprintf(item, sizeof item, ",%s,", names);
+    if (!strstr(list, item))
+        text_append(list, PROBLEM_SIZE, "", "%s", item);
+}
+
+/* Every name that may be a provider's, loaded or not. */
+static void list_providers(const struct conf *conf, char list[PROBLEM_SIZE])
+{
+    for (const struct built_in *provider = built_ins; provider->name; provider++)
+        list_once(list, provider->name);
+    for (size_t i = 0; i < conf->entry_count; i++) {
+        if (conf->entries[i].style == ENTRY_MODULE)
+            list_once(list, conf->entries[i].provider);
+    }
+    for (size_t i = 0; i < conf->assignment_count; i++) {
+        if (strcmp(conf->assignments[i].name, "TRANSPORT_PROVIDERS") == 0)
+            list_once(list, conf->assignments[i].value);
+    }
+}
+
 /* Whether the name could be that of a setting of a provider that is not loaded. */
-static bool may_be_declared(const struct conf *conf, const char *name, const struct declarer *declarers,
+static bool may_be_declared(const char *name, const char *providers, const struct declarer *declarers,
                             size_t count)
 {
-    bool unloaded = false;
     for (size_t i = 0; i < count; i++) {
         if (may_belong(name, declarers[i].provider))
             return false;
     }
-    for (const struct built_in *provider = built_ins; provider->name; provider++)
-        unloaded |= may_belong(name, provider->name);
-    /* Bounded, so that a long file costs no more than its length. */
-    for (size_t i = 0; !unloaded && i < conf->entry_count && i < PROBLEMS_SHOWN_MAX; i++)
-        unloaded = conf->entries[i].style == ENTRY_MODULE && may_belong(name, conf->entries[i].provider);
-    return unloaded;
+    for (size_t length = 0; word_next(&providers, &length, PROVIDER_SEPARATORS);) {
+        if (may_belong(name, providers))
+            return true;
+    }
+    return false;
 }
 
 /* Fails if the caller mistyped a name. */
@@ -79,6 +103,8 @@ static int audit(const struct conf *conf, const struct declarer *declarers, size
                  struct problems *problems)
 {
     int status = TP_OK;
+    char providers[PROBLEM_SIZE] = "";
+    list_providers(conf, providers);
     for (size_t i = 0; i < conf->assignment_count && problems->count <= PROBLEMS_SHOWN_MAX; i++) {
         const struct assignment *given = &conf->assignments[i];
         const char *provider;
@@ -90,7 +116,7 @@ static int audit(const struct conf *conf, const struct declarer *declarers, size
                 problem_add(problems, given->file, given->line, problem);
             continue;
         }
-        if (may_be_declared(conf, given->name, declarers, count))
+        if (may_be_declared(given->name, providers, declarers, count))
             continue;
         const char *meant = nearest_setting(given->name, declarers, count);
         if (meant)
@@ -151,6 +177,31 @@ void conf_report_settings(const struct conf *conf, const struct declarer *declar
     }
 }
 
+/* A name in TRANSPORT_PROVIDERS may be an entry of another file, such as psm2, so only a slip in a
+ * provider's name can be told from this one. */
+static void audit_providers(const struct conf *conf, struct problems *problems)
+{
+    const struct assignment *given = store_find(conf, setting_named(NULL, "TRANSPORT_PROVIDERS"));
+    const char *word = given ? given->value : "";
+    for (size_t length = 0, count = 0; count < ASKED_MAX && word_next(&word, &length, PROVIDER_SEPARATORS);
+         count++) {
+        char name[ENTRY_NAME_MAX + 1], problem[PROBLEM_SIZE];
+        word_copy(name, sizeof name, word, length);
+        const char *meant = built_in_near(name).best;
+        for (size_t i = 0; meant && i < conf->entry_count; i++) {
+            if (!strcasecmp(conf->entries[i].name, name) || !strcasecmp(conf->entries[i].provider, name))
+                meant = NULL;
+        }
+        if (meant && strncasecmp(name, meant, strlen(meant)) != 0) {
+            refuse(problem,
+                   "TRANSPORT_PROVIDERS names \"%s\", which is no provider and no entry of this file: did "
+                   "you mean %s?",
+                   name, meant);
+            problem_add(problems, given->file, given->line, problem);
+        }
+    }
+}
+
 static void report_file(const struct conf *conf, const struct declarer *declarers, size_t count,
                         tp_visitor *visit, void *state)
 {
@@ -174,10 +225,11 @@ int conf_check(const char *path, const struct declarer *declarers, size_t count,
     if (!conf)
         return error_set(TP_ERR_MEMORY, "out of memory for checking %s", path);
     int status = store_file(conf, path, strlen(path), "", &problems);
-    if (status == TP_OK)
-        status = audit(conf, declarers, count, &problems);
-    if (status == TP_OK && visit)
+    if (status == TP_OK) {
+        audit(conf, declarers, count, &problems);
+        audit_providers(conf, &problems);
         report_file(conf, declarers, count, visit, state);
+    }
     conf_free(conf);
     return status == TP_OK && problems.count ? error_set(TP_ERR_CONFIG, "%s", problems.summary) : status;
 }

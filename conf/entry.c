@@ -32,6 +32,16 @@ const struct built_in *built_in_named(const char *name)
     return NULL;
 }
 
+struct near_miss built_in_near(const char *name)
+{
+    if (strcasecmp(name, "tcp") == 0)
+        return (struct near_miss){.typed = name, .best = "sockets"};
+    struct near_miss miss = {.typed = name, .slips = strlen(name) < 5 ? 1 : 2, .by_prefix = strlen(name) > 3};
+    for (const struct built_in *provider = built_ins; provider->name; provider++)
+        near_miss_offer(&miss, provider->name);
+    return miss;
+}
+
 void entry_classify(struct site_entry *entry)
 {
     static const char prefix[] = "libtransport-";

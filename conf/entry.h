@@ -5,6 +5,9 @@
 #include <transport/provider.h>
 
 enum { ENTRY_NAME_MAX = 255, PROVIDER_NAME_SIZE = 32, DEVICE_SIZE = 256, PROBLEM_SIZE = 512 };
+enum { ASKED_MAX = 256 }; /* names in TRANSPORT_PROVIDERS */
+
+struct near_miss;
 
 enum entry_style {
     ENTRY_BUILT_IN, /* a provider by its name alone */
@@ -35,6 +38,9 @@ extern const struct built_in built_ins[];
 
 /* NULL if it is none of them. */
 const struct built_in *built_in_named(const char *name);
+
+/* The search for what a name was meant to be, once the built-in providers have been offered. */
+struct near_miss built_in_near(const char *name);
 
 /* Sets style and provider from the library's name. */
 void entry_classify(struct site_entry *entry);

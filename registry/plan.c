@@ -8,8 +8,6 @@
 #include "conf/text.h"
 #include "registry/module.h"
 
-enum { ASKED_MAX = 256 };
-
 bool device_exists(const char *pattern, char name[DEVICE_SIZE])
 {
     glob_t found = {0};
@@ -122,13 +120,9 @@ static int refuse_name(const struct conf *conf, const char *name)
                          "TRANSPORT_PROVIDERS, set %s, names %.400s, which is not loaded: a module's file is "
                          "named libtransport-NAME.so",
                          origin, name);
-    struct near_miss miss = {.typed = name, .slips = strlen(name) < 5 ? 1 : 2, .by_prefix = strlen(name) > 3};
-    for (const struct built_in *provider = built_ins; provider->name; provider++) {
-        near_miss_offer(&miss, provider->name);
+    for (const struct built_in *provider = built_ins; provider->name; provider++)
         text_append(providers, sizeof providers, ", ", "%s", provider->name);
-    }
-    if (strcasecmp(name, "tcp") == 0)
-        miss.best = "sockets";
+    struct near_miss miss = built_in_near(name);
     const struct site_entry *meant = NULL;
     size_t count;
     const struct site_entry *all = conf_entries(conf, &count);

@@ -193,12 +193,12 @@ static int try_candidate(struct opening *opening, struct candidate *candidate)
     char why[PROBLEM_SIZE] = "";
     tp_provider provider;
     int status = screen(opening, candidate, why);
-    bool wrong = entry->style == ENTRY_FOREIGN || entry->kernel;
-    if (status == TP_PENDING && (status = load(opening, entry, &provider, why)) != TP_OK) {
+    bool wrong = entry->style == ENTRY_FOREIGN || entry->kernel, worth_opening = status == TP_PENDING;
+    if (worth_opening && (status = load(opening, entry, &provider, why)) != TP_OK) {
         wrong = !built_in || (entry->style == ENTRY_MODULE && strchr(entry->library, '/'));
         if (wrong || hardware_present(opening, built_in))
             status = TP_ERR_CONFIG;
-    } else if (status == TP_OK) {
+    } else if (worth_opening) {
         if (conf_refuses(opening->owner->conf, provider.settings, why))
             return error_set(TP_ERR_CONFIG, "%s", why);
         status = open_port(opening->ports, opening->owner, entry, &provider, why);
@@ -263,27 +263,28 @@ static int open_planned(struct opening *opening)
     return TP_OK;
 }
 
+/* Returns the status of the first cause that it names. */
 static int refuse_all(const struct opening *opening)
 {
     char reasons[3 * PROBLEM_SIZE] = "", origin[PROBLEM_SIZE];
+    int status = TP_ERR_CONFIG;
     /* Faults first, then what was asked for by name, and a stale file's absent devices last. */
     for (int pass = 0; pass < 3; pass++) {
         for (size_t i = 0; i < opening->plan.planned; i++) {
             const struct candidate *next = opening->plan.order[i];
-            if (pass == (next->status != TP_ERR_ABSENT ? 0 : next->named || !next->entry.file ? 1 : 2))
-                append_failure(reasons, sizeof reasons, &next->entry, next->message);
+            if (pass != (next->status != TP_ERR_ABSENT ? 0 : next->named || !next->entry.file ? 1 : 2))
+                continue;
+            status = *reasons ? status : next->status;
+            append_failure(reasons, sizeof reasons, &next->entry, next->message);
         }
     }
     const char *asked = conf_text(opening->owner->conf, NULL, "TRANSPORT_PROVIDERS");
     if (!*asked)
-        return error_set(TP_ERR_CONFIG, "no provider works on this host (see transportctl doctor): %s",
-                         reasons);
+        return error_set(status, "no provider works on this host: %s. See transportctl doctor", reasons);
     conf_origin(opening->owner->conf, "TRANSPORT_PROVIDERS", origin, sizeof origin);
-    return error_set(
-        TP_ERR_CONFIG,
-        "nothing in TRANSPORT_PROVIDERS=%.200s, set %s, works on this host; add another provider "
-        "or unset it: %s",
-        asked, origin, reasons);
+    return error_set(status,
+                     "%s. TRANSPORT_PROVIDERS=%.200s, set %s, allows nothing else: add to it or unset it",
+                     reasons, asked, origin);
 }
 
 static void report_entries(const struct opening *opening, tp_visitor *visit, void *state)

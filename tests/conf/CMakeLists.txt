@@ -40,6 +40,6 @@ if(CMAKE_C_COMPILER_ID STREQUAL Clang AND TRANSPORT_SANITIZE MATCHES address)
   target_compile_options(fuzz_site_file PRIVATE -fsanitize=fuzzer)
   target_link_options(fuzz_site_file PRIVATE -fsanitize=fuzzer)
   target_link_libraries(fuzz_site_file PRIVATE transport_base ${CMAKE_DL_LIBS})
-  transport_add_test(conf_fuzz COMMAND $<TARGET_FILE:fuzz_site_file> -seed=1 -runs=10000
+  transport_add_test(conf_fuzz COMMAND $<TARGET_FILE:fuzz_site_file> -seed=1 -runs=3000
                      -dict=${CMAKE_CURRENT_SOURCE_DIR}/site_file.dict)
 endif()

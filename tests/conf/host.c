@@ -42,7 +42,7 @@ int host_setup(void **state)
     (void)state;
     assert_int_equal(unshare(CLONE_NEWNS), 0);
     assert_int_equal(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), 0);
-    assert_non_null(mkdtemp(strcpy(folder, folder_template)));
+    assert_non_null(mkdtemp(memcpy(folder, folder_template, sizeof folder)));
     assert_int_equal(mount("tmpfs", folder, "tmpfs", 0, NULL), 0);
     assert_int_equal(chdir(folder), 0);
     int dev = open("/dev", O_PATH | O_CLOEXEC);

@@ -141,6 +141,19 @@ static void a_present_fabric_that_fails_gives_one_line(void **state)
     assert_string_equal(run(0, MOCKED JOB)->err, "");
 }
 
+static void the_status_tells_an_absent_device_from_a_failed_one(void **state)
+{
+    (void)state;
+    write_file("/etc/dat.conf", UCM("gone", "absent0 1") UCM("bad", "broken0 1"));
+    setenv("TRANSPORT_MODULE_PATH", getenv("MOCKS"), 1);
+    tp_endpoint *endpoint;
+    tp_options options = {.size = sizeof options, .settings = SETTINGS("TRANSPORT_PROVIDERS=gone")};
+    assert_status(tp_open(&options, &endpoint), TP_ERR_ABSENT);
+    options.settings = SETTINGS("TRANSPORT_PROVIDERS=gone,bad");
+    assert_status(tp_open(&options, &endpoint), TP_ERR_SYSTEM);
+    assert_contains(tp_last_error(), "does not answer; gone (/etc/dat.conf:1): there is no device absent0");
+}
+
 static void a_job_warns_once_of_a_malformed_line(void **state)
 {
     (void)state;
@@ -265,6 +278,7 @@ int main(void)
         host_test(a_mistyped_name_gets_its_near_miss),
         host_test(stale_entries_are_silent_and_load_nothing),
         host_test(a_present_fabric_that_fails_gives_one_line),
+        host_test(the_status_tells_an_absent_device_from_a_failed_one),
         host_test(a_job_warns_once_of_a_malformed_line),
         host_test(a_compatible_module_loads),
         host_test(a_wrong_module_is_refused_by_name),

@@ -33,7 +33,8 @@ static void note(const tp_fact *fact, void *stream)
 
 static const char *check_path(const char *path)
 {
-    entry_count = problem_count = facts[0] = 0;
+    entry_count = problem_count = 0;
+    facts[0] = '\0';
     FILE *stream = fmemopen(facts, sizeof facts, "w");
     int status = tp_check_file(path, note, stream);
     fclose(stream);
@@ -72,6 +73,8 @@ static void each_shape_of_line_reads(void **state)
         {"TRANSPORT_PORT_RANGE=40000-40999", "1 TRANSPORT_PORT_RANGE=40000-40999\n"},
         {" export transport_log = \"INFO\" # why", "1 TRANSPORT_LOG=INFO\n"},
         {"TRANSPORT_PROVIDERS=shm, sockets", "1 TRANSPORT_PROVIDERS=shm, sockets\n"},
+        {"TRANSPORT_PROVIDERS=mine\nTRANSPORT_MINE_X=1",
+         "1 TRANSPORT_PROVIDERS=mine\n2 TRANSPORT_MINE_X=1\n"},
         {"\n# only a comment\n \t\n", ""},
         {"", ""},
     };
@@ -132,6 +135,7 @@ static void a_malformed_line_gets_its_cause_and_spares_the_others(void **state)
         {"TRANSPORT_PORT_RANGE=50-40", "FIRST-LAST"},
         {"TRANSPORT_PORT_RNAGE=40-50", "did you mean TRANSPORT_PORT_RANGE?"},
         {"TRANSPORT_CONF=/etc/other.conf", "set it in the environment"},
+        {"TRANSPORT_PROVIDERS=shm,psm2,elsewhere,sokets", "did you mean sockets?"},
         {"PATH=/bin", "PATH is not a setting"},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
@@ -237,7 +241,8 @@ static void any_spelling_gives_the_same_entries_and_damage_stays_on_its_line(voi
     for (unsigned round = 0; round < 1500; round++) {
         static char text[8192], expected[4096];
         seed[0] = seed[2] = round;
-        seed[1] = expected[0] = 0;
+        seed[1] = 0;
+        expected[0] = '\0';
         FILE *file = fmemopen(text, sizeof text, "w"), *model = fmemopen(expected, sizeof expected, "w");
         const char *line_end = ONE_OF("\n", "\r\n", "\r");
         fputs(ONE_OF("", "\xef\xbb\xbf"), file);

@@ -35,7 +35,9 @@ void examine_memlock(struct doctor *doctor)
             kib);
     else if (limit.rlim_cur < MEMLOCK_AMPLE && has_rdma_device())
         finding(doctor, PROBLEM, remedy,
-                "the memlock limit is %ju KiB, so large messages are copied instead of sent by RDMA", kib);
+                "the memlock limit is %ju KiB, so once that much is in use, large messages are copied "
+                "instead of sent by RDMA",
+                kib);
     else
         passed(doctor, "the limit on locked memory, %ju KiB, is enough for this host's devices", kib);
 }
