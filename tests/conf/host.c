@@ -47,7 +47,7 @@ int host_setup(void **state)
     assert_int_equal(chdir(folder), 0);
     int dev = open("/dev", O_PATH | O_CLOEXEC);
     for (size_t i = 0; i < sizeof emptied / sizeof *emptied; i++)
-        assert_int_equal(mount("tmpfs", emptied[i], "tmpfs", 0, NULL), 0);
+        assert_int_equal(mount("tmpfs", emptied[i], "tmpfs", 0, "mode=755"), 0);
     keep_device(dev, "null");
     keep_device(dev, "zero");
     keep_device(dev, "full");

@@ -117,9 +117,11 @@ static void refused_cross_memory_attach_is_named(void **state)
 static void adapters_and_their_libraries_are_examined(void **state)
 {
     (void)state;
+    add_rdma_device("down0", "1: DOWN");
+    doctor("");
+    assert_finding("problem", "down0 port 1 is DOWN (physically Polling)", "cable");
     add_rdma_device("good0", "4: ACTIVE");
     write_file("/sys/class/infiniband/good0/ports/2/state", "1: DOWN");
-    add_rdma_device("down0", "1: DOWN");
     add_rdma_device("init0", "2: INIT");
     write_file("/sys/class/infiniband_verbs/uverbs3/ibdev", "good0\n");
     write_file("/sys/bus/pci/devices/0000:5e:00.0/class", "0x020700\n");
@@ -127,7 +129,7 @@ static void adapters_and_their_libraries_are_examined(void **state)
     doctor("");
     reported("passed", "message", "good0 port 1 is active: InfiniBand, 100 Gb/sec");
     assert_finding("note", "good0 port 2 is DOWN", "cable");
-    assert_finding("problem", "down0 port 1 is DOWN (physically Polling)", "cable");
+    assert_finding("note", "down0 port 1 is DOWN", "cable");
     assert_finding("problem", "init0 port 1 is INIT", "subnet manager");
     assert_finding("problem", "good0 needs /dev/infiniband/uverbs3", "modprobe ib_uverbs");
     assert_finding("problem", "/dev/infiniband/rdma_cm", "modprobe rdma_ucm");

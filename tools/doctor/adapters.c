@@ -36,12 +36,20 @@ static const char *state_name(char line[LINE_SIZE], const char *port, const char
     return line + strspn(line, "0123456789: ");
 }
 
+/* On the whole host, since a card's uncabled second port is often a device of its own. */
+static bool any_port_active(void)
+{
+    glob_t ports = paths_like(rdma_devices, "*/ports/*");
+    bool any = false;
+    for (size_t i = 0; i < ports.gl_pathc; i++)
+        any |= port_state(ports.gl_pathv[i]) == PORT_ACTIVE;
+    globfree(&ports);
+    return any;
+}
+
 static void examine_ports(struct doctor *doctor, const char *device)
 {
     glob_t ports = paths_like(device, "ports/*");
-    bool any_active = false;
-    for (size_t i = 0; i < ports.gl_pathc; i++)
-        any_active |= port_state(ports.gl_pathv[i]) == PORT_ACTIVE;
     for (size_t i = 0; i < ports.gl_pathc; i++) {
         const char *port = ports.gl_pathv[i];
         char first[LINE_SIZE], second[LINE_SIZE];
@@ -51,7 +59,7 @@ static void examine_ports(struct doctor *doctor, const char *device)
             passed(doctor, "%s port %s is active: %s, %s", basename(device), basename(port),
                    read_line(first, port, "link_layer"), read_line(second, port, "rate"));
         else
-            finding(doctor, linked || !any_active ? PROBLEM : NOTE,
+            finding(doctor, linked || !any_port_active() ? PROBLEM : NOTE,
                     linked ? "start a subnet manager (opensm or opafm) on the fabric"
                            : "if it is meant to be used, check its cable and switch port; on Ethernet, bring "
                              "its interface up",
