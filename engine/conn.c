@@ -140,6 +140,7 @@ static void linked(struct contact *contact, tp_link *link, const tp_provider *pr
     conn->express_limit = MIN(conn->frame_size - SHORT_HEAD_SIZE, conn->eager_limit);
     if (provider->send_direct)
         conn->express_limit = MIN(conn->express_limit, MAX(port->direct_minimum, TP_FRAME_MIN) - 1);
+    conn->dirty = true; /* the handshake's last frame may not have left yet */
     conn->acknowledged = conn->received;
     conn->unacknowledged_bytes = conn->asked_after = 0;
     if (conn->epoch++ == 0) {
