@@ -53,7 +53,7 @@ set(mpi_jobs ${CMAKE_CURRENT_SOURCE_DIR}/mpi-jobs)
 
 transport_add_test(installed_example COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/installed-example ${PROJECT_BINARY_DIR} ${jobs}
   LABELS mpi ENVIRONMENT ${for_jobs} ${no_site_file} CC=${CMAKE_C_COMPILER}
-  CFLAGS=$<$<BOOL:${TRANSPORT_SANITIZE}>:-fsanitize=${TRANSPORT_SANITIZE}>)
+  CFLAGS=$<$<BOOL:$<1:${TRANSPORT_SANITIZE}>>:-fsanitize=${TRANSPORT_SANITIZE}>)
 if(jobs)
   transport_add_test(mpi_over_scif COMMAND ${mpi_jobs} scif scif ${jobs}
     LABELS mpi ENVIRONMENT ${for_jobs} ${no_site_file} ${on_scif_double})
