@@ -68,7 +68,7 @@ static void two_endpoints(struct side *side)
     EXPECT(side, TP_OK, tp_open(NULL, &second));
     for (int rank = 0; rank < 2; rank++) {
         EXPECT(side, TP_OK, tp_peer_add(second, &side->stage->ranks[rank].card, &peers[rank]));
-        EXPECT(side, TP_PENDING, tp_send(peers[rank], NULL, 0, 1, 0, TP_SYNC, NULL));
+        EXPECT(side, TP_PENDING, tp_send(peers[rank], NULL, 0, 1, 0, TP_DELIVERED, NULL));
     }
     struct op ops[2];
     for (int i = 0; i < 2; i++)
