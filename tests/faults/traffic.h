@@ -1,0 +1,19 @@
+/* Checked traffic of every kind between two processes, both ways at once. */
+#ifndef TESTS_FAULTS_TRAFFIC_H
+#define TESTS_FAULTS_TRAFFIC_H
+
+#include "tests/support/endpoint.h"
+
+struct traffic;
+
+/* Both sides give the same seed, and one of them leads. */
+struct traffic *traffic_start(tp_endpoint *endpoint, tp_peer *peer, uint64_t seed, bool leads);
+
+/* One round of eager and long messages, puts, gets and atomics. Nothing may be lost, doubled, reordered
+ * or changed. Returns the leader's `go_on` to both sides. */
+bool traffic_round(struct traffic *traffic, bool go_on);
+
+/* Waits until the other side has ended too, and closes the endpoint. */
+void traffic_end(struct traffic *traffic, struct child *other);
+
+#endif
