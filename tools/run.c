@@ -29,7 +29,8 @@ static const char usage[] =
         "OMPI_MCA_coll_ucc_enable", "0", REQUIRED                                                            \
     }
 #define OUR_LIBFABRIC_PROVIDER                                                                               \
-    {"FI_PROVIDER_PATH", "", FOLDER},                                                                        \
+    {"FI_PROVIDER_PATH", "", FOLDER}, {"FI_TRANSPORT_INJECT_SIZE", "0", TUNING},                             \
+        {"FI_TRANSPORT_AWAIT_DELIVERY", "no", TUNING},                                                       \
     {                                                                                                        \
         "FI_PROVIDER", "transport", REQUIRED                                                                 \
     }
@@ -146,6 +147,8 @@ static void apply(const struct setting *settings, const char *folder)
             const char *rest = earlier && *earlier ? earlier : setting->value;
             set(setting->name,
                 starts_with_folder(rest, folder) ? rest : text_of("%s%s%s", folder, *rest ? ":" : "", rest));
+        } else if (setting->rule == TUNING) {
+            set(setting->name, earlier ? earlier : setting->value);
         } else if (setting->rule != GUARDED || earlier) {
             set(setting->name, setting->value);
         }
@@ -163,9 +166,9 @@ static size_t count_words(char **words)
 /* The names of the variables that every rank must see, ending in NULL. */
 static char **forwarded_names(void)
 {
-    static const char *const starts[] = {
-        "TRANSPORT_",        "DAT_OVERRIDE=",  "TMI_CONFIG=",           "FI_PROVIDER=",
-        "FI_PROVIDER_PATH=", "I_MPI_FABRICS=", "MPIR_CVAR_CH4_NETMOD=", "MPIR_CVAR_NOLOCAL="};
+    static const char *const starts[] = {"TRANSPORT_",     "DAT_OVERRIDE=",         "TMI_CONFIG=",
+                                         "FI_PROVIDER=",   "FI_PROVIDER_PATH=",     "FI_TRANSPORT_",
+                                         "I_MPI_FABRICS=", "MPIR_CVAR_CH4_NETMOD=", "MPIR_CVAR_NOLOCAL="};
     char **names = lasting(calloc(count_words(environ) + 1, sizeof *names)), **next = names;
     for (char **variable = environ; *variable; variable++)
         for (size_t i = 0; i < sizeof starts / sizeof *starts; i++)

@@ -15,6 +15,7 @@ struct setting {
         REQUIRED, /* a user's other value chooses another transport */
         GUARDED,  /* as REQUIRED, but it need not be set */
         UNUSED,   /* as REQUIRED, but nothing travels by it, so a user's list of exclusions is harmless */
+        TUNING,   /* only a default: a user's own value stands */
         FOLDER    /* the value is a folder of ours, which goes first in this search path */
     } rule;
 };

@@ -47,7 +47,8 @@ static int check_value(const struct check *check, const char *name, const char *
     const struct setting *setting = check->settings;
     while (setting->name && strcmp(setting->name, name) != 0)
         setting++;
-    if (!setting->name || strcmp(value, setting->value) == 0 || (check->can_replace && !*value))
+    if (!setting->name || setting->rule == TUNING || strcmp(value, setting->value) == 0 ||
+        (check->can_replace && !*value))
         return EXIT_GOOD;
     if (setting->rule == FOLDER)
         return check->can_replace || starts_with_folder(value, check->folder)

@@ -239,6 +239,8 @@ int endpoint_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep **
     struct domain *domain = endpoint->domain = (struct domain *)fid;
     endpoint->fid = endpoint_handle(context);
     endpoint->tx_defaults = info->tx_attr ? info->tx_attr->op_flags & TX_DEFAULTS : 0;
+    if (!info_awaits_delivery())
+        endpoint->tx_defaults &= ~(FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE);
     endpoint->rx_defaults = info->rx_attr ? info->rx_attr->op_flags & RX_DEFAULTS : 0;
     endpoint->directs_receives = info->caps & FI_DIRECTED_RECV;
     endpoint->min_multi_recv = DEFAULT_MIN_MULTI_RECV;

@@ -6,6 +6,7 @@
 #include <rdma/fi_eq.h>
 #include <rdma/providers/fi_prov.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <transport.h>
 
 #define PROVIDER_NAME "transport"
@@ -50,6 +51,9 @@ void explain(const char *sentence);
 const char *describe_error(int status, const char *sentence, char *buffer, size_t size);
 
 void info_define_settings(void);
+/* MPICH and Intel MPI make FI_DELIVERY_COMPLETE the default for the sake of RMA, which always has it. If this
+ * is false, their messages do not wait a round trip for it. */
+bool info_awaits_delivery(void);
 int info_get(uint32_t version, const char *node, const char *service, uint64_t flags,
              const struct fi_info *hints, struct fi_info **result);
 

@@ -142,6 +142,15 @@ void info_define_settings(void)
     fi_param_define(&provider, "inject_size", FI_PARAM_SIZE_T,
                     "The inject_size to advertise, at most %d (default: %d)", TP_INJECT_MAX,
                     DEFAULT_INJECT_SIZE);
+    fi_param_define(&provider, "await_delivery", FI_PARAM_BOOL,
+                    "Whether an endpoint's default completion level applies to messages (default: yes)");
+}
+
+bool info_awaits_delivery(void)
+{
+    int awaits = true;
+    fi_param_get_bool(&provider, "await_delivery", &awaits);
+    return awaits;
 }
 
 static size_t grant_inject_size(size_t wanted)

@@ -1,6 +1,7 @@
 /* Tagged and untagged messages, and their entries. */
 #include "sides.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum { LARGE = 3 << 20 };
@@ -138,6 +139,21 @@ static void completion_levels_are_kept(void **state)
 
     struct fi_cq_tagged_entry entry;
     post(fi_tsend(a.ep, sent, 8, NULL, OTHER, 2, &sending));
+    assert_int_equal(fi_cq_sread(a.cq, &entry, 1, NULL, 20), -FI_EAGAIN);
+    expect_entry(&a, &sending);
+}
+
+static void a_setting_spares_messages_the_default_level(void **state)
+{
+    setenv("FI_TRANSPORT_AWAIT_DELIVERY", "no", 1);
+    open_sides((struct choices){.tx_flags = FI_DELIVERY_COMPLETE});
+    unsetenv("FI_TRANSPORT_AWAIT_DELIVERY");
+    post(fi_inject(a.ep, NULL, 0, OTHER));
+    advance_for_ms(20);
+    struct fi_cq_tagged_entry entry;
+    post(fi_tsend(a.ep, sent, 8, NULL, OTHER, 0, &sending));
+    assert_int_equal(fi_cq_sread(a.cq, &entry, 1, NULL, PATIENCE_MS), 1);
+    post(fi_tsendmsg(a.ep, MESSAGE(sent, 8, .context = &sending), FI_DELIVERY_COMPLETE));
     assert_int_equal(fi_cq_sread(a.cq, &entry, 1, NULL, 20), -FI_EAGAIN);
     expect_entry(&a, &sending);
 }
@@ -333,6 +349,7 @@ int main(void)
         sides_test(a_send_without_an_entry_leaves_without_polling),
         sides_test(selective_completion_still_counts_and_reports_errors),
         sides_test(completion_levels_are_kept),
+        sides_test(a_setting_spares_messages_the_default_level),
         sides_test(peek_claim_and_discard),
         sides_test(cancel_gives_exactly_one_entry),
         sides_test(a_multi_receive_buffer_fills_and_is_released),
