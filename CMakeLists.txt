@@ -12,12 +12,20 @@ set(TRANSPORT_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or
 
 include(cmake/conventions.cmake)
 
-foreach(part base conf registry engine api providers mpi tools bench examples)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
-    add_subdirectory(${part})
-  endif()
+foreach(part base conf registry engine api providers mpi tools)
+  add_subdirectory(${part})
 endforeach()
 include(cmake/package.cmake)
+
+# A project that embeds this one has no use for these, and may have targets of the same names.
+if(PROJECT_IS_TOP_LEVEL OR TRANSPORT_TESTS)
+  foreach(part bench examples docs/man)
+    add_subdirectory(${part})
+  endforeach()
+endif()
+if(PROJECT_IS_TOP_LEVEL)
+  add_subdirectory(packaging)
+endif()
 
 if(TRANSPORT_TESTS)
   enable_testing()

@@ -15,5 +15,5 @@ set_target_properties(transport PROPERTIES
 
 transport_optimise(transport)
 
-install(TARGETS transport EXPORT transport-targets)
-install(DIRECTORY include/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS transport EXPORT transport-targets LIBRARY NAMELINK_COMPONENT dev)
+install(DIRECTORY include/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR} COMPONENT dev)

@@ -6,4 +6,4 @@ endif()
 
 add_executable(transport-bench job.c main.c patterns.c)
 target_link_libraries(transport-bench PRIVATE transport PkgConfig::JANSSON)
-install(TARGETS transport-bench)
+install(TARGETS transport-bench COMPONENT tools)

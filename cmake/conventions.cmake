@@ -1,6 +1,8 @@
 # How every target is compiled and where it goes. The build tree has the installed tree's shape, so
 # that each part finds the others by relative path in both.
-set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Libraries, relative to the prefix")
+if(PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Libraries, relative to the prefix")
+endif()
 include(GNUInstallDirs)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
@@ -17,6 +19,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR})
 set(CMAKE_INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME library)
 set(TRANSPORT_MODULE_DIR ${CMAKE_INSTALL_LIBDIR}/transport)
 
 add_compile_definitions(_GNU_SOURCE)
@@ -58,6 +61,8 @@ function(transport_add_provider name)
     set(folder test-modules)
   else()
     install(TARGETS transport-${name} LIBRARY DESTINATION ${folder})
+    # Whatever links the library needs its providers at run time.
+    add_dependencies(transport transport-${name})
   endif()
   set_target_properties(transport-${name} PROPERTIES
     C_VISIBILITY_PRESET hidden INSTALL_RPATH "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})

@@ -10,11 +10,12 @@ target_include_directories(transport_provider INTERFACE
 install(TARGETS transport_provider EXPORT transport-targets)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/transport)
-install(EXPORT transport-targets NAMESPACE transport:: FILE transport-targets.cmake DESTINATION ${package_dir})
+install(EXPORT transport-targets NAMESPACE transport:: FILE transport-targets.cmake DESTINATION ${package_dir}
+  COMPONENT dev)
 write_basic_package_version_file(transport-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES cmake/transport-config.cmake ${PROJECT_BINARY_DIR}/transport-config-version.cmake
-  DESTINATION ${package_dir})
+  DESTINATION ${package_dir} COMPONENT dev)
 
 file(RELATIVE_PATH includedir_from_libdir ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(cmake/transport.pc.in transport.pc @ONLY)
-install(FILES ${PROJECT_BINARY_DIR}/transport.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+install(FILES ${PROJECT_BINARY_DIR}/transport.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT dev)

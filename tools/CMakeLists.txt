@@ -17,7 +17,7 @@ add_executable(transportctl
   verify/rules_memory.c verify/rules_one_sided.c verify/rules_peers.c
 )
 target_link_libraries(transportctl PRIVATE transport PkgConfig::JANSSON Threads::Threads ${CMAKE_DL_LIBS})
-install(TARGETS transportctl)
+install(TARGETS transportctl COMPONENT tools)
 
 target_link_libraries(transportctl PRIVATE PkgConfig::SODIUM)
 pkg_check_modules(PMIX IMPORTED_TARGET pmix)

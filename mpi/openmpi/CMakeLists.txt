@@ -19,7 +19,7 @@ function(transport_add_openmpi_component framework)
   set_target_properties(${target} PROPERTIES
     PREFIX "" C_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN/../.."
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
-  install(TARGETS ${target} LIBRARY DESTINATION ${folder})
+  install(TARGETS ${target} LIBRARY DESTINATION ${folder} COMPONENT openmpi)
 endfunction()
 
 transport_add_openmpi_component(pml pml/component.c pml/packer.c pml/receive.c pml/request.c pml/send.c pml/wait.c)

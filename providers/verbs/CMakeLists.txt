@@ -7,6 +7,8 @@ if(NOT IBVERBS_FOUND OR NOT HWLOC_FOUND OR NOT UTHASH_INCLUDE_DIR)
   return()
 endif()
 
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME verbs)
+
 # hwloc is not linked: nearness.c loads it on hosts with several adapters.
 add_library(verbs_shared OBJECT adapter.c buffers.c bulk.c link.c nearness.c port.c progress.c send.c)
 target_include_directories(verbs_shared PUBLIC ${HWLOC_INCLUDE_DIRS} ${UTHASH_INCLUDE_DIR})

@@ -1,0 +1,64 @@
+# Debian packages, one for each install component, so that a fabric's or an MPI's libraries come only with
+# the package that needs them. Configure with the prefix /usr, as `./dev package` does.
+if(TARGET transportctl)
+  install(FILES transportctl.bash RENAME transportctl COMPONENT tools
+    DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+endif()
+file(GLOB manual ${PROJECT_SOURCE_DIR}/docs/*.md)
+install(FILES ${manual} DESTINATION ${CMAKE_INSTALL_DOCDIR}/docs COMPONENT tools)
+install(FILES ../README.md ../CHANGELOG.md ../LICENSE TYPE DOC COMPONENT tools OPTIONAL)
+install(FILES ../examples/ping-pong.c DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples COMPONENT dev)
+install(DIRECTORY ../examples/provider DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples COMPONENT dev)
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_CONTACT "The libtransport authors")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_SOURCE_DIR}/tidy-staging.cmake)
+set(CPACK_RESOURCE_FILE_LICENSE ${PROJECT_SOURCE_DIR}/LICENSE)
+set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS
+  OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
+set(CPACK_DEB_COMPONENT_INSTALL ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION libs)
+set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS_PRIVATE_DIRS ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+
+set(library libtransport${PROJECT_VERSION_MAJOR})
+set(same_library "${library} (= ${PROJECT_VERSION})")
+
+# DEPENDS adds to what dpkg-shlibdeps finds.
+function(describe_package component name description)
+  set(fields DEPENDS RECOMMENDS SUGGESTS SECTION)
+  cmake_parse_arguments(PARSE_ARGV 3 arg "" "${fields}" "")
+  set(CPACK_DEBIAN_${component}_PACKAGE_NAME ${name} PARENT_SCOPE)
+  set(CPACK_DEBIAN_${component}_DESCRIPTION ${description} PARENT_SCOPE)
+  foreach(field ${fields})
+    set(CPACK_DEBIAN_${component}_PACKAGE_${field} ${arg_${field}} PARENT_SCOPE)
+  endforeach()
+endfunction()
+
+describe_package(LIBRARY ${library} "The library, with the providers shm, sockets, psm and scif."
+  SUGGESTS "libtransport-tools, libtransport-verbs, libpsm2-2")
+describe_package(DEV libtransport-dev "Headers, pkg-config and CMake files, the API's man page and examples."
+  DEPENDS ${same_library} SECTION libdevel)
+describe_package(TOOLS libtransport-tools "transportctl, transport-bench and the manual."
+  DEPENDS ${same_library} SUGGESTS "libtransport-openmpi, libtransport-ofi" SECTION net)
+describe_package(VERBS libtransport-verbs "The providers for InfiniBand, RoCE and iWARP adapters."
+  DEPENDS "${same_library}, ibverbs-providers" RECOMMENDS libhwloc15)
+describe_package(OPENMPI libtransport-openmpi "The components through which Open MPI 4.1 runs on it."
+  DEPENDS "${same_library}, openmpi-bin (>= 4.1), openmpi-bin (<< 4.2)" RECOMMENDS libtransport-tools)
+describe_package(OFI libtransport-ofi "The libfabric provider, for Open MPI 5, MPICH and Intel MPI."
+  DEPENDS ${same_library} RECOMMENDS libtransport-tools)
+
+function(add_control_file name line)
+  set(file ${CMAKE_CURRENT_BINARY_DIR}/${name})
+  file(WRITE ${file} "${line}\n")
+  set(CPACK_DEBIAN_LIBRARY_PACKAGE_CONTROL_EXTRA ${CPACK_DEBIAN_LIBRARY_PACKAGE_CONTROL_EXTRA} ${file} PARENT_SCOPE)
+endfunction()
+
+add_control_file(conffiles /etc/transport.conf)
+add_control_file(shlibs "libtransport ${PROJECT_VERSION_MAJOR} ${library} (>= ${PROJECT_VERSION})")
+add_control_file(triggers "activate-noawait ldconfig")
+
+include(CPack)

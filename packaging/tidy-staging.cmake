@@ -1,0 +1,10 @@
+# Run by CPack on the staged files. Debian wants a licence in each package, and man pages compressed.
+foreach(component ${CPACK_COMPONENTS_ALL})
+  string(TOUPPER ${component} upper)
+  set(share ${CPACK_TEMPORARY_DIRECTORY}/${component}/usr/share)
+  configure_file(${CPACK_RESOURCE_FILE_LICENSE} ${share}/doc/${CPACK_DEBIAN_${upper}_PACKAGE_NAME}/copyright COPYONLY)
+  file(GLOB pages ${share}/man/*/*)
+  if(pages)
+    execute_process(COMMAND gzip -9n ${pages} COMMAND_ERROR_IS_FATAL ANY)
+  endif()
+endforeach()
