@@ -23,7 +23,7 @@ static unsigned check_interval_ms(const tp_port *port)
     return MAX(port->timeout_ms / 12, 50U);
 }
 
-static void set_option(int fd, int level, int name, unsigned value)
+void socket_set(int fd, int level, int name, unsigned value)
 {
     setsockopt(fd, level, name, &value, sizeof value);
 }
@@ -44,13 +44,13 @@ int socket_open(tp_port *port, int family)
     if (fd < 0)
         return fd;
     unsigned interval_ms = check_interval_ms(port);
-    set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
-    set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, MIN(MAX(interval_ms / 500, 1U), KEEPALIVE_SECONDS_MAX));
-    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, MIN(MAX(interval_ms / 1500, 1U), KEEPALIVE_SECONDS_MAX));
-    set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, interval_ms < 1000 ? 1 : KEEPALIVE_PROBES);
+    socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    socket_set(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+    socket_set(fd, IPPROTO_TCP, TCP_KEEPIDLE, MIN(MAX(interval_ms / 500, 1U), KEEPALIVE_SECONDS_MAX));
+    socket_set(fd, IPPROTO_TCP, TCP_KEEPINTVL, MIN(MAX(interval_ms / 1500, 1U), KEEPALIVE_SECONDS_MAX));
+    socket_set(fd, IPPROTO_TCP, TCP_KEEPCNT, interval_ms < 1000 ? 1 : KEEPALIVE_PROBES);
     /* Keeps probes of a closed window frequent. Older kernels back off to two minutes. */
-    set_option(fd, IPPROTO_TCP, TCP_RTO_MAX_MS, MAX(interval_ms, 1000U));
+    socket_set(fd, IPPROTO_TCP, TCP_RTO_MAX_MS, MAX(interval_ms, 1000U));
     avoid_bbr(fd);
     return fd;
 }
@@ -144,6 +144,7 @@ static void ready(tp_watch *watch, uint32_t events)
         sockets_of(connection)->room_appeared = true;
         connection_watch(connection, EPOLLIN);
         send_flush(&connection->link);
+        send_answer(connection);
     }
     if (events & ~(uint32_t)EPOLLOUT)
         receive_some(connection);
@@ -305,6 +306,9 @@ void connection_disconnect(tp_link *link)
     struct sockets *sockets = sockets_of(connection);
     tp_port *port = link->port;
     receive_cool(connection);
+    loan_abandon(connection);
+    if (sockets->burst.writer == connection)
+        burst_end(sockets);
     stop_checking(connection);
     buffer_release(sockets, &connection->in);
     buffer_release(sockets, &connection->out);

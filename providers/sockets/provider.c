@@ -57,6 +57,7 @@ static void close_port(tp_port *port)
     struct sockets *sockets = port->state;
     listeners_close(port);
     connections_close(port);
+    loan_close_pipe(port);
     while (sockets->spare_count)
         free(sockets->spare_buffers[--sockets->spare_count]);
     free(sockets);
@@ -105,6 +106,8 @@ static int write_route(tp_port *port, unsigned char *route, size_t room)
 static int arm(tp_port *port)
 {
     struct sockets *sockets = port->state;
+    burst_end(sockets);
+    receive_watch_all(sockets);
     bool work = sockets->room_appeared;
     sockets->room_appeared = false;
     return work ? TP_RETRY : TP_OK;
@@ -112,6 +115,9 @@ static int arm(tp_port *port)
 
 static void timer(tp_port *port)
 {
+    const struct sockets *sockets = port->state;
+    if (!sockets->loan.lender)
+        loan_close_pipe(port);
     connections_check(port);
     listeners_resume(port);
 }

@@ -1,21 +1,21 @@
 /* Reading records, and choosing which links to poll. */
 #include <errno.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/param.h>
 
 #include "sockets.h"
 
 enum {
-    HOT_POLLS = 2048, /* how long a link is polled after its latest traffic */
-    READS_MAX = 8,    /* for one link in one poll */
-    READ_AHEAD = 256, /* past a payload: enough for the next one's header, so that it lands in place too */
-    READ_CAUTIOUSLY = 16 << 10 /* where a payload is likely, copying more costs more than a second read */
+    HOT_POLLS = 2048,   /* how long a link is polled after its latest traffic */
+    UNWATCH_READS = 16, /* each packet for a watched socket costs a wake-up call, even with nobody asleep */
+    READS_MAX = 8,      /* for one link in one poll */
+    READ_AHEAD = 256    /* past a payload: enough for the next one's header, so that it lands in place too */
 };
 
 static void deliver_direct(struct connection *connection, const void *bytes, size_t length)
 {
     connection->direct_in -= length;
-    connection->after_direct = true;
     connection->link.receive(&connection->link, bytes, length);
 }
 
@@ -24,6 +24,7 @@ static void deliver_buffered(struct connection *connection)
 {
     struct buffer *in = &connection->in;
     unsigned char *next = in->bytes, *end = in->bytes + in->end;
+    bool hurry = false;
     while (next < end && !connection->ended) {
         size_t available = (size_t)(end - next);
         if (connection->direct_in) {
@@ -40,6 +41,15 @@ static void deliver_buffered(struct connection *connection)
         if (prefix > PREFIX_DIRECT) {
             connection->direct_in = prefix - PREFIX_DIRECT;
             next += PREFIX_SIZE;
+        } else if (prefix == PREFIX_HURRY) {
+            hurry = true;
+            next += PREFIX_SIZE;
+        } else if (prefix == PREFIX_QUERY) {
+            connection->answer_owed = true;
+            send_answer(connection);
+            next += PREFIX_SIZE;
+        } else if (prefix == PREFIX_ANSWER && loan_answered(connection)) {
+            next += PREFIX_SIZE;
         } else if (prefix == 0 || prefix > FRAME_SIZE) {
             connection_break(connection, TP_ERR_PROTOCOL, "what it sends is not this library's protocol");
         } else if (available - PREFIX_SIZE >= prefix) {
@@ -52,6 +62,8 @@ static void deliver_buffered(struct connection *connection)
     in->end = (size_t)(end - next);
     if (in->end)
         memmove(in->bytes, next, in->end);
+    if (hurry)
+        burst_acknowledge(connection);
 }
 
 enum outcome { NOTHING, DRAINED, MORE };
@@ -64,11 +76,7 @@ static enum outcome read_once(struct connection *connection)
         connection->direct_in ? connection->link.port->host->landing(&connection->link, &room, false) : NULL;
     room = place ? MIN(room, connection->direct_in) : 0;
 
-    size_t ahead = BUFFER_SIZE - in->end;
-    if (room)
-        ahead = READ_AHEAD;
-    else if (connection->after_direct && !connection->direct_in)
-        ahead = MIN(ahead, READ_CAUTIOUSLY);
+    size_t ahead = room ? READ_AHEAD : BUFFER_SIZE - in->end;
     struct iovec pieces[] = {{place, room}, {in->bytes + in->end, ahead}};
     int fd = connection->watch.fd;
     ssize_t result = room ? recvmsg(fd, &(struct msghdr){.msg_iov = pieces, .msg_iovlen = 2}, MSG_DONTWAIT)
@@ -81,7 +89,6 @@ static enum outcome read_once(struct connection *connection)
     }
 
     size_t landed = MIN((size_t)result, room);
-    connection->after_direct = false;
     if (landed)
         deliver_direct(connection, place, landed);
     in->end += (size_t)result - landed;
@@ -105,6 +112,18 @@ bool receive_some(struct connection *connection)
     return happened;
 }
 
+static void watch_again(struct connection *connection)
+{
+    connection->hot_reads = 0;
+    connection_watch(connection, connection->watch.events | EPOLLIN);
+}
+
+void receive_watch_all(struct sockets *sockets)
+{
+    for (unsigned i = 0; i < sockets->hot_count; i++)
+        watch_again(sockets->hot[i]);
+}
+
 void receive_expect(struct connection *connection)
 {
     struct sockets *sockets = sockets_of(connection);
@@ -116,6 +135,7 @@ void receive_expect(struct connection *connection)
         connection->hot = true;
         sockets->hot[sockets->hot_count++] = connection;
     } else {
+        receive_watch_all(sockets);
         sockets->crowded_until = sockets->polls + HOT_POLLS;
         connection->link.port->polling |= TP_POLL_DESCRIPTORS;
     }
@@ -132,19 +152,31 @@ void receive_cool(struct connection *connection)
     }
 }
 
+static bool poll_hot(struct sockets *sockets, struct connection *connection)
+{
+    if (receive_some(connection)) {
+        if (++connection->hot_reads > UNWATCH_READS && connection->watch.events == EPOLLIN &&
+            sockets->polls >= sockets->crowded_until)
+            connection_watch(connection, 0);
+        return true;
+    }
+    if (sockets->polls - connection->last_active > HOT_POLLS) {
+        watch_again(connection);
+        receive_cool(connection);
+    }
+    return false;
+}
+
 int receive_progress(tp_port *port)
 {
     struct sockets *sockets = port->state;
-    if (++sockets->polls < sockets->crowded_until)
+    sockets->polls++;
+    burst_note_poll(sockets);
+    if (sockets->polls < sockets->crowded_until)
         return 0;
     port->polling = sockets->hot_count ? TP_POLL_PROGRESS : 0;
     int happened = 0;
-    for (unsigned i = sockets->hot_count; i-- > 0;) {
-        struct connection *connection = sockets->hot[i];
-        if (receive_some(connection))
-            happened++;
-        else if (sockets->polls - connection->last_active > HOT_POLLS)
-            receive_cool(connection);
-    }
+    for (unsigned i = sockets->hot_count; i-- > 0;)
+        happened += poll_hot(sockets, sockets->hot[i]);
     return happened;
 }

@@ -1,16 +1,26 @@
 /* Gathering frames, and writing them with the payload that follows. */
 #include <errno.h>
+#include <netinet/tcp.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/param.h>
 
 #include "sockets.h"
 
-enum { DIRECT_RECORD_MAX = 1 << 30 };
+enum { DIRECT_RECORD_MAX = 1 << 30, LOAN_MINIMUM = 512 << 10, SMALL_WRITE = 8 << 10 };
 
 static bool writable(const struct connection *connection)
 {
     return connection->link.reached && !connection->error && !connection->ended;
+}
+
+void send_note_write(struct connection *connection, bool socket_full)
+{
+    if (!connection->listed)
+        connection_expect_acknowledgement(connection);
+    receive_expect(connection);
+    if (socket_full)
+        connection_watch(connection, EPOLLIN | EPOLLOUT);
 }
 
 /* Writes what is gathered and then the payload, and returns how much of the payload went. */
@@ -20,7 +30,12 @@ static size_t write_out(struct connection *connection, const void *payload, size
     size_t gathered = out->end - out->start;
     struct iovec pieces[] = {{gathered ? out->bytes + out->start : NULL, gathered},
                              {(void *)payload, length}};
-    int fd = connection->watch.fd, flags = MSG_NOSIGNAL | MSG_DONTWAIT;
+    /* The end of a payload that follows another may share a packet with the next. */
+    uint64_t polls = sockets_of(connection)->polls;
+    connection->corked = length && connection->last_payload_poll == polls;
+    if (length)
+        connection->last_payload_poll = polls;
+    int fd = connection->watch.fd, flags = MSG_NOSIGNAL | MSG_DONTWAIT | (connection->corked ? MSG_MORE : 0);
     ssize_t result = length ? sendmsg(fd, &(struct msghdr){.msg_iov = pieces, .msg_iovlen = 2}, flags)
                             : send(fd, pieces[0].iov_base, gathered, flags);
     if (result < 0 && errno != EAGAIN && errno != EINTR && errno != ENOBUFS && errno != ENOMEM) {
@@ -30,11 +45,7 @@ static size_t write_out(struct connection *connection, const void *payload, size
         return 0;
     }
     size_t written = result < 0 ? 0 : (size_t)result;
-    if (!connection->listed)
-        connection_expect_acknowledgement(connection);
-    receive_expect(connection);
-    if (written < gathered + length)
-        connection_watch(connection, EPOLLIN | EPOLLOUT);
+    send_note_write(connection, written < gathered + length);
     if (written < gathered) {
         out->start += written;
         return 0;
@@ -43,12 +54,28 @@ static size_t write_out(struct connection *connection, const void *payload, size
     return written - gathered;
 }
 
+static void append_prefix(struct buffer *out, uint32_t prefix)
+{
+    prefix = htole32(prefix);
+    memcpy(out->bytes + out->end, &prefix, PREFIX_SIZE);
+    out->end += PREFIX_SIZE;
+}
+
 int send_flush(tp_link *link)
 {
     struct connection *connection = connection_of(link);
-    if (connection->out.bytes && writable(connection))
+    struct buffer *out = &connection->out;
+    if (out->bytes && writable(connection)) {
+        if (out->end > SMALL_WRITE || connection->direct_out)
+            burst_end(sockets_of(connection));
+        else if (burst_note_write(connection))
+            append_prefix(out, PREFIX_HURRY);
         write_out(connection, NULL, 0);
-    return connection->out.bytes ? TP_PENDING : TP_OK;
+    }
+    if (connection->corked) /* setting this sends what is held, though it was set before */
+        socket_set(connection->watch.fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    connection->corked = false;
+    return out->bytes ? TP_PENDING : TP_OK;
 }
 
 void *send_reserve(tp_link *link, size_t length)
@@ -64,13 +91,6 @@ void *send_reserve(tp_link *link, size_t length)
     return out->bytes + out->end + PREFIX_SIZE;
 }
 
-static void append_prefix(struct buffer *out, uint32_t prefix)
-{
-    prefix = htole32(prefix);
-    memcpy(out->bytes + out->end, &prefix, PREFIX_SIZE);
-    out->end += PREFIX_SIZE;
-}
-
 void send_commit(tp_link *link, size_t length)
 {
     struct buffer *out = &connection_of(link)->out;
@@ -78,23 +98,65 @@ void send_commit(tp_link *link, size_t length)
     out->end += length;
 }
 
+bool send_signal(struct connection *connection, uint32_t prefix)
+{
+    if (!send_reserve(&connection->link, 0))
+        return false;
+    append_prefix(&connection->out, prefix);
+    send_flush(&connection->link);
+    return true;
+}
+
+void send_answer(struct connection *connection)
+{
+    if (connection->answer_owed && send_signal(connection, PREFIX_ANSWER))
+        connection->answer_owed = false;
+}
+
+bool send_begin_direct(struct connection *connection, size_t length)
+{
+    if (!send_reserve(&connection->link, 0))
+        return false;
+    connection->direct_out = MIN(length, DIRECT_RECORD_MAX);
+    append_prefix(&connection->out, (uint32_t)connection->direct_out | PREFIX_DIRECT);
+    return true;
+}
+
+size_t send_direct_bytes(struct connection *connection, const void *bytes, size_t length)
+{
+    size_t written =
+        writable(connection) ? write_out(connection, bytes, MIN(length, connection->direct_out)) : 0;
+    connection->direct_out -= written;
+    return written;
+}
+
+/* Returns whether a direct record is under way. */
+static bool begin_payload(struct connection *connection, size_t length)
+{
+    tp_port *port = connection->link.port;
+    if (connection->direct_out || sockets_of(connection)->loan.lender == connection)
+        return true;
+    burst_end(sockets_of(connection));
+    bool lend = length >= LOAN_MINIMUM &&
+                method_choose(&connection->chooser, port->host->now_ns(), length) == METHOD_LEND;
+    return (lend && loan_begin(connection, length)) || send_begin_direct(connection, length);
+}
+
 size_t send_direct(tp_link *link, const void *bytes, size_t length)
 {
     struct connection *connection = connection_of(link);
     size_t done = 0;
-    do {
-        if (!connection->direct_out) {
-            if (done == length || !send_reserve(link, 0))
-                break;
-            connection->direct_out = MIN(length - done, DIRECT_RECORD_MAX);
-            append_prefix(&connection->out, (uint32_t)connection->direct_out | PREFIX_DIRECT);
-        }
-        if (!writable(connection))
+    while (done < length && begin_payload(connection, length - done)) {
+        const char *next = (const char *)bytes + done;
+        size_t taken = sockets_of(connection)->loan.lender == connection
+                           ? loan_advance(connection, next)
+                           : send_direct_bytes(connection, next, length - done);
+        done += taken;
+        if (!taken || connection->direct_out)
             break;
-        size_t written =
-            write_out(connection, (const char *)bytes + done, MIN(length - done, connection->direct_out));
-        connection->direct_out -= written;
-        done += written;
-    } while (!connection->direct_out);
+    }
+    if (done == length && connection->chooser.length)
+        method_finished(&connection->chooser, link->port->host->now_ns());
+    send_answer(connection);
     return done;
 }

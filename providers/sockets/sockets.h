@@ -1,7 +1,8 @@
 /* The sockets provider: one TCP connection for each link.
  *
  * The stream is a series of records, each after a 4-byte prefix that holds its length. A record is a
- * frame or, if the prefix has PREFIX_DIRECT, payload from send_direct(). */
+ * frame or, if the prefix has PREFIX_DIRECT, payload from send_direct(). The other prefixes stand alone:
+ * see loan.c and burst.c. */
 #ifndef SOCKETS_SOCKETS_H
 #define SOCKETS_SOCKETS_H
 
@@ -10,6 +11,9 @@
 #include "address.h"
 
 #define PREFIX_DIRECT 0x80000000U
+#define PREFIX_QUERY 0x40000001U
+#define PREFIX_ANSWER 0x40000002U
+#define PREFIX_HURRY 0x40000003U
 #define CONTAINER_OF(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
 enum {
@@ -27,16 +31,32 @@ struct buffer {
     size_t start, end;
 };
 
+enum method { METHOD_COPY, METHOD_LEND };
+
+struct chooser {
+    enum method method;
+    unsigned trials;     /* since the method changed */
+    size_t trial_bytes;  /* so far */
+    float trial_cost[2]; /* the least ns a byte, in this trial and in the one before */
+    float rival_cost;    /* what the other method last had; 0 before its first turn */
+    uint64_t started_ns;
+    size_t length; /* of the payload being timed, or 0 */
+};
+
 struct connection {
     tp_link link;
     tp_watch watch;
     struct buffer in, out;
     size_t direct_in, direct_out; /* what remains of the direct record under way */
-    uint64_t last_active;         /* in polls */
+    struct chooser chooser;
+    uint64_t last_payload_poll;
+    uint64_t last_active; /* in polls */
+    unsigned hot_reads;   /* since it was last watched again */
     bool hot;
-    bool after_direct; /* the latest record to arrive was direct, so the next large one may well be */
-    bool ended;        /* the host has been told that it is broken */
-    int error;         /* the errno that ended dialling or writing */
+    bool answer_owed;
+    bool corked; /* the kernel may be holding the end of a payload until flush() */
+    bool ended;  /* the host has been told that it is broken */
+    int error;   /* the errno that ended dialling or writing */
 
     /* On the port's `unacknowledged` list, or after disconnect() on its `closing` list. */
     TAILQ_ENTRY(connection) entry;
@@ -51,6 +71,21 @@ struct listener {
     tp_port *port;
 };
 
+/* A port has one pipe, so one of its links at a time can lend pages; the others copy. */
+struct loan {
+    struct connection *lender;
+    enum { LOAN_SENDING, LOAN_QUERIED, LOAN_RETURNED } stage;
+    size_t length, in_pipe;
+    int pipe[2];
+    bool pipe_open;
+};
+
+/* The port's latest run of small writes to one link. */
+struct burst {
+    struct connection *writer;
+    uint64_t writes, written_ns, written_poll;
+};
+
 struct sockets {
     struct connection *hot[HOT_MAX]; /* read on every poll */
     unsigned hot_count;
@@ -59,6 +94,8 @@ struct sockets {
 
     unsigned char *spare_buffers[SPARE_BUFFERS_MAX];
     unsigned spare_count;
+    struct loan loan;
+    struct burst burst;
 
     TAILQ_HEAD(, connection) unacknowledged, closing;
     unsigned closing_count;
@@ -102,6 +139,7 @@ void listeners_resume(tp_port *port);
 
 /* A tuned, adopted TCP socket, or -1 and errno. Accepted sockets inherit the tuning. */
 int socket_open(tp_port *port, int family);
+void socket_set(int fd, int level, int name, unsigned value);
 /* Hands the host a link for an accepted socket, or else releases it. */
 void connection_accept(tp_port *port, int fd, const union address *far);
 int connection_dial(tp_port *port, const unsigned char *identity, const unsigned char *route, size_t length,
@@ -127,6 +165,44 @@ void *send_reserve(tp_link *link, size_t length);
 void send_commit(tp_link *link, size_t length);
 int send_flush(tp_link *link);
 size_t send_direct(tp_link *link, const void *bytes, size_t length);
+/* Queues the prefix of a direct record of at most `length` bytes, and sets direct_out, if there is room. */
+bool send_begin_direct(struct connection *connection, size_t length);
+/* Writes bytes of that record, and returns how many. */
+size_t send_direct_bytes(struct connection *connection, const void *bytes, size_t length);
+/* Sends a prefix that stands alone, if there is room. */
+bool send_signal(struct connection *connection, uint32_t prefix);
+/* Answers a query, if one is owed and there is room. */
+void send_answer(struct connection *connection);
+/* Follows every write to the socket. */
+void send_note_write(struct connection *connection, bool socket_full);
+
+/* ---- burst.c ---- */
+
+/* Precedes a small write. Returns whether it must end in PREFIX_HURRY. */
+bool burst_note_write(struct connection *connection);
+void burst_note_poll(struct sockets *sockets);
+/* Sends what the kernel has gathered, and stops it from gathering. */
+void burst_end(struct sockets *sockets);
+/* The reader's response to PREFIX_HURRY. */
+void burst_acknowledge(const struct connection *connection);
+
+/* ---- method.c ---- */
+
+/* Starts to time a payload. */
+enum method method_choose(struct chooser *chooser, uint64_t now_ns, size_t length);
+void method_finished(struct chooser *chooser, uint64_t now_ns);
+
+/* ---- loan.c ---- */
+
+/* Starts to lend a payload's pages, if that is possible. */
+bool loan_begin(struct connection *connection, size_t length);
+/* Returns 0 until the far side has read them, and then how many bytes they were. */
+size_t loan_advance(struct connection *connection, const char *bytes);
+/* Returns false if no answer was due. */
+bool loan_answered(struct connection *connection);
+void loan_abandon(struct connection *connection);
+/* Pipe space counts against a limit that all of a user's programs share, so an idle port holds none. */
+void loan_close_pipe(tp_port *port);
 
 /* ---- receive.c ---- */
 
@@ -135,6 +211,8 @@ bool receive_some(struct connection *connection);
 int receive_progress(tp_port *port);
 /* Notes traffic, after which input is likely: the link is polled for a while. */
 void receive_expect(struct connection *connection);
+/* Watches the hot links again, for when polling them is about to stop. */
+void receive_watch_all(struct sockets *sockets);
 /* Stops polling the link. */
 void receive_cool(struct connection *connection);
 

@@ -1,12 +1,13 @@
 /* The sockets provider's own promises, beyond those of every provider. */
-#include <arpa/inet.h>
+#include <linux/tcp.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/param.h>
 #include <unistd.h>
 
 #include "host.h"
+#include "providers/sockets/sockets.h"
 #include "tests/support/support.h"
 
 #define POLL_UNTIL(condition)                                                                                \
@@ -50,17 +51,22 @@ static void send_frame(tp_link *link)
 /* Writes with nobody reading, until the kernel takes no more. */
 static size_t fill(tp_link *link)
 {
-    size_t sent = 0, taken;
-    while ((taken = provider->send_direct(link, payload + sent, sizeof payload - sent)))
-        sent += taken;
+    enum { PIECE = 100000 };
+    size_t sent = 0, taken = PIECE;
+    while (taken == PIECE)
+        sent += taken = provider->send_direct(link, payload + sent, PIECE);
     assert_in_range(sent, 1, sizeof payload - 1);
     return sent;
 }
 
+static tp_watch *watch_of(tp_link *link)
+{
+    return &connection_of(link)->watch;
+}
+
 static void stop_reading(tp_link *link)
 {
-    tp_watch *watch = (tp_watch *)(link + 1);
-    link->port->host->watch(link->port, watch, 0);
+    link->port->host->watch(link->port, watch_of(link), 0);
 }
 
 static void poll_for(double seconds)
@@ -95,6 +101,100 @@ static void frames_and_payloads_arrive_in_order(void)
     POLL_UNTIL(record->length == sent && provider->delivered(dialled));
     assert_pattern(record->bytes, sent, 1);
     assert_true(record->landed > sent / 2);
+}
+
+/* Goes on with sending the whole of `payload`, and returns whether that is over. */
+static bool offer_payload(tp_link *link, size_t *sent)
+{
+    if (*sent < sizeof payload)
+        *sent += provider->send_direct(link, payload + *sent, sizeof payload - *sent);
+    return *sent == sizeof payload;
+}
+
+static void exchange_payloads(void)
+{
+    size_t there = 0, back = 0;
+    struct record *records[] = {host_record(dialled), host_record(accepted)};
+    records[0]->length = records[1]->length = 0;
+    POLL_UNTIL(offer_payload(dialled, &there) + offer_payload(accepted, &back) == 2);
+    for (int i = 0; i < 2; i++) {
+        POLL_UNTIL(records[i]->length == sizeof payload);
+        assert_pattern(records[i]->bytes, sizeof payload, 1);
+    }
+}
+
+static void large_payloads_cross_with_or_without_a_pipe(void)
+{
+    open_both();
+    /* Each side tries copying twice, and then lending twice. */
+    for (int round = 0; round < 4; round++) {
+        limit_descriptors(round == 2 ? 0 : -1);
+        exchange_payloads();
+    }
+}
+
+enum { LOAN = 1 << 20 };
+
+/* Sends payloads until the provider tries lending, and then returns with that loan outstanding. */
+static void lend(void)
+{
+    open_both();
+    struct record *record = host_record(accepted);
+    for (size_t sent; (sent = provider->send_direct(dialled, payload, LOAN)) > 0; record->length = 0) {
+        POLL_UNTIL(sent == LOAN ||
+                   (sent += provider->send_direct(dialled, payload + sent, LOAN - sent)) == LOAN);
+        POLL_UNTIL(provider->flush(dialled) == TP_OK && record->length == LOAN);
+        assert_true(record->pieces < 100000);
+    }
+}
+
+static void an_abandoned_loan_never_completes(void)
+{
+    lend();
+    struct record *record = host_record(accepted);
+    POLL_UNTIL(record->length == LOAN - 1 || provider->send_direct(dialled, payload, LOAN));
+    host_disconnect(dialled);
+    POLL_UNTIL(record->status);
+    assert_int_equal(record->length, LOAN - 1);
+}
+
+static void lending_to_a_closed_peer_raises_no_sigpipe(void)
+{
+    lend();
+    host_disconnect(accepted);
+    for (int i = 0; i < 10; i++, sleep_ms(1))
+        provider->send_direct(dialled, payload, LOAN);
+    POLL_UNTIL(host_record(dialled)->status);
+    assert_int_equal(host_record(dialled)->status, TP_ERR_PEER_CLOSED);
+}
+
+static void a_burst_shares_packets_and_needs_no_further_call(void)
+{
+    enum { FRAMES = 2000 };
+    open_both();
+    for (int i = 0; i < FRAMES; i++)
+        send_frame(dialled);
+    near.polling = 0;
+    POLL_UNTIL(host_record(accepted)->pieces == FRAMES);
+    struct tcp_info info;
+    assert_int_equal(
+        getsockopt(watch_of(dialled)->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}), 0);
+    assert_in_range(info.tcpi_data_segs_out, 1, FRAMES / 2);
+}
+
+static void a_hot_link_still_wakes_a_sleeper(void)
+{
+    open_both();
+    for (int i = 0; i < 100; i++) {
+        send_frame(dialled);
+        for (size_t before = host_record(accepted)->pieces; host_record(accepted)->pieces == before;)
+            i ? provider->progress(&far) : host_poll(1);
+    }
+    assert_int_equal(watch_of(accepted)->events, 0);
+    while (provider->arm(&far) != TP_OK) {
+    }
+    send_frame(dialled);
+    assert_int_equal(host_poll(PATIENCE_MS), 1);
 }
 
 static void an_idle_port_is_not_polled(void)
@@ -263,6 +363,7 @@ static void in_own_network(struct child *parent, void *test)
     (void)parent;
     assert_int_equal(unshare(CLONE_NEWNET), 0);
     shell("ip link set lo up");
+    signal(SIGPIPE, SIG_DFL);
     ((void (*)(void))test)();
 }
 
@@ -280,6 +381,11 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(frames_and_payloads_arrive_in_order),
+        TEST(large_payloads_cross_with_or_without_a_pipe),
+        TEST(an_abandoned_loan_never_completes),
+        TEST(lending_to_a_closed_peer_raises_no_sigpipe),
+        TEST(a_burst_shares_packets_and_needs_no_further_call),
+        TEST(a_hot_link_still_wakes_a_sleeper),
         TEST(an_idle_port_is_not_polled),
         TEST(a_refusal_names_its_place),
         TEST(a_dial_that_fails_at_once_breaks_its_link),
