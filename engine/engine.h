@@ -233,6 +233,11 @@ void record_free(struct conn *conn, struct record *record);
 void transmit_control(struct conn *conn, const struct head *head);
 /* Queues a message or a one-sided request, and unless it can wait for company sends it at once. */
 void transmit_ordered(struct conn *conn, struct record *record);
+/* Writes and flushes a message of at most ENVELOPE_PAYLOAD_MAX bytes, if the link is breakable and idle.
+ * transmit_keep() must then follow. */
+bool transmit_ahead(struct conn *conn, const struct head *head, const struct payload *payload);
+/* Makes the record to replay that message from. `op` may be NULL; otherwise it waits for the next flush. */
+void transmit_keep(struct conn *conn, const struct head *head, const struct payload *payload, struct op *op);
 /* Sends a record whose payload is at most TP_INJECT_MAX bytes. TP_OK, TP_RETRY or an error. */
 int transmit_inject(struct conn *conn, const struct head *head, const struct payload *payload);
 /* Queues op->total bytes of its payload, for the peer's operation op->remote_id. */

@@ -48,6 +48,25 @@ int send_request(tp_peer *peer, enum op_kind kind, const struct head *head, stru
     return op_posted(endpoint, op);
 }
 
+/* The message has left already, so that this work overlaps its flight. */
+static int account_for(struct conn *conn, const struct head *head, const struct payload *payload,
+                       unsigned flags, void *context)
+{
+    bool waits = conn->stalled && !(flags & TP_INJECT);
+    struct op *op = waits ? op_new(conn->endpoint, OP_SEND, flags, context) : NULL;
+    if (op) {
+        op->total = op->result.length = payload->length;
+        op->result.flags = flags & TP_UNTAGGED;
+        op_attach(op, conn);
+    } else if (waits) {
+        conn_out_of_memory(conn);
+    }
+    transmit_keep(conn, head, payload, op);
+    if (op)
+        return op_posted(conn->endpoint, op);
+    return waits ? error_set(TP_ERR_MEMORY, "no memory for another operation") : TP_OK;
+}
+
 __attribute__((noinline)) int send_queued(tp_peer *peer, struct payload *payload, uint64_t tag, uint32_t data,
                                           unsigned flags, void *context)
 {
@@ -57,7 +76,11 @@ __attribute__((noinline)) int send_queued(tp_peer *peer, struct payload *payload
                         .data = data,
                         .tag = tag,
                         .length = payload->length};
-    int status = send_request(peer, OP_SEND, &head, payload, flags, context);
+    bool ahead = peer->conn && peer->status == TP_OK && payload->bytes &&
+                 payload->length <= ENVELOPE_PAYLOAD_MAX && !(flags & (TP_SYNC | TP_DELIVERED)) &&
+                 transmit_ahead(peer->conn, &head, payload);
+    int status = ahead ? account_for(peer->conn, &head, payload, flags, context)
+                       : send_request(peer, OP_SEND, &head, payload, flags, context);
     if (status == TP_OK || status == TP_PENDING) {
         peer->conn->counters.messages_sent++;
         peer->conn->counters.bytes_sent += head.length;

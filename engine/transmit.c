@@ -196,15 +196,19 @@ static bool write_payload(struct conn *conn, struct record *record)
     return true;
 }
 
+static bool ack_is_worth_a_ride(const struct conn *conn)
+{
+    return conn->breakable &&
+           (conn->received - conn->acknowledged >= RIDE_RECORDS || conn->unacknowledged_bytes >= RIDE_BYTES);
+}
+
 /* Returns false if one is needed and the link is full. */
 static bool write_ack(struct conn *conn, bool with_company)
 {
-    bool worth_a_ride = conn->breakable && (conn->received - conn->acknowledged >= RIDE_RECORDS ||
-                                            conn->unacknowledged_bytes >= RIDE_BYTES);
     /* A closing endpoint asks for one in return, behind its last record. */
     bool asks = !with_company && conn->endpoint->closing && conn->breakable &&
                 conn->asked_after != conn->sent && replay_owes(conn);
-    if (!conn->ack_due && !asks && !(with_company && worth_a_ride))
+    if (!conn->ack_due && !asks && !(with_company && ack_is_worth_a_ride(conn)))
         return true;
     char *frame = conn->provider->reserve(conn->link, SHORT_HEAD_SIZE);
     if (!frame)
@@ -317,6 +321,48 @@ void transmit_ordered(struct conn *conn, struct record *record)
         transmit_schedule(conn);
     else
         transmit_pump(conn);
+}
+
+bool transmit_ahead(struct conn *conn, const struct head *head, const struct payload *payload)
+{
+    uint64_t polls = conn->endpoint->polls;
+    if (!conn->link || !conn->breakable || conn->scheduled || !STAILQ_EMPTY(&conn->ordered) ||
+        (!conn->immediate && conn->burst == polls) || ack_is_worth_a_ride(conn))
+        return false;
+    char *frame = conn->provider->reserve(conn->link, SHORT_HEAD_SIZE + payload->length);
+    if (!frame)
+        return false;
+    short_head_write(frame, &(struct head){.type = RECORD_SHORT,
+                                           .flags = head->flags,
+                                           .sequence = (uint16_t)conn->sent++,
+                                           .data = head->data,
+                                           .tag = head->tag});
+    payload_read(payload, 0, frame + SHORT_HEAD_SIZE, payload->length);
+    commit(conn, SHORT_HEAD_SIZE + payload->length);
+    flush(conn);
+    conn->burst = polls;
+    if (conn->stalled)
+        transmit_schedule(conn);
+    return true;
+}
+
+void transmit_keep(struct conn *conn, const struct head *head, const struct payload *payload, struct op *op)
+{
+    struct record *record = record_new(conn, head, op);
+    if (!record) {
+        conn_out_of_memory(conn);
+        return;
+    }
+    record->head.type = RECORD_SHORT;
+    record->number = conn->sent - 1;
+    record->begun = true;
+    record->source = *payload;
+    record->written = record->length = payload->length;
+    if (record->length > 0 && give_copy(conn, record))
+        read_into_copy(record);
+    else if (record->length > 0)
+        conn_out_of_memory(conn);
+    replay_written(conn, record);
 }
 
 int transmit_inject(struct conn *conn, const struct head *head, const struct payload *payload)
