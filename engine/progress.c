@@ -22,6 +22,7 @@ enum {
 };
 
 static const uint64_t HOG_TURN = 500 * MICROSECOND;
+static const uint64_t YIELD_AFTER = 20 * MICROSECOND;
 static const uint64_t SLEEP_AFTER = 250 * MICROSECOND;
 static const uint64_t SWEEP_INTERVAL = 200 * MILLISECOND;
 
@@ -231,6 +232,9 @@ static int wait_until(tp_endpoint *endpoint, tp_completion *completions, int cap
             return 0;
         if (!idle_since)
             idle_since = now;
+        /* Polls that are system calls would otherwise take until the sleep to reach their first yield. */
+        if (!yields && now - idle_since >= YIELD_AFTER)
+            give_way(&endpoint->pace);
         if (now - idle_since >= SLEEP_AFTER && progress_arm(endpoint) == TP_OK &&
             !atomic_load(&endpoint->wakes))
             events_sleep(&endpoint->registry.events, deadline);
