@@ -4,10 +4,13 @@
 
 enum {
     /* Replies and other messages get their turn between the slices of a large payload. */
-    SLICE_SIZE = 1 << 20,
+    SLICE_SIZE = 4 << 20,
     REGION_SLICE_SIZE = 64 << 10,
     /* A send this short that follows another with no poll between them waits for company. */
     GATHER_MAX = 4096,
+    DIRECT_GATHER_MAX = 64 << 10, /* with send_direct(), which holds back only the last packet */
+    /* After a burst with this many, so does the first send of the next. */
+    BURST_FOLLOWERS = 8,
     /* An acknowledgement rides along once this much is owed; inbound.c forces one later. */
     RIDE_RECORDS = 128,
     RIDE_BYTES = 128 << 10
@@ -308,15 +311,25 @@ void transmit_stream(struct op *op)
     transmit_schedule(op->conn);
 }
 
+static bool expects_company(const struct conn *conn)
+{
+    return !conn->immediate && (conn->burst == conn->endpoint->polls || conn->followers >= BURST_FOLLOWERS);
+}
+
+static void note_send(struct conn *conn)
+{
+    conn->followers = conn->burst == conn->endpoint->polls ? conn->followers + 1 : 0;
+    conn->burst = conn->endpoint->polls;
+}
+
 void transmit_ordered(struct conn *conn, struct record *record)
 {
-    tp_endpoint *endpoint = conn->endpoint;
     bool blocked = !STAILQ_EMPTY(&conn->ordered);
-    bool gathers =
-        conn->link && !conn->immediate && conn->burst == endpoint->polls && record->length <= GATHER_MAX;
+    bool gathers = conn->link && expects_company(conn) &&
+                   record->length <= (conn->provider->send_direct ? DIRECT_GATHER_MAX : GATHER_MAX);
     STAILQ_INSERT_TAIL(&conn->ordered, record, entry);
     conn->express_below = 0;
-    conn->burst = endpoint->polls;
+    note_send(conn);
     if ((blocked && !conn->immediate) || (gathers && write_records(conn)))
         transmit_schedule(conn);
     else
@@ -325,9 +338,8 @@ void transmit_ordered(struct conn *conn, struct record *record)
 
 bool transmit_ahead(struct conn *conn, const struct head *head, const struct payload *payload)
 {
-    uint64_t polls = conn->endpoint->polls;
     if (!conn->link || !conn->breakable || conn->scheduled || !STAILQ_EMPTY(&conn->ordered) ||
-        (!conn->immediate && conn->burst == polls) || ack_is_worth_a_ride(conn))
+        expects_company(conn) || ack_is_worth_a_ride(conn))
         return false;
     char *frame = conn->provider->reserve(conn->link, SHORT_HEAD_SIZE + payload->length);
     if (!frame)
@@ -340,7 +352,7 @@ bool transmit_ahead(struct conn *conn, const struct head *head, const struct pay
     payload_read(payload, 0, frame + SHORT_HEAD_SIZE, payload->length);
     commit(conn, SHORT_HEAD_SIZE + payload->length);
     flush(conn);
-    conn->burst = polls;
+    note_send(conn);
     if (conn->stalled)
         transmit_schedule(conn);
     return true;
