@@ -130,14 +130,14 @@ static void woken(struct side *side)
     }
 }
 
-/* A thread that plays ping-pong with its twin in the other rank. It sleeps on a condition unless it is
- * its turn to wait for everyone's completions, as MPIs do. */
+/* A thread that plays with its twin in the other rank. */
 struct player {
     struct side *side;
     struct team *team;
     pthread_t thread;
     uint64_t number;
     unsigned char *buffer;
+    atomic_int pending;
 };
 
 struct team {
@@ -146,6 +146,7 @@ struct team {
     bool someone_waits;
 };
 
+/* Sleeps on a condition unless it is this thread's turn to wait for everyone's completions, as in MPIs. */
 static void await_in_team(struct player *player, struct op *op, int status)
 {
     struct side *side = player->side;
@@ -195,17 +196,74 @@ static void *play_in_team(void *argument)
     return NULL;
 }
 
-static void threads(struct side *side)
+/* Takes anyone's completion. Each context is the count of operations that its thread has pending. */
+static void poll_for_all(struct side *side, atomic_int *pending, int status)
+{
+    expect_result(side, status, status == TP_OK ? TP_OK : TP_PENDING, "a thread's operation");
+    *pending += status == TP_PENDING;
+    for (unsigned turn = 0; *pending > 0; turn++) {
+        tp_completion completion;
+        int count = turn % 64 < 63 ? tp_poll(side->endpoint, &completion, 1)
+                                   : tp_wait(side->endpoint, &completion, 1, 1);
+        if (count == 1) {
+            require_status(side, completion.status, TP_OK, "a thread's operation", completion.error);
+            --*(atomic_int *)completion.context;
+        }
+    }
+}
+
+static void *play_freely(void *argument)
+{
+    struct player *player = argument;
+    struct side *side = player->side;
+    tp_endpoint *endpoint = side->endpoint;
+    atomic_int *pending = &player->pending;
+    for (uint64_t i = 0; i < scaled(side, 24); i++) {
+        uint64_t tag = i * THREADS + player->number, key = 0;
+        tp_region_spec spec = {sizeof spec, .length = side->large, .flags = TP_REMOTE_WRITE};
+        tp_region *region;
+        tp_peer *peer;
+        REQUIRE_EQUAL(side, tp_peer_add(endpoint, &side->stage->ranks[!side->rank].card, &peer), TP_OK);
+        REQUIRE_EQUAL(side, tp_alloc(endpoint, spec.length, &spec.base), TP_OK);
+        REQUIRE_EQUAL(side, tp_register(endpoint, &spec, &region), TP_OK);
+        poll_for_all(side, pending, tp_send(peer, &spec.key, sizeof key, tag, 0, 0, pending));
+        poll_for_all(side, pending, tp_recv(endpoint, peer, &key, sizeof key, tag, 0, 0, pending));
+        fill(player->buffer, spec.length, tag);
+        poll_for_all(side, pending, tp_put(peer, player->buffer, spec.length, key, 0, 0, 0, pending));
+        poll_for_all(side, pending, tp_send(peer, NULL, 0, tag, 0, 0, pending));
+        poll_for_all(side, pending, tp_recv(endpoint, peer, NULL, 0, tag, 0, 0, pending));
+        REQUIRE_EQUAL(side, tp_deregister(region), TP_OK);
+        require_filled(side, spec.base, spec.length, tag);
+        REQUIRE_EQUAL(side, tp_free(endpoint, spec.base), TP_OK);
+        REQUIRE_EQUAL(side, tp_cancel(endpoint, pending), TP_NONE);
+        REQUIRE(side, query(side, peer).status >= 0);
+    }
+    return NULL;
+}
+
+static void run_players(struct side *side, void *(*play)(void *))
 {
     struct team team = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
     struct player players[THREADS];
     side->state->sleeping = true;
     for (size_t i = 0; i < THREADS; i++) {
         players[i] = (struct player){side, &team, .number = i, .buffer = scratch(side, side->large)};
-        REQUIRE_EQUAL(side, pthread_create(&players[i].thread, NULL, play_in_team, &players[i]), 0);
+        if (i > 0)
+            REQUIRE_EQUAL(side, pthread_create(&players[i].thread, NULL, play, &players[i]), 0);
     }
-    for (size_t i = 0; i < THREADS; i++)
+    play(&players[0]);
+    for (size_t i = 1; i < THREADS; i++)
         pthread_join(players[i].thread, NULL);
+}
+
+static void threads_take_turns(struct side *side)
+{
+    run_players(side, play_in_team);
+}
+
+static void threads_mix(struct side *side)
+{
+    run_players(side, play_freely);
 }
 
 const struct rule waiting_rules[] = {
@@ -214,5 +272,8 @@ const struct rule waiting_rules[] = {
     {"descriptor", "so does a sleeper on the armed descriptor", wakes_from_descriptor, .strangers = true},
     {"rest", "an idle wait sleeps, and lasts as long as it was told", .play = rests},
     {"wake", "tp_wake ends a sleep, from any thread", .play = woken},
-    {"threads", "threads post and probe while another one waits", threads, .endpoint_flags = TP_THREAD_SAFE},
+    {"threads", "threads post and probe while another one waits", threads_take_turns,
+     .endpoint_flags = TP_THREAD_SAFE},
+    {"thread-mix", "threads poll, wait, register and put, all at once", threads_mix,
+     .endpoint_flags = TP_THREAD_SAFE},
     {0}};
