@@ -6,6 +6,10 @@ target_link_libraries(transport-faulty PRIVATE ${CMAKE_DL_LIBS})
 
 transport_add_cmocka_test(breaks SOURCES test_breaks.c traffic.c LIBRARIES test_support
   ENVIRONMENT ${no_site_file})
+transport_add_cmocka_test(nonsense SOURCES test_nonsense.c LIBRARIES test_support ENVIRONMENT ${no_site_file})
+transport_add_cmocka_test(scarcity SOURCES test_scarcity.c scarcity.c LIBRARIES test_support ${CMAKE_DL_LIBS}
+  ENVIRONMENT ${no_site_file})
+set_target_properties(test_scarcity PROPERTIES ENABLE_EXPORTS ON)
 
 # The conformance suite holds under breaks too, but for the rules about timing and about a peer's last words.
 set(rules_under_breaks

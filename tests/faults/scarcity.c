@@ -1,0 +1,97 @@
+#include "scarcity.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <stddef.h>
+#include <sys/types.h>
+
+/* Some of these run before a sanitizer has started. */
+#define EARLY __attribute__((no_sanitize("address", "thread", "undefined")))
+
+static struct {
+    enum resource resource;
+    unsigned long spared, failures;
+    bool struck;
+} plan;
+
+void scarcity_begin(enum resource resource, unsigned long spared, unsigned long failures)
+{
+    plan.resource = resource;
+    plan.spared = spared;
+    plan.failures = failures;
+    plan.struck = false;
+}
+
+bool scarcity_struck(void)
+{
+    return plan.struck;
+}
+
+void scarcity_end(void)
+{
+    plan.failures = 0;
+}
+
+EARLY static bool fails(enum resource resource, int error)
+{
+    if (!plan.failures || resource != plan.resource)
+        return false;
+    if (plan.spared) {
+        plan.spared--;
+        return false;
+    }
+    plan.failures--;
+    plan.struck = true;
+    errno = error;
+    return true;
+}
+
+/* dlsym() may allocate, so the real allocator is named outright: a sanitizer's, or else libc's. */
+#define ALLOCATOR(name, parameters, arguments)                                                               \
+    extern void *__libc_##name parameters;                                                                   \
+    extern void *__interceptor_##name parameters __attribute__((weak));                                      \
+    EARLY void *name parameters                                                                              \
+    {                                                                                                        \
+        return fails(MEMORY, ENOMEM)                                                                         \
+                   ? NULL                                                                                    \
+                   : (__interceptor_##name ? __interceptor_##name : __libc_##name)arguments;                 \
+    }
+
+ALLOCATOR(malloc, (size_t size), (size))
+ALLOCATOR(calloc, (size_t count, size_t size), (count, size))
+ALLOCATOR(realloc, (void *block, size_t size), (block, size))
+
+/* Every parameter of these fits a register, and each returns -1 on failure. */
+#define SYSTEM_CALL(type, name, failure)                                                                     \
+    EARLY type name(long a, long b, long c, long d, long e, long f)                                          \
+    {                                                                                                        \
+        static type (*real)(long, long, long, long, long, long);                                             \
+        if (!real)                                                                                           \
+            real = (type(*)(long, long, long, long, long, long))dlsym(RTLD_NEXT, #name);                     \
+        return (failure) ? -1 : real(a, b, c, d, e, f);                                                      \
+    }
+
+SYSTEM_CALL(int, socket, fails(KERNEL, EMFILE))
+SYSTEM_CALL(int, bind, fails(KERNEL, ENOMEM))
+SYSTEM_CALL(int, listen, fails(KERNEL, ENOMEM))
+SYSTEM_CALL(int, connect, fails(KERNEL, ENOBUFS))
+SYSTEM_CALL(int, accept4, fails(KERNEL, ENFILE) || fails(SIGNALS, EINTR))
+SYSTEM_CALL(int, setsockopt, fails(KERNEL, ENOMEM))
+SYSTEM_CALL(int, getifaddrs, fails(KERNEL, ENOMEM))
+SYSTEM_CALL(int, epoll_create1, fails(KERNEL, EMFILE))
+SYSTEM_CALL(int, epoll_wait, fails(SIGNALS, EINTR))
+SYSTEM_CALL(int, eventfd, fails(KERNEL, EMFILE))
+SYSTEM_CALL(int, timerfd_create, fails(KERNEL, EMFILE))
+SYSTEM_CALL(int, memfd_create, fails(KERNEL, EMFILE))
+SYSTEM_CALL(int, ftruncate, fails(KERNEL, EFBIG))
+SYSTEM_CALL(int, ppoll, fails(SIGNALS, EINTR))
+SYSTEM_CALL(ssize_t, mmap, fails(KERNEL, ENOMEM))
+SYSTEM_CALL(ssize_t, process_vm_readv, fails(KERNEL, ENOMEM))
+SYSTEM_CALL(ssize_t, process_vm_writev, fails(KERNEL, ENOMEM))
+SYSTEM_CALL(ssize_t, send, fails(KERNEL, ENOBUFS) || fails(SIGNALS, EINTR))
+SYSTEM_CALL(ssize_t, sendmsg, fails(KERNEL, ENOBUFS) || fails(SIGNALS, EINTR))
+SYSTEM_CALL(ssize_t, recv, fails(SIGNALS, EINTR))
+SYSTEM_CALL(ssize_t, recvmsg, fails(SIGNALS, EINTR))
+
+enum { EPOLL_DELETE = 2 }; /* which needs no resource */
+SYSTEM_CALL(int, epoll_ctl, (int)b != EPOLL_DELETE && fails(KERNEL, ENOSPC))
