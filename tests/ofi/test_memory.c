@@ -54,7 +54,7 @@ static void a_region_is_open_through_older_and_newer_endpoints(void **state)
     struct fid_ep *newer = open_endpoint(&b, 0);
     fi_addr_t addresses[] = {OTHER, insert_name(&a, newer)};
     for (int i = 0; i < 2; i++) {
-        post(fi_write(a.ep, "ab" + i, 1, NULL, addresses[i], i, KEY, &context));
+        post(fi_write(a.ep, &"ab"[i], 1, NULL, addresses[i], i, KEY, &context));
         expect_entry(&a, &context);
     }
     assert_string_equal(target.bytes, "ab");
