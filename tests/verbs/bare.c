@@ -18,9 +18,9 @@ static struct bare_port *bare_of(tp_port *port)
     return (struct bare_port *)port;
 }
 
-static int print_failure(tp_port *port, int status, const char *format, ...)
+static int pass_status(tp_port *port, int status, const char *format, ...)
 {
-    print_error("%s: %s\n", port->device, format);
+    (void)port, (void)format;
     return status;
 }
 
@@ -101,7 +101,7 @@ static void count_transfer(void *bare, int status)
 }
 
 static const tp_host host = {.size = sizeof host,
-                             .fail = print_failure,
+                             .fail = pass_status,
                              .log = ignore_log,
                              .setting = default_text,
                              .number = default_number,
@@ -126,7 +126,11 @@ void bare_load(const char *name)
 struct bare_address bare_open(struct bare_port *bare, const char *device)
 {
     struct bare_address address;
-    *bare = (struct bare_port){.port = {sizeof(tp_port), &host, bare->identity, "bare", device, -1, ""}};
+    *bare = (struct bare_port){.port = {.size = sizeof(tp_port),
+                                        .host = &host,
+                                        .identity = bare->identity,
+                                        .device = device,
+                                        .device_port = -1}};
     assert_int_equal(getentropy(bare->identity, TP_IDENTITY_SIZE), 0);
     assert_int_equal(module->open(&bare->port), TP_OK);
     memcpy(address.identity, bare->identity, TP_IDENTITY_SIZE);

@@ -10,6 +10,7 @@
 
 enum { CPUS = 432, ANY = -1 };
 
+static const char machine[] = "package:6 group:2 [numa] core:18 pu:2";
 static int first_cpu, last_cpu;
 
 /* Takes the place of the C library's, since this host has fewer CPUs. */
@@ -50,7 +51,7 @@ static tp_port port = {
 
 #define ON_NODE(label, at)                                                                                   \
     {                                                                                                        \
-        label, .number = 1, .active = true, .infiniband = true, .candidate = true, .rate = 200, .node = at   \
+        label, .number = 1, .active = true, .infiniband = true, .candidate = true, .rate = 200, .node = (at) \
     }
 #define ADAPTERS(...)                                                                                        \
     (&(struct adapters){sizeof((struct adapter[]){__VA_ARGS__}) / sizeof(struct adapter), {__VA_ARGS__}})
@@ -95,13 +96,11 @@ static void the_firmwares_distances_beat_the_tree(void **state)
           "printf '%%s\\n' 5 3 numa:0 numa:1 numa:5 10 30 30 30 10 20 30 20 10 >table && "
           "env -u HWLOC_SYNTHETIC hwloc-annotate plain.xml machine.xml root distances table",
           folder);
-    char *synthetic = strdup(getenv("HWLOC_SYNTHETIC"));
     unsetenv("HWLOC_SYNTHETIC");
     setenv("HWLOC_XMLFILE", file, 1);
     assert_choice(ADAPTERS(ON_NODE("package", 0), ON_NODE("nearer", 5)), 36, 71, "nearer");
     unsetenv("HWLOC_XMLFILE");
-    setenv("HWLOC_SYNTHETIC", synthetic, 1);
-    free(synthetic);
+    setenv("HWLOC_SYNTHETIC", machine, 1);
     shell("rm -r %s", folder);
 }
 
@@ -183,7 +182,7 @@ static void on_infiniband_the_address_is_the_lid(void **state)
 
 int main(void)
 {
-    setenv("HWLOC_SYNTHETIC", "package:6 group:2 [numa] core:18 pu:2", 1);
+    setenv("HWLOC_SYNTHETIC", machine, 1);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_cpuset_without_node_0_gets_the_adapter_within_it),
         cmocka_unit_test(the_same_node_beats_the_same_package_which_beats_the_rest),
