@@ -140,6 +140,7 @@ struct endpoint {
     uint64_t tx_defaults, rx_defaults;
     bool directs_receives;
     struct outlet outlets[OUTLET_COUNT];
+    TAILQ_HEAD(, operation) receives; /* pending, oldest first */
     LIST_ENTRY(endpoint) link;
     struct av *av;
     size_t first_unnamed; /* the peer of every address below it knows its address */

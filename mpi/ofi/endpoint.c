@@ -243,6 +243,7 @@ int endpoint_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep **
         endpoint->tx_defaults &= ~(FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE);
     endpoint->rx_defaults = info->rx_attr ? info->rx_attr->op_flags & RX_DEFAULTS : 0;
     endpoint->directs_receives = info->caps & FI_DIRECTED_RECV;
+    TAILQ_INIT(&endpoint->receives);
     endpoint->min_multi_recv = DEFAULT_MIN_MULTI_RECV;
     domain->users++;
     /* Open MPI 5 opens endpoints of unlike threading levels in one domain. */

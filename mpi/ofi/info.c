@@ -12,10 +12,10 @@
 #define MEMORY_WAYS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define KINDS (MESSAGE_KINDS | MEMORY_KINDS)
 #define TX_CAPS (KINDS | FI_SEND | FI_READ | FI_WRITE)
-#define RX_CAPS                                                                                              \
-    (KINDS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE)
+#define RECV_FEATURES (FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE)
+#define RX_CAPS (KINDS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | RECV_FEATURES)
 #define DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
-#define CAPS (TX_CAPS | RX_CAPS | DOMAIN_CAPS)
+#define CAPS (KINDS | MESSAGE_WAYS | MEMORY_WAYS | RECV_FEATURES | DOMAIN_CAPS)
 #define ORDER                                                                                                \
     (FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW)
 #define ANY_TAG_FORMAT 0xaaaaaaaaaaaaaaaaULL
@@ -252,7 +252,7 @@ int info_get(uint32_t version, const char *node, const char *service, uint64_t f
     }
     struct fi_info *info = calloc(1, PART_SIZE);
     if (!info || !grant(info, version, &wishes)) {
-        fi_freeinfo(info);
+        fi_freeinfo(info); // NOLINT(clang-analyzer-unix.Malloc): it frees
         return -FI_ENOMEM;
     }
     *result = info;

@@ -32,42 +32,31 @@ void operations_free(struct domain *domain)
     }
 }
 
-/* Visits the endpoint's operations until the visitor returns true. */
-static void visit_operations(struct endpoint *endpoint, bool (*visit)(struct operation *, void *),
-                             void *state)
+void operations_abandon(struct endpoint *endpoint)
 {
     for (struct slab *slab = endpoint->domain->slabs; slab; slab = slab->next) {
         for (size_t i = 0; i < SLAB_OPERATIONS; i++) {
-            if (slab->operations[i].endpoint == endpoint && visit(&slab->operations[i], state))
-                return;
+            struct operation *operation = &slab->operations[i];
+            if (operation->endpoint != endpoint)
+                continue;
+            operation->endpoint = NULL;
+            operation->source = NULL;
+            if (operation->pending_parts)
+                operation_release(endpoint->domain, operation);
         }
     }
 }
 
-static bool abandon(struct operation *operation, void *domain)
-{
-    operation->endpoint = NULL;
-    operation->source = NULL;
-    if (operation->pending_parts)
-        operation_release(domain, operation);
-    return false;
-}
-
-void operations_abandon(struct endpoint *endpoint)
-{
-    visit_operations(endpoint, abandon, endpoint->domain);
-}
-
-static bool cancel(struct operation *operation, void *context)
-{
-    return operation->pending_parts && operation->outlet == OUTLET_RECV &&
-           operation->entry.op_context == context &&
-           tp_cancel(operation->endpoint->native, operation) == TP_OK;
-}
-
 void operations_cancel(struct endpoint *endpoint, void *context)
 {
-    visit_operations(endpoint, cancel, context);
+    struct operation *operation;
+    TAILQ_FOREACH (operation, &endpoint->receives, in_receives) {
+        if (operation->entry.op_context == context && tp_cancel(endpoint->native, operation) == TP_OK) {
+            /* The next search need not pass it again. */
+            domain_progress(endpoint->domain);
+            return;
+        }
+    }
 }
 
 void *operation_gather(struct operation *operation, const struct iovec *iov, size_t count, size_t length)
@@ -191,6 +180,7 @@ static void deliver_into_multi(struct operation *buffer, const tp_completion *co
 {
     struct operation *event = buffer;
     if (completion->flags & TP_RELEASED) {
+        TAILQ_REMOVE(&buffer->endpoint->receives, buffer, in_receives);
         buffer->pending_parts = 0;
         buffer->reported = true;
     } else {
@@ -221,8 +211,10 @@ static inline void deliver(struct endpoint *endpoint, const tp_completion *compl
         deliver_into_multi(operation, completion);
         return;
     }
-    if (operation->outlet == OUTLET_RECV)
+    if (operation->outlet == OUTLET_RECV) {
+        TAILQ_REMOVE(&endpoint->receives, operation, in_receives);
         operation_describe(operation, completion);
+    }
     if (completion->status != TP_OK)
         fail(operation, completion->status, completion->error);
     if (--operation->pending_parts == 0)

@@ -14,9 +14,11 @@ struct operation {
     int status;
     unsigned short pending_parts;
     unsigned char outlet;
-    bool reported;             /* success gives an entry too */
     struct endpoint *endpoint; /* NULL while spare, and once the endpoint has closed */
     tp_peer *source;
+    /* Success gives an entry too. Beside `status`, the two would be read in one load, which stalls. */
+    bool reported;
+    TAILQ_ENTRY(operation) in_receives;
     size_t overflow; /* with TP_ERR_TRUNCATED */
     char *error;     /* owned; only for failures that the status alone does not explain */
     void *gathered;  /* owned; a copy of the caller's bytes that `copy` is too small for */
@@ -110,6 +112,8 @@ static inline int operation_posted(struct operation *operation, int status)
 {
     if (status == TP_PENDING) {
         operation->pending_parts = 1;
+        if (operation->outlet == OUTLET_RECV)
+            TAILQ_INSERT_TAIL(&operation->endpoint->receives, operation, in_receives);
         return 0;
     }
     operation->status = status;
