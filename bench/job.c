@@ -216,9 +216,10 @@ static void run_rank(struct rank *rank, const struct pattern *pattern)
     if (!pattern->one_round) {
         time_rounds(rank, pattern, 1);
         /* Twice in a row, so that one preemption does not leave the trials too short. */
-        while (time_rounds(rank, pattern, rounds) < TRIAL_SECONDS ||
-               time_rounds(rank, pattern, rounds) < TRIAL_SECONDS)
-            rounds *= 2;
+        for (int long_enough = 0; long_enough < 2;) {
+            long_enough = time_rounds(rank, pattern, rounds) < TRIAL_SECONDS ? 0 : long_enough + 1;
+            rounds *= long_enough ? 1 : 2;
+        }
     }
     for (unsigned i = 0; i < rank->options->trials; i++) {
         double value = pattern->figure(time_rounds(rank, pattern, rounds) / (double)rounds, (double)rank->n);

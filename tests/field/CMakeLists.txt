@@ -4,6 +4,6 @@ target_link_libraries(test_echo PUBLIC test_support)
 
 foreach(topic routes startup faults guest)
   transport_add_cmocka_test(field_${topic} SOURCES test_${topic}.c LIBRARIES test_echo
-    ENVIRONMENT TRANSPORT_CONF=/dev/null)
+    ENVIRONMENT TRANSPORT_CONF=/dev/null TIMEOUT 300)
   add_dependencies(test_field_${topic} transport-shm transport-sockets)
 endforeach()
