@@ -118,6 +118,7 @@ static void a_silent_link_gives_way_to_another_network(void **state)
     assert_echoes_via(endpoint, peer, "sockets");
     assert_int_equal(query_peer(peer).counters.reconnects, 1);
     tp_close(endpoint);
+    shell("ip link delete spare"); /* the kernel would take it away only during a later test */
 }
 
 enum { BACKLOG = 128, BACKLOG_BYTES = 100000 };
