@@ -3,7 +3,8 @@
 
 enum { EVERY_RANK = -1 };
 
-#define FOR_TARGETS(rank, window, which)                                                                     \
+/* Declares `rank`. */
+#define FOR_TARGETS(window, which)                                                                           \
     for (int rank = (which) == EVERY_RANK ? 0 : (which),                                                     \
              end = (which) == EVERY_RANK ? ompi_comm_size((window)->comm) : (which) + 1;                     \
          rank < end; rank++)
@@ -15,7 +16,7 @@ static int take_error(struct window *window)
 
 static void await_transfers(struct window *window, int which)
 {
-    FOR_TARGETS(rank, window, which)
+    FOR_TARGETS(window, which)
     await_at_most(&window->targets[rank].transfers, 0);
 }
 
@@ -30,7 +31,7 @@ static int flush_local(int which, ompi_win_t *win)
 static int flush(int which, ompi_win_t *win)
 {
     struct window *window = window_of(win);
-    FOR_TARGETS(rank, window, which)
+    FOR_TARGETS(window, which)
     if (window->targets[rank].flushed != window->targets[rank].unanswered)
         send_signal(window, rank, FLUSH);
     return flush_local(which, win);
@@ -82,10 +83,10 @@ static int fence(int assertions, ompi_win_t *win)
 static int lock(int type, int which, int assertions, ompi_win_t *win)
 {
     struct window *window = window_of(win);
-    FOR_TARGETS(rank, window, which)
+    FOR_TARGETS(window, which)
     if (window->targets[rank].access != CLOSED)
         return MPI_ERR_RMA_SYNC;
-    FOR_TARGETS(rank, window, which)
+    FOR_TARGETS(window, which)
     {
         window->targets[rank].access = assertions & MPI_MODE_NOCHECK ? LOCKED_UNCHECKED : LOCKED;
         if (window->targets[rank].access == LOCKED)
@@ -103,7 +104,7 @@ static int unlock(int which, ompi_win_t *win)
         (which != EVERY_RANK && window->targets[which].access < LOCKED))
         return MPI_ERR_RMA_SYNC;
     await_transfers(window, which);
-    FOR_TARGETS(rank, window, which)
+    FOR_TARGETS(window, which)
     {
         struct target *target = &window->targets[rank];
         if (target->access == LOCKED || target->flushed != target->unanswered)
@@ -165,7 +166,7 @@ static int complete(ompi_win_t *win)
         return MPI_ERR_RMA_SYNC;
     window->started = false;
     int error = flush_all(win);
-    FOR_TARGETS(rank, window, EVERY_RANK)
+    FOR_TARGETS(window, EVERY_RANK)
     {
         struct target *target = &window->targets[rank];
         if (target->access == STARTED) {

@@ -113,7 +113,7 @@ static void accumulate(struct window *window, const struct order *order, int ran
     OPAL_THREAD_LOCK(&window->mutex);
     if (earlier)
         span_pack(target, earlier->space);
-    if (order->kind == COMPARE_SWAP) {
+    if (earlier && order->kind == COMPARE_SWAP) {
         if (memcmp(earlier->space, data + size, size) == 0)
             span_unpack(target, data);
     } else if (op == MPI_REPLACE) {

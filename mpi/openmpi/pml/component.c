@@ -76,7 +76,8 @@ static int keep_processes(ompi_proc_t **processes, size_t count)
 
 static int add_communicator(ompi_communicator_t *comm)
 {
-    comm->c_pml_comm = calloc((size_t)comm->c_remote_group->grp_proc_count + 1, sizeof(tp_peer *));
+    tp_peer **peers = calloc((size_t)comm->c_remote_group->grp_proc_count + 1, sizeof(tp_peer *));
+    comm->c_pml_comm = (void *)peers;
     return comm->c_pml_comm ? OMPI_SUCCESS : OMPI_ERR_OUT_OF_RESOURCE;
 }
 
@@ -87,11 +88,13 @@ static int remove_communicator(ompi_communicator_t *comm)
     return OMPI_SUCCESS;
 }
 
+/* Polling starts only now, so that ranks waiting for the job to be launched leave the CPUs to it. */
 static int enable(bool enabled)
 {
-    if (enabled)
-        pml_waits_install();
-    return OMPI_SUCCESS;
+    if (!enabled)
+        return OMPI_SUCCESS;
+    pml_waits_install();
+    return opal_progress_register(pml_progress);
 }
 
 static int dump(ompi_communicator_t *comm, int verbose)
@@ -104,7 +107,6 @@ static mca_pml_base_module_t module = {
     .pml_add_procs = add_processes,
     .pml_del_procs = keep_processes,
     .pml_enable = enable,
-    .pml_progress = pml_progress,
     .pml_add_comm = add_communicator,
     .pml_del_comm = remove_communicator,
     .pml_irecv_init = pml_irecv_init,
@@ -128,6 +130,7 @@ static mca_pml_base_module_t module = {
 /* MPI_Finalize has polled through its fence by now, so every rank of the job has what it needs. */
 static int close_component(void)
 {
+    opal_progress_unregister(pml_progress);
     pml_waits_remove();
     if (tp_close(pml_endpoint) < 0)
         complain(tp_last_error());

@@ -101,8 +101,6 @@ ALWAYS_INLINE void complete(pml_request *request)
 
 int pml_progress(void)
 {
-    if (OPAL_UNLIKELY(!pml_endpoint))
-        return 0;
     tp_completion completions[COMPLETIONS_PER_POLL];
     int count = tp_poll(pml_endpoint, completions, COMPLETIONS_PER_POLL);
     for (int i = 0; i < count; i++) {
