@@ -22,14 +22,10 @@ void scarcity_begin(enum resource resource, unsigned long spared, unsigned long 
     plan.struck = false;
 }
 
-bool scarcity_struck(void)
-{
-    return plan.struck;
-}
-
-void scarcity_end(void)
+bool scarcity_end(void)
 {
     plan.failures = 0;
+    return plan.struck;
 }
 
 EARLY static bool fails(enum resource resource, int error)

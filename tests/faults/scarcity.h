@@ -10,9 +10,7 @@ enum resource { MEMORY, KERNEL, SIGNALS };
  * calls that the kernel interrupts. */
 void scarcity_begin(enum resource resource, unsigned long spared, unsigned long failures);
 
-/* Whether a call has failed since scarcity_begin(). */
-bool scarcity_struck(void);
-
-void scarcity_end(void);
+/* Returns whether a call has failed since scarcity_begin(). */
+bool scarcity_end(void);
 
 #endif

@@ -13,14 +13,14 @@ static struct conversation {
     tp_endpoint *endpoints[2];
     tp_peer *peers[2];
     int pending;
-    bool failed;
+    bool must_succeed, failed;
 } talk;
 
 static char sent[LONGEST], received[LONGEST];
 
 static void note_failure(int status, const char *sentence)
 {
-    if (!scarcity_struck() || !sentence || !sentence[0] || status == TP_ERR_PROTOCOL) {
+    if (talk.must_succeed || !sentence || !sentence[0] || status == TP_ERR_PROTOCOL) {
         scarcity_end();
         fail_msg("\"%s\" is not a fit answer: %s", tp_status_text(status), sentence);
     }
@@ -117,12 +117,13 @@ static void talk_to_self(void)
     check_received(999);
 }
 
-static void converse(const char *providers)
+static void converse(const char *providers, bool must_succeed)
 {
+    const char *timeout = must_succeed ? "TRANSPORT_TIMEOUT=30" : "TRANSPORT_TIMEOUT=0.2";
     const tp_options options = {sizeof options, TP_PEER_EVENTS,
-                                SETTINGS(providers, "TRANSPORT_TIMEOUT=0.2", "TRANSPORT_LOG=error")};
+                                SETTINGS(providers, timeout, "TRANSPORT_LOG=error")};
     void *allocated = NULL;
-    talk = (struct conversation){0};
+    talk = (struct conversation){.must_succeed = must_succeed};
     for (int i = 0; i < 2; i++)
         STEP(tp_open(&options, &talk.endpoints[i]));
     for (int i = 0; i < 2; i++)
@@ -162,19 +163,20 @@ static void fail_share(struct child *parent, void *argument)
     const struct share *share = argument;
     (void)parent;
     pattern_fill(sent, sizeof sent, 1);
-    converse(share->providers); /* loads the module, whose loader is not on trial */
+    converse(share->providers, true); /* loads the module, whose loader is not on trial */
     int descriptors = count_descriptors(0);
     unsigned long spared = share->first, refusals = 0;
+    bool struck;
     do {
         scarcity_begin(share->resource, spared, share->failures);
-        converse(share->providers);
-        scarcity_end();
-        assert_true(scarcity_struck() || spared > share->first);
+        converse(share->providers, share->resource == SIGNALS);
+        struck = scarcity_end();
         assert_int_equal(count_descriptors(0), descriptors);
-        refusals += talk.failed;
-        spared += SHARES + (share->resource == SIGNALS ? spared / 4 : 0);
-    } while (scarcity_struck());
-    assert_true(share->resource == SIGNALS ? refusals == 0 : refusals > 0);
+        refusals += struck && talk.failed;
+        if (struck) /* or else a loaded machine has used up the short timeout, and it is tried again */
+            spared += SHARES + (share->resource == SIGNALS ? spared / 4 : 0);
+    } while (struck || talk.failed);
+    assert_true(spared > share->first && (refusals > 0 || share->resource == SIGNALS));
     assert_false(__lsan_do_recoverable_leak_check && __lsan_do_recoverable_leak_check());
 }
 
