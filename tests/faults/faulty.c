@@ -1,7 +1,8 @@
 /* A provider that wraps a real one, and breaks, stalls and delays its links at seeded points.
  *
  * Both share one tp_port and the same links, so only calls that may go wrong pass through here. Every
- * fault is one that <transport/provider.h> allows: the engine must hide them all. */
+ * fault is one that <transport/provider.h> allows: the engine must hide them all. A flaw is not, and is
+ * for the conformance suite to find. */
 #include <dlfcn.h>
 #include <limits.h>
 #include <stdio.h>
@@ -11,7 +12,7 @@
 #include <sys/queue.h>
 #include <transport/provider.h>
 
-enum { LONGEST_FRAME = 1 << 16, LONGEST_STALL = 12, MOST_SWALLOWED = 8 };
+enum { LONGEST_FRAME = 1 << 16, LONGEST_STALL = 12, MOST_SWALLOWED = 8, FLAWED_CALL = 100 };
 
 static const tp_setting settings[] = {
     {"TRANSPORT_FAULTY_OVER", TP_SETTING_TEXT, "shm", 0, 0, "the provider to wrap"},
@@ -22,6 +23,7 @@ static const tp_setting settings[] = {
      "the mean number of calls between stalls and delays; 0 for none"},
     {"TRANSPORT_FAULTY_DOWN_AFTER", TP_SETTING_NUMBER, "0", 0, UINT32_MAX,
      "the number of calls after which the fabric is down for good; 0 for never"},
+    {"TRANSPORT_FAULTY_FLAW", TP_SETTING_TEXT, "", 0, 0, "a rule to break: repeat, crash or oversleep"},
     {0}};
 
 /* What ails one link. */
@@ -49,6 +51,8 @@ struct faulty {
     const tp_provider *real;
     unsigned short random[3];
     uint64_t break_every, stall_every, down_after, calls;
+    const char *flaw;
+    void *reserved;
     size_t longest_frame;
     bool call_again; /* a call was turned away, and no watch will fire for it */
     LIST_HEAD(, ailment) ailments;
@@ -69,6 +73,11 @@ static size_t random_below(struct faulty *faulty, size_t bound)
 static bool one_in(struct faulty *faulty, uint64_t odds)
 {
     return odds && random_below(faulty, odds) == 0;
+}
+
+static bool has_flaw(const struct faulty *faulty, const char *flaw)
+{
+    return strcmp(faulty->flaw, flaw) == 0;
 }
 
 static bool is_down(const struct faulty *faulty)
@@ -140,13 +149,26 @@ static void *reserve(tp_link *link, size_t length)
     struct faulty *faulty = faulty_of(link->port);
     /* How often the host asks while a link is coming up depends on timing alone. */
     enum fate fate = link->reached ? draw_fate(ailment_of(link)) : PASSES;
-    return fate == PASSES ? faulty->real->reserve(link, length) : fate == SWALLOWED ? faulty->abyss : NULL;
+    if (fate != PASSES)
+        return fate == SWALLOWED ? faulty->abyss : NULL;
+    return faulty->reserved = faulty->real->reserve(link, length);
 }
 
 static void commit(tp_link *link, size_t length)
 {
-    if (!ailment_of(link)->swallowing)
-        faulty_of(link->port)->real->commit(link, length);
+    struct faulty *faulty = faulty_of(link->port);
+    if (ailment_of(link)->swallowing)
+        return;
+    faulty->real->commit(link, length);
+    if (faulty->calls >= FLAWED_CALL && has_flaw(faulty, "crash"))
+        abort();
+    void *again = faulty->calls >= FLAWED_CALL && has_flaw(faulty, "repeat")
+                      ? faulty->real->reserve(link, length)
+                      : NULL;
+    if (again) {
+        memcpy(again, faulty->reserved, length);
+        faulty->real->commit(link, length);
+    }
 }
 
 static int flush(tp_link *link)
@@ -326,7 +348,7 @@ static int arm(tp_port *port)
     struct faulty *faulty = faulty_of(port);
     bool call_again = faulty->call_again;
     faulty->call_again = false;
-    return call_again ? TP_RETRY : faulty->real->arm(port);
+    return call_again ? TP_RETRY : has_flaw(faulty, "oversleep") ? TP_OK : faulty->real->arm(port);
 }
 
 /* The host knows only our settings, so the real provider's keep their defaults. */
@@ -368,6 +390,7 @@ static int open_port(tp_port *port)
                               .host = host,
                               .real = dlsym(module, "tp_provider_entry"),
                               .random = {0x330e, (unsigned short)seed, (unsigned short)(seed >> 16)},
+                              .flaw = host->setting(port, "TRANSPORT_FAULTY_FLAW"),
                               .break_every = host->number(port, "TRANSPORT_FAULTY_BREAK_EVERY"),
                               .stall_every = host->number(port, "TRANSPORT_FAULTY_STALL_EVERY"),
                               .down_after = host->number(port, "TRANSPORT_FAULTY_DOWN_AFTER")};

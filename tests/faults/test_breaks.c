@@ -1,8 +1,10 @@
 /* Links break, and fabrics go down, under checked traffic.
  *
  * The long form: test_breaks BREAKS [SEED], for each of the soaks. */
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "traffic.h"
@@ -113,7 +115,7 @@ static void traffic_moves_to_a_link_that_cannot_break(void **state)
     fail_over(FAULTY ",shm", "sockets", "shm");
 }
 
-static const struct weather last_route = {FAULTY ",sockets", "shm", 1, 0, 0, 200, "TRANSPORT_TIMEOUT=2"};
+static const struct weather last_route = {FAULTY ",sockets", "shm", 1, 0, 0, 200, "TRANSPORT_TIMEOUT=1"};
 
 static void be_cut_off(struct child *parent, void *argument)
 {
@@ -165,6 +167,34 @@ static void with_no_route_left_only_that_peer_fails(void **state)
     child_join(other);
 }
 
+/* The sends complete, but the peer is stopped, and the fabric may go down too. */
+static void close_with_sends_under_way(unsigned long down_after)
+{
+    struct weather weather = last_route;
+    weather.down_after = down_after;
+    struct child *child = child_start(NULL, be_cut_off, NULL);
+    tp_endpoint *endpoint = open_in(&weather, true);
+    tp_peer *peer = swap_cards(child, endpoint);
+    finish(endpoint, tp_peer_connect(peer, NULL));
+    assert_status(await_outcome(endpoint, tp_send(peer, NULL, 0, 1, 0, TP_DELIVERED, NULL)).status, TP_OK);
+    assert_int_equal(kill(child->pid, SIGSTOP), 0);
+    assert_int_equal(waitpid(child->pid, NULL, WUNTRACED), child->pid);
+    for (int i = 0; i < 100; i++)
+        assert_true(tp_send(peer, NULL, 0, 1, 0, 0, NULL) >= 0);
+    capture_begin();
+    int status = tp_close(endpoint);
+    assert_contains(capture_end(), "may be lost");
+    assert_status(status, TP_ERR_TIMEOUT);
+    child_kill(child);
+}
+
+static void close_tells_if_a_completed_send_may_be_lost(void **state)
+{
+    (void)state;
+    close_with_sends_under_way(0);
+    close_with_sends_under_way(50);
+}
+
 int main(int argc, char **argv)
 {
     if (argc > 1)
@@ -178,6 +208,7 @@ int main(int argc, char **argv)
         support_test(traffic_moves_to_sockets),
         support_test(traffic_moves_to_a_link_that_cannot_break),
         support_test(with_no_route_left_only_that_peer_fails),
+        support_test(close_tells_if_a_completed_send_may_be_lost),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
