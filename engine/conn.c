@@ -167,6 +167,9 @@ static void failed(struct contact *contact, int status, const char *reason)
 {
     tp_peer *peer = peer_of(contact);
     tp_endpoint *endpoint = peer->endpoint;
+    if (endpoint->closing && status != TP_ERR_PEER_CLOSED && status != TP_ERR_PEER_DEAD &&
+        replay_owes(peer->conn))
+        endpoint->stranded = peer->conn;
     peer->status = status;
     peer->failure = reason;
     unsigned told = end_everything(peer->conn);

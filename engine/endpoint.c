@@ -85,6 +85,7 @@ static int say_goodbye(tp_endpoint *endpoint)
     }
     int status = TP_OK;
     conn = settle(endpoint, replay_owes, endpoint->registry.settings.timeout_ms * MILLISECOND);
+    conn = conn ? conn : endpoint->stranded;
     if (conn) {
         tp_peer_info info = {.size = sizeof info};
         peer_query(conn->peer, &info);

@@ -137,6 +137,8 @@ struct pace {
 struct tp_endpoint {
     unsigned flags;
     bool armed, closing;
+    struct conn
+        *stranded; /* given up during the close, while its peer may be alive and still lack something */
     struct lock lock;
     struct op_table ops;
     struct conn_list busy;  /* have something to send */
