@@ -266,7 +266,7 @@ static int launch(char **command, enum mpi mpi)
     } else if (launcher != SRUN && mpi == OPEN_MPI_4) {
         forward_through_orte((char *[]){NULL});
     }
-    if (printing)
+    if (printing || !*command)
         return EXIT_GOOD;
     execvp(command[0], command);
     return command_failed("%s: %m", command[0]);

@@ -67,7 +67,7 @@ static int check_assignment(const struct check *check, const char *word)
 {
     char *value = text_of("%s", word);
     const char *name = strsep(&value, "=");
-    return value ? check_value(check, name, value) : EXIT_GOOD;
+    return name && value ? check_value(check, name, value) : EXIT_GOOD;
 }
 
 static int check_words(const struct check *check, char **words)
@@ -121,9 +121,11 @@ int refuse_other_transports(char **command, const struct setting *settings, cons
 {
     struct check check = {settings, folder, "the environment", true};
     int status = EXIT_GOOD;
-    for (const struct setting *setting = settings; setting->name && status == EXIT_GOOD; setting++)
-        if (getenv(setting->name))
-            status = check_value(&check, setting->name, getenv(setting->name));
+    for (const struct setting *setting = settings; setting->name && status == EXIT_GOOD; setting++) {
+        const char *value = getenv(setting->name);
+        if (value)
+            status = check_value(&check, setting->name, value);
+    }
     check = (struct check){settings, folder, "the command", false};
     for (char **word = command; *word && word[1] && status == EXIT_GOOD; word++)
         if (is_option(*word, "app") || is_option(*word, "configfile") || is_option(*word, "tune"))

@@ -21,6 +21,10 @@ transport_add_cmocka_test(mpi_packer
   ENVIRONMENT ${environment} OMPI_MCA_ess_singleton_isolated=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self)
 target_include_directories(test_mpi_packer SYSTEM PRIVATE ${OPENMPI_INTERNAL_HEADERS})
 
+transport_add_cmocka_test(mpi_mesh_judge
+  SOURCES test_judge.c ${PROJECT_SOURCE_DIR}/tools/mesh/judge.c ${PROJECT_SOURCE_DIR}/tools/report.c
+  LIBRARIES transport PkgConfig::JANSSON)
+
 # Runs one function of a script here.
 function(add_scenario script)
   list(JOIN ARGN _ name)
