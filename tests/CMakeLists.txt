@@ -8,6 +8,12 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 add_compile_options(-Wno-conversion)
 add_compile_definitions(BUILD_DIR="${PROJECT_BINARY_DIR}" SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
+if(TRANSPORT_SANITIZE)
+  # LeakSanitizer guesses where a module's thread-local storage is, and crashes when it guesses wrong.
+  set(TRANSPORT_SANITIZER_ENVIRONMENT ASAN_OPTIONS=intercept_tls_get_addr=0
+    LSAN_OPTIONS=print_suppressions=0:suppressions=${CMAKE_CURRENT_SOURCE_DIR}/foreign-leaks.txt)
+endif()
+
 # Runs a command as a test, in a network namespace that holds only the loopback device.
 # Labels: "mpi" starts an MPI, "vm" boots the virtual machine, "slow" takes over ten seconds.
 function(transport_add_test name)
@@ -16,6 +22,7 @@ function(transport_add_test name)
     set(arg_TIMEOUT 120)
   endif()
   add_test(NAME ${name} COMMAND ${PROJECT_SOURCE_DIR}/tests/isolated ${arg_COMMAND})
+  list(PREPEND arg_ENVIRONMENT ${TRANSPORT_SANITIZER_ENVIRONMENT})
   set_tests_properties(${name} PROPERTIES
     TIMEOUT ${arg_TIMEOUT} LABELS "${arg_LABELS}" ENVIRONMENT "${arg_ENVIRONMENT}")
 endfunction()

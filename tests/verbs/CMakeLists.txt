@@ -20,7 +20,7 @@ set_target_properties(verbs_test_traffic PROPERTIES ENABLE_EXPORTS ON) # its ibv
 function(add_vm_test name)
   add_test(NAME ${name} COMMAND ${PROJECT_SOURCE_DIR}/tests/vm/rdma-vm
     --show ${PROJECT_SOURCE_DIR} --show ${PROJECT_BINARY_DIR} --
-    ${CMAKE_CURRENT_SOURCE_DIR}/in-guest ${PROJECT_BINARY_DIR} ${ARGN})
+    env ${TRANSPORT_SANITIZER_ENVIRONMENT} ${CMAKE_CURRENT_SOURCE_DIR}/in-guest ${PROJECT_BINARY_DIR} ${ARGN})
   set_tests_properties(${name} PROPERTIES TIMEOUT 900 LABELS "vm;slow" PROCESSORS 2)
 endfunction()
 
