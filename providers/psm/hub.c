@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #define HASH_NONFATAL_OOM 1
@@ -13,6 +14,7 @@
 
 /* All senders on a host share a receiver's 256 buffers in libpsm2, and wait inside it when none is free. */
 enum { LOCAL_BUFFERS = 256 };
+enum { SEGMENT_BYTES = 5 << 20 }; /* libpsm2 fills this much of /dev/shm, and dies of SIGBUS without it */
 static const int64_t CONNECT_TIMEOUT_NS = 2000000000; /* the least that libpsm2 honours */
 
 struct connection {
@@ -92,6 +94,11 @@ static int start(tp_port *port, struct hub *hub)
 {
     if (start_failure[0])
         return port->host->fail(port, TP_ERR_SYSTEM, "%s", start_failure);
+    struct statvfs room;
+    if (statvfs("/dev/shm", &room) == 0 && room.f_blocks && room.f_bavail * room.f_frsize < SEGMENT_BYTES)
+        return port->host->fail(port, TP_ERR_SYSTEM,
+                                "libpsm2 needs 5 MiB of /dev/shm for each process; enlarge it, or remove "
+                                "the psm2_shm.* files of jobs that were killed");
     uint32_t random[2];
     if (getentropy(random, sizeof random) != 0)
         return port->host->fail(port, TP_ERR_SYSTEM, "getentropy: %s", strerror(errno));

@@ -26,6 +26,9 @@ transport_add_test(verify_scif COMMAND ${verify} scif TIMEOUT 300 ENVIRONMENT ${
 if(TARGET transport-psm)
   transport_add_test(verify_psm COMMAND ${with_fake_hfi} ${verify} psm
     TIMEOUT 300 LABELS slow ENVIRONMENT ${no_site_file})
+  transport_add_test(verify_psm_tagged
+    COMMAND ${with_fake_hfi} ${verify} psm --rules exchange,sizes,truncation,layouts,put-get,deregister,killed
+    ENVIRONMENT ${no_site_file} PSM2_KASSIST_MODE=none)
 endif()
 
 foreach(fault drop reorder corrupt block)

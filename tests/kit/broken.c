@@ -8,6 +8,7 @@
 #undef tp_provider_entry
 
 enum fault { drop, reorder, corrupt, block };
+static const enum fault fault = FAULT;
 enum { PERIOD = 17, HOLD_NS = 2000000 };
 
 /* A frame that waits, for a while, for the next one to overtake it. */
@@ -38,7 +39,7 @@ static void *faulty_reserve(tp_link *link, size_t length)
 {
     if (!release_held(link))
         return NULL;
-    while (!(reserved = reserve(link, length)) && FAULT == block && !((struct example_link *)link)->broken)
+    while (!(reserved = reserve(link, length)) && fault == block && !((struct example_link *)link)->broken)
         poll(NULL, 0, 1);
     return reserved;
 }
@@ -47,11 +48,11 @@ static void faulty_commit(tp_link *link, size_t length)
 {
     static _Thread_local unsigned frames;
     bool due = ++frames % PERIOD == 0;
-    if (FAULT == drop && due)
+    if (fault == drop && due)
         return;
-    if (FAULT == corrupt && due)
+    if (fault == corrupt && due)
         reserved[length - 1] ^= 0x10;
-    if (FAULT == reorder && due && !held.link) {
+    if (fault == reorder && due && !held.link) {
         memcpy(held.bytes, reserved, length);
         held.link = link;
         held.length = length;

@@ -129,7 +129,7 @@ static double measure(const struct stack *stack, const struct pattern *pattern, 
     stack->complete();
     return pattern->burst == 1    ? each / 2 * 1e6
            : pattern->length == 8 ? 1e-6 / each
-                                  : pattern->length / each / 1e9;
+                                  : (double)pattern->length / each / 1e9;
 }
 
 static void bind_to_cpu(int rank)

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -54,7 +55,7 @@ static void a_killed_peer_is_an_error(void **state)
 static void reset_witnesses(void)
 {
     for (int fd = 0; fd < 256; fd++) {
-        struct sockaddr_storage peer;
+        struct sockaddr_storage peer = {0};
         if (getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){sizeof peer}) == 0 &&
             peer.ss_family != AF_UNIX)
             shutdown(fd, SHUT_RDWR);
@@ -257,10 +258,27 @@ static void a_forked_childs_exit_harms_no_peer(void **state)
     child_join(child_start(NULL, dial_after_a_child_has_exited, NULL));
 }
 
+static void open_with_little_shared_memory(struct child *parent, void *unused)
+{
+    (void)parent, (void)unused;
+    assert_int_equal(unshare(CLONE_NEWNS), 0);
+    assert_int_equal(mount("small", "/dev/shm", "tmpfs", 0, "size=1m"), 0);
+    tp_endpoint *endpoint;
+    assert_true(tp_open(&(tp_options){.size = sizeof(tp_options), .settings = only_psm}, &endpoint) < 0);
+    assert_contains(tp_last_error(), "5 MiB of /dev/shm");
+}
+
+static void a_full_dev_shm_is_an_error_and_no_crash(void **state)
+{
+    (void)state;
+    child_join(child_start(NULL, open_with_little_shared_memory, NULL));
+}
+
 int main(int count, char **arguments)
 {
     const struct CMUnitTest tests[] = {
         support_test(a_forked_childs_exit_harms_no_peer),
+        support_test(a_full_dev_shm_is_an_error_and_no_crash),
         support_test(messages_cross_and_leave_the_process_as_it_was),
         support_test(a_killed_peer_is_an_error),
         support_test(a_replaced_link_loses_nothing),

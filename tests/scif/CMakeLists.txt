@@ -8,5 +8,5 @@ set_target_properties(scif_double PROPERTIES OUTPUT_NAME scif SOVERSION 0 C_VISI
 transport_add_cmocka_test(scif_double SOURCES test_double.c LIBRARIES scif_double test_basics)
 
 set(on_double LD_LIBRARY_PATH=$<TARGET_FILE_DIR:scif_double>)
-transport_add_cmocka_test(scif SOURCES test_scif.c LIBRARIES test_traffic
+transport_add_cmocka_test(scif SOURCES test_scif.c LIBRARIES test_traffic scif_double
   ENVIRONMENT TRANSPORT_CONF=/dev/null ${on_double})

@@ -1,6 +1,9 @@
 /* The scif provider, on the stand-in for libscif. */
+#include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 
+#include "double/double.h"
 #include "tests/kit/traffic.h"
 
 static void move_to_a_card(void)
@@ -48,6 +51,27 @@ static void a_library_without_a_device_is_absent(void **state)
     unsetenv("SCIF_DOUBLE_NODE");
 }
 
+static void an_impossible_frame_length_ends_that_link(void **state)
+{
+    (void)state;
+    tp_endpoint *endpoint = open_endpoint(only_scif);
+    int client = scif_open();
+    fcntl(client, F_SETFL, O_NONBLOCK);
+    while (scif_connect(client, &(struct scif_address){0, FIRST_FREE_PORT}) < 0) {
+        assert_int_equal(errno, EINPROGRESS);
+        tp_wait(endpoint, NULL, 0, 1);
+    }
+    for (int sent = 0; sent < 2;)
+        sent += scif_send(client, "\xff", 1, 0);
+    char byte;
+    /* Sooner than the host would drop a client for its silence. */
+    for (double end = seconds_now() + 8; scif_recv(client, &byte, 1, 0) == 0; tp_wait(endpoint, NULL, 0, 1))
+        assert_true(seconds_now() < end);
+    assert_int_equal(errno, ECONNRESET);
+    scif_close(client);
+    assert_status(tp_close(endpoint), TP_OK);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -55,6 +79,7 @@ int main(void)
         support_test(a_killed_peer_is_an_error),
         support_test(frames_take_over_where_memory_cannot_be_pinned),
         support_test(a_reset_loses_nothing),
+        support_test(an_impossible_frame_length_ends_that_link),
         support_test(a_library_without_a_device_is_absent),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

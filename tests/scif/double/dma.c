@@ -9,7 +9,7 @@
 
 #include "double.h"
 
-enum { DELAY_MAX_US = 200, CLOSE_WAIT_MS = 1000 };
+enum { DELAY_MAX_US = 200, CLOSE_WAIT_MS = 1000, COPY_MAX = 1 << 30 };
 
 struct operation {
     struct endpoint *endpoint;
@@ -87,10 +87,10 @@ static void advance(struct operation *operation)
         atomic_store((_Atomic uint64_t *)operation->local, operation->value);
     } else {
         size_t start = draw(2) ? draw(operation->length) : 0;
+        if (operation->length - start > COPY_MAX)
+            start = operation->length - COPY_MAX;
         struct iovec local = {operation->local + start, operation->length - start};
         struct iovec remote = {operation->remote + start, local.iov_len};
-        if (local.iov_len > 1U << 30) /* the kernel's calls stop short of 2 GiB */
-            return;
         pid_t pid = far_side(operation->endpoint)->pid;
         ssize_t count = operation->kind == READ ? process_vm_readv(pid, &local, 1, &remote, 1, 0)
                                                 : process_vm_writev(pid, &local, 1, &remote, 1, 0);

@@ -18,7 +18,7 @@
     __attribute__((visibility("default"))) result scif_##name parameters;
 SCIF_FUNCTIONS(SCIF_EXPORT)
 
-enum { NODE_COUNT = 3, WINDOWS_MAX = 256 };
+enum { NODE_COUNT = 3, FIRST_FREE_PORT = 1088, WINDOWS_MAX = 256 };
 
 struct window {
     off_t offset;

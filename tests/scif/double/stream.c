@@ -11,7 +11,7 @@
 
 #include "double.h"
 
-enum { DESCRIPTORS_MAX = 65536, FIRST_FREE_PORT = 1088, RING_SIZE = 4096 };
+enum { DESCRIPTORS_MAX = 65536, RING_SIZE = 4096 };
 
 /* A dial's first bytes. Unread, they are enough to keep the socket from being writable. */
 struct hello {
