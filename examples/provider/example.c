@@ -13,13 +13,13 @@ enum { FRAME_MAX = 32768, BATCH = 16, LISTENER_REST_NS = 100000000 };
 
 struct example_port {
     tp_watch listener; /* first, so that its callback finds the rest */
-    tp_port *public;
+    tp_port *base;
     bool room_appeared;
     unsigned char received[FRAME_MAX];
 };
 
 struct example_link {
-    tp_link public; /* first, as the host requires */
+    tp_link base; /* first, as the host requires */
     tp_watch socket;
     bool broken;
     size_t unsent; /* the length of `frame` while the socket has no room for it */
@@ -34,21 +34,21 @@ static const tp_setting settings[] = {{"TRANSPORT_EXAMPLE_FRAME_SIZE", TP_SETTIN
 
 static void break_link(struct example_link *link, int status, const char *why)
 {
-    tp_port *port = link->public.port;
+    tp_port *port = link->base.port;
     link->broken = true;
     port->host->watch(port, &link->socket, 0);
-    port->host->broken(&link->public, status, "%s", why);
+    port->host->broken(&link->base, status, "%s", why);
 }
 
-static int flush(tp_link *public)
+static int flush(tp_link *base)
 {
-    struct example_link *link = (struct example_link *)public;
+    struct example_link *link = (struct example_link *)base;
     if (!link->unsent || link->broken)
         return TP_OK;
     if (send(link->socket.fd, link->frame, link->unsent, MSG_NOSIGNAL) >= 0) {
         link->unsent = 0;
         if (link->socket.events & EPOLLOUT)
-            ((struct example_port *)public->port->state)->room_appeared = true;
+            ((struct example_port *)base->port->state)->room_appeared = true;
     } else if (errno != EAGAIN && errno != EPIPE &&
                errno != ECONNRESET) { /* recv() reports a close, in turn */
         break_link(link, TP_ERR_SYSTEM, strerror(errno));
@@ -57,42 +57,42 @@ static int flush(tp_link *public)
     /* While a frame waits, room in the socket must wake a sleeping host. */
     uint32_t events = link->unsent ? EPOLLIN | EPOLLOUT : EPOLLIN;
     if (!link->broken && events != link->socket.events &&
-        public->port->host->watch(public->port, &link->socket, events) != TP_OK)
+        base->port->host->watch(base->port, &link->socket, events) != TP_OK)
         break_link(link, TP_ERR_SYSTEM, strerror(errno));
     return link->unsent ? TP_PENDING : TP_OK;
 }
 
 /* What the socket has taken is already in the peer's queue. */
-static bool delivered(tp_link *public)
+static bool delivered(tp_link *base)
 {
-    return !((struct example_link *)public)->unsent;
+    return !((struct example_link *)base)->unsent;
 }
 
-static void *reserve(tp_link *public, size_t length)
+static void *reserve(tp_link *base, size_t length)
 {
     (void)length;
-    struct example_link *link = (struct example_link *)public;
-    return flush(public) == TP_OK && !link->broken ? link->frame : NULL;
+    struct example_link *link = (struct example_link *)base;
+    return flush(base) == TP_OK && !link->broken ? link->frame : NULL;
 }
 
-static void commit(tp_link *public, size_t length)
+static void commit(tp_link *base, size_t length)
 {
-    ((struct example_link *)public)->unsent = length;
+    ((struct example_link *)base)->unsent = length;
 }
 
 static void on_socket(tp_watch *socket, uint32_t events)
 {
     struct example_link *link =
         (struct example_link *)((char *)socket - offsetof(struct example_link, socket));
-    struct example_port *port = link->public.port->state;
+    struct example_port *port = link->base.port->state;
     if (events & EPOLLOUT)
-        flush(&link->public);
+        flush(&link->base);
     for (int i = 0; i < BATCH && !link->broken; i++) {
         ssize_t length = recv(socket->fd, port->received, FRAME_MAX, MSG_TRUNC);
         if (length > FRAME_MAX)
             break_link(link, TP_ERR_PROTOCOL, "the frame is too long");
         else if (length > 0)
-            link->public.receive(&link->public, port->received, (size_t)length);
+            link->base.receive(&link->base, port->received, (size_t)length);
         else if (length == 0)
             break_link(link, TP_ERR_PEER_CLOSED, "the peer closed the socket");
         else if (errno == EAGAIN)
@@ -107,21 +107,21 @@ static tp_link *new_link(tp_port *port, int fd)
 {
     struct example_link *link = calloc(1, sizeof *link + port->frame_size);
     if (link) {
-        link->public = (tp_link){.port = port, .reached = true};
+        link->base = (tp_link){.port = port, .reached = true};
         link->socket = (tp_watch){.ready = on_socket, .fd = fd};
         if (port->host->watch(port, &link->socket, EPOLLIN) == TP_OK)
-            return &link->public;
+            return &link->base;
     }
     free(link);
     port->host->release(fd);
     return NULL;
 }
 
-static void disconnect(tp_link *public)
+static void disconnect(tp_link *base)
 {
-    struct example_link *link = (struct example_link *)public;
-    public->port->host->watch(public->port, &link->socket, 0);
-    public->port->host->release(link->socket.fd);
+    struct example_link *link = (struct example_link *)base;
+    base->port->host->watch(base->port, &link->socket, 0);
+    base->port->host->release(link->socket.fd);
     free(link);
 }
 
@@ -172,7 +172,7 @@ static int dial(tp_port *port, const unsigned char *identity, const unsigned cha
 static void on_listener(tp_watch *listener, uint32_t events)
 {
     (void)events;
-    tp_port *port = ((struct example_port *)listener)->public;
+    tp_port *port = ((struct example_port *)listener)->base;
     int fd = port->host->adopt(accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
     tp_link *link = fd >= 0 ? new_link(port, fd) : NULL;
     if (link) {
@@ -192,33 +192,33 @@ static void listen_again(tp_port *port)
 
 /* ---- The port ---- */
 
-static void close_port(tp_port *public)
+static void close_port(tp_port *base)
 {
-    struct example_port *port = public->state;
-    public->host->watch(public, &port->listener, 0);
-    public->host->release(port->listener.fd);
+    struct example_port *port = base->state;
+    base->host->watch(base, &port->listener, 0);
+    base->host->release(port->listener.fd);
     free(port);
 }
 
-static int open_port(tp_port *public)
+static int open_port(tp_port *base)
 {
-    struct example_port *port = public->state = calloc(1, sizeof *port);
+    struct example_port *port = base->state = calloc(1, sizeof *port);
     if (!port)
-        return public->host->fail(public, TP_ERR_MEMORY, "out of memory");
-    port->public = public;
-    port->listener = (tp_watch){.ready = on_listener, .fd = new_socket(public)};
-    struct sockaddr_un name = name_of(public->identity);
+        return base->host->fail(base, TP_ERR_MEMORY, "out of memory");
+    port->base = base;
+    port->listener = (tp_watch){.ready = on_listener, .fd = new_socket(base)};
+    struct sockaddr_un name = name_of(base->identity);
     if (port->listener.fd < 0 || bind(port->listener.fd, (struct sockaddr *)&name, sizeof name) != 0 ||
         listen(port->listener.fd, SOMAXCONN) != 0 ||
-        public->host->watch(public, &port->listener, EPOLLIN) != TP_OK) {
-        int status = public->host->fail(public, TP_ERR_SYSTEM, "cannot listen: %s", strerror(errno));
-        close_port(public);
+        base->host->watch(base, &port->listener, EPOLLIN) != TP_OK) {
+        int status = base->host->fail(base, TP_ERR_SYSTEM, "cannot listen: %s", strerror(errno));
+        close_port(base);
         return status;
     }
-    public->flags = TP_PORT_LOCAL;
-    public->frame_size = public->host->number(public, "TRANSPORT_EXAMPLE_FRAME_SIZE");
-    public->eager_limit = public->frame_size;
-    snprintf(public->description, sizeof public->description, "UNIX sockets");
+    base->flags = TP_PORT_LOCAL;
+    base->frame_size = base->host->number(base, "TRANSPORT_EXAMPLE_FRAME_SIZE");
+    base->eager_limit = base->frame_size;
+    snprintf(base->description, sizeof base->description, "UNIX sockets");
     return TP_OK;
 }
 
@@ -230,9 +230,9 @@ static int progress(tp_port *port)
 }
 
 /* A link that was full and has emptied wakes nobody, so the host must look at it before it sleeps. */
-static int arm(tp_port *public)
+static int arm(tp_port *base)
 {
-    struct example_port *port = public->state;
+    struct example_port *port = base->state;
     int status = port->room_appeared ? TP_RETRY : TP_OK;
     port->room_appeared = false;
     return status;

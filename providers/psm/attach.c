@@ -24,11 +24,11 @@ static uint64_t proof_of(uint32_t owner, uint32_t reader, uint64_t address)
 }
 
 /* Nothing is opened for writing, since a write could not be stopped once the window was concealed. */
-int attach_expose(tp_link *public, void *memory, size_t length, bool writable, tp_window *exposed,
+int attach_expose(tp_link *base, void *memory, size_t length, bool writable, tp_window *exposed,
                   void **handle)
 {
     (void)length;
-    const struct psm_link *link = psm_link_of(public);
+    const struct psm_link *link = psm_link_of(base);
     if (writable || !link->attaches)
         return TP_ERR_UNSUPPORTED;
     uint64_t *proof = *handle = malloc(sizeof *proof);
@@ -53,10 +53,10 @@ void attach_conceal(tp_link *link, void *handle)
 
 /* The proof is read last. It shows that the pid means the peer here too, and that the window stood
  * throughout. */
-int attach_get(tp_link *public, void *memory, size_t length, const tp_window *exposed, void *token)
+int attach_get(tp_link *base, void *memory, size_t length, const tp_window *exposed, void *token)
 {
     (void)token;
-    const struct psm_link *link = psm_link_of(public);
+    const struct psm_link *link = psm_link_of(base);
     if (!link->attaches)
         return TP_ERR_UNSUPPORTED;
     struct window window;

@@ -28,15 +28,15 @@ static struct psm_link *new_link(struct psm_port *port, const struct wire_route 
         free(link);
         return NULL;
     }
-    link->public.port = port->public;
-    link->public.reached = true;
+    link->base.port = port->base;
+    link->base.reached = true;
     link->port = port;
     link->address = address;
     link->far_slot = le16toh(route->slot) % SLOTS_MAX;
     link->local = hub_is_local(port->hub, route);
     link->attaches = link->local && port->hub->may_attach;
     link->owed = link->window = grant_window(port->hub, link->local);
-    port->public->polling = TP_POLL_PROGRESS;
+    port->base->polling = TP_POLL_PROGRESS;
     port->active = true;
     return link;
 }
@@ -74,24 +74,24 @@ void link_end(struct psm_link *link, int status, const char *why)
 {
     link->ended = true;
     link->credits = 0;
-    link->public.port->host->broken(&link->public, status, "%s", why);
+    link->base.port->host->broken(&link->base, status, "%s", why);
 }
 
-int link_connect(tp_port *public, const unsigned char *identity, const unsigned char *route, size_t length,
+int link_connect(tp_port *base, const unsigned char *identity, const unsigned char *route, size_t length,
                  unsigned index, tp_link **made)
 {
-    struct psm_port *port = public->state;
+    struct psm_port *port = base->state;
     struct wire_route callee;
     if (index > 0 || length != sizeof callee)
         return TP_NONE;
     memcpy(&callee, route, sizeof callee);
     psm2_epaddr_t address;
-    int status = hub_connect(port->hub, public, &callee, &address);
+    int status = hub_connect(port->hub, base, &callee, &address);
     if (status != TP_OK)
         return status;
     struct psm_link *link = new_link(port, &callee, address);
     if (!link)
-        return public->host->fail(public, TP_ERR_MEMORY, "out of memory");
+        return base->host->fail(base, TP_ERR_MEMORY, "out of memory");
 
     struct wire_open open = {.caller = port_route(port), .link = htole32(link->number)};
     memcpy(open.identity, identity, sizeof open.identity);
@@ -99,19 +99,19 @@ int link_connect(tp_port *public, const unsigned char *identity, const unsigned 
     link->owed = 0;
     psm2_error_t error = send_packet(port->hub, address, header, &open, sizeof open, NULL);
     if (error) {
-        link_disconnect(&link->public);
-        return public->host->fail(public, TP_ERR_UNREACHABLE, "psm2_am_request_short: %s",
-                                  port->hub->psm.error_get_string(error));
+        link_disconnect(&link->base);
+        return base->host->fail(base, TP_ERR_UNREACHABLE, "psm2_am_request_short: %s",
+                                port->hub->psm.error_get_string(error));
     }
-    *made = &link->public;
+    *made = &link->base;
     return TP_OK;
 }
 
-void link_disconnect(tp_link *public)
+void link_disconnect(tp_link *base)
 {
-    struct psm_link *link = psm_link_of(public);
+    struct psm_link *link = psm_link_of(base);
     struct psm_port *port = link->port;
-    link_flush(public);
+    link_flush(base);
     struct header header = {KIND_CLOSE, link->far_slot, link->next_sent, 0, link->far_number};
     if (link->accepted)
         send_packet(port->hub, link->address, header, NULL, 0, NULL);
@@ -124,9 +124,9 @@ void link_disconnect(tp_link *public)
     free(link);
 }
 
-int link_flush(tp_link *public)
+int link_flush(tp_link *base)
 {
-    struct psm_link *link = psm_link_of(public);
+    struct psm_link *link = psm_link_of(base);
     struct psm_port *port = link->port;
     if (port->staging_link == link) {
         port->staging_link = NULL;
@@ -139,9 +139,9 @@ int link_flush(tp_link *public)
 }
 
 /* Packets arrive in order, so a receipt for an empty one covers all before it. */
-bool link_delivered(tp_link *public)
+bool link_delivered(tp_link *base)
 {
-    struct psm_link *link = psm_link_of(public);
+    struct psm_link *link = psm_link_of(base);
     if (link->ended || link->outgoing.bytes || (link->receipt && *link->receipt > 1))
         return false;
     if (link->receipted != link->data_packets) {
@@ -155,13 +155,13 @@ bool link_delivered(tp_link *public)
     return !link->receipt || *link->receipt == 1;
 }
 
-void *link_reserve(tp_link *public, size_t length)
+void *link_reserve(tp_link *base, size_t length)
 {
-    struct psm_link *link = psm_link_of(public);
+    struct psm_link *link = psm_link_of(base);
     struct psm_port *port = link->port;
     if (port->staging_link != link || port->staged + FRAME_PREFIX + length > port->hub->packet_size) {
         if (port->staging_link)
-            link_flush(&port->staging_link->public);
+            link_flush(&port->staging_link->base);
         if (!link->credits)
             return NULL;
         link->credits--;
@@ -171,9 +171,9 @@ void *link_reserve(tp_link *public, size_t length)
     return port->staging + port->staged + FRAME_PREFIX;
 }
 
-void link_commit(tp_link *public, size_t length)
+void link_commit(tp_link *base, size_t length)
 {
-    struct psm_port *port = psm_link_of(public)->port;
+    struct psm_port *port = psm_link_of(base)->port;
     uint16_t prefix = htole16((uint16_t)length);
     memcpy(port->staging + port->staged, &prefix, FRAME_PREFIX);
     port->staged += FRAME_PREFIX + (uint32_t)length;
@@ -193,7 +193,7 @@ static void accept_link(struct psm_port *port, struct header header, const struc
         return;
     memcpy(&open, packet->payload, sizeof open);
     struct psm_link *link = NULL;
-    if (memcmp(open.identity, port->public->identity, sizeof open.identity) == 0)
+    if (memcmp(open.identity, port->base->identity, sizeof open.identity) == 0)
         link = new_link(port, &open.caller, packet->source);
     if (!link) {
         refuse(port, packet, le16toh(open.caller.slot), le32toh(open.link));
@@ -206,7 +206,7 @@ static void accept_link(struct psm_port *port, struct header header, const struc
     link->next_received = 1;
     if (link->local)
         port_caller_arrived(port);
-    port->public->host->accepted(&link->public);
+    port->base->host->accepted(&link->base);
     struct wire_accept accept = {htole32(link->number), htole16((uint16_t)port->slot->index)};
     link_send(link, KIND_ACCEPT, &accept, sizeof accept);
 }
@@ -224,7 +224,7 @@ static bool deliver_frames(struct psm_link *link, const unsigned char *bytes, si
         size_t length = bytes[0] | (size_t)bytes[1] << 8;
         if (length == 0 || length > left - FRAME_PREFIX)
             return false;
-        link->public.receive(&link->public, bytes + FRAME_PREFIX, length);
+        link->base.receive(&link->base, bytes + FRAME_PREFIX, length);
         bytes += FRAME_PREFIX + length;
         left -= FRAME_PREFIX + length;
     }
@@ -237,7 +237,7 @@ static bool take_data(struct psm_link *link, enum kind kind, const struct packet
         return false;
     link->owed++;
     if (kind == KIND_BYTES)
-        link->public.receive(&link->public, packet->payload, packet->length);
+        link->base.receive(&link->base, packet->payload, packet->length);
     else if (!deliver_frames(link, packet->payload, packet->length))
         return false;
     if (2 * link->owed >= link->window)

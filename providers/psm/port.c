@@ -19,25 +19,24 @@ static const tp_setting settings[] = {
      "the longest that an idle waiter sleeps between looks at libpsm2, in microseconds"},
     {0}};
 
-static int open_port(tp_port *public)
+static int open_port(tp_port *base)
 {
     struct psm_port *port = calloc(1, sizeof *port);
     if (!port)
-        return public->host->fail(public, TP_ERR_MEMORY, "out of memory");
-    int status = hub_join(public, &port->hub, &port->slot);
+        return base->host->fail(base, TP_ERR_MEMORY, "out of memory");
+    int status = hub_join(base, &port->hub, &port->slot);
     if (status != TP_OK) {
         free(port);
         return status;
     }
-    port->public = public;
-    port->nap_max_ns = public->host->number(public, "TRANSPORT_PSM_NAP_US") * 1000;
-    public->state = port;
-    public->flags = TP_PORT_NEEDS_WITNESS;
-    public->frame_size = port->hub->packet_size - FRAME_PREFIX;
-    public->eager_limit = public->host->number(public, "TRANSPORT_PSM_EAGER_LIMIT");
-    public->direct_minimum = public->bulk_minimum =
-        public->host->number(public, "TRANSPORT_PSM_DIRECT_MINIMUM");
-    snprintf(public->description, sizeof public->description, "PSM2 endpoint %#" PRIx64, port->hub->epid);
+    port->base = base;
+    port->nap_max_ns = base->host->number(base, "TRANSPORT_PSM_NAP_US") * 1000;
+    base->state = port;
+    base->flags = TP_PORT_NEEDS_WITNESS;
+    base->frame_size = port->hub->packet_size - FRAME_PREFIX;
+    base->eager_limit = base->host->number(base, "TRANSPORT_PSM_EAGER_LIMIT");
+    base->direct_minimum = base->bulk_minimum = base->host->number(base, "TRANSPORT_PSM_DIRECT_MINIMUM");
+    snprintf(base->description, sizeof base->description, "PSM2 endpoint %#" PRIx64, port->hub->epid);
     return TP_OK;
 }
 
@@ -46,8 +45,8 @@ static int open_port(tp_port *public)
 static void *answer_callers(void *argument)
 {
     struct psm_port *port = argument;
-    uint64_t (*now_ns)(void) = port->public->host->now_ns;
-    uint64_t deadline = now_ns() + port->public->timeout_ms * UINT64_C(1000000);
+    uint64_t (*now_ns)(void) = port->base->host->now_ns;
+    uint64_t deadline = now_ns() + port->base->timeout_ms * UINT64_C(1000000);
     for (uint64_t next; (next = now_ns() + ANSWER_INTERVAL_NS) < deadline;) {
         struct timespec until = {(time_t)(next / 1000000000), (long)(next % 1000000000)};
         if (sem_clockwait(&port->answerer_stop, CLOCK_MONOTONIC, &until) == 0)
@@ -80,14 +79,14 @@ void port_caller_arrived(struct psm_port *port)
         stop_answerer(port);
 }
 
-static int meet(tp_port *public, const unsigned char *route, size_t length)
+static int meet(tp_port *base, const unsigned char *route, size_t length)
 {
-    struct psm_port *port = public->state;
+    struct psm_port *port = base->state;
     struct wire_route caller;
     if (length != sizeof caller)
-        return public->host->fail(public, TP_ERR_PROTOCOL, "the peer's psm route is malformed");
+        return base->host->fail(base, TP_ERR_PROTOCOL, "the peer's psm route is malformed");
     memcpy(&caller, route, sizeof caller);
-    public->polling = TP_POLL_PROGRESS;
+    base->polling = TP_POLL_PROGRESS;
     port->active = true;
     if (hub_is_local(port->hub, &caller)) {
         if (port->awaited)
@@ -97,9 +96,9 @@ static int meet(tp_port *public, const unsigned char *route, size_t length)
     return TP_OK;
 }
 
-static void close_port(tp_port *public)
+static void close_port(tp_port *base)
 {
-    struct psm_port *port = public->state;
+    struct psm_port *port = base->state;
     if (port->awaited)
         stop_answerer(port);
     hub_leave(port->slot);
@@ -112,18 +111,18 @@ struct wire_route port_route(const struct psm_port *port)
                                htole16((uint16_t)port->slot->index)};
 }
 
-static int write_route(tp_port *public, unsigned char *route, size_t room)
+static int write_route(tp_port *base, unsigned char *route, size_t room)
 {
-    struct wire_route own = port_route(public->state);
+    struct wire_route own = port_route(base->state);
     if (room < sizeof own)
         return -1;
     memcpy(route, &own, sizeof own);
     return sizeof own;
 }
 
-static int progress(tp_port *public)
+static int progress(tp_port *base)
 {
-    struct psm_port *port = public->state;
+    struct psm_port *port = base->state;
     port->hub->psm.poll(port->hub->endpoint);
     int events = 0;
     for (const struct packet *packet; events < PACKETS_PER_POLL && (packet = inbox_take(&port->slot->inbox));
@@ -137,22 +136,22 @@ static int progress(tp_port *public)
 }
 
 /* libpsm2 has no descriptor. Napping for an eighth of the idle time delays a message by as little. */
-static int arm(tp_port *public)
+static int arm(tp_port *base)
 {
-    struct psm_port *port = public->state;
-    if (!public->polling)
+    struct psm_port *port = base->state;
+    if (!base->polling)
         return TP_OK;
     port->hub->psm.poll(port->hub->endpoint);
     if (!inbox_is_empty(&port->slot->inbox))
         return TP_RETRY;
-    uint64_t now = public->host->now_ns();
+    uint64_t now = base->host->now_ns();
     if (port->active) { /* credits may have come since the host last looked */
         port->active = false;
         port->idle_since_ns = now;
         return TP_RETRY;
     }
     uint64_t nap = NAP_MIN_NS + (now - port->idle_since_ns) / 8;
-    public->due_ns = now + (nap < port->nap_max_ns ? nap : port->nap_max_ns);
+    base->due_ns = now + (nap < port->nap_max_ns ? nap : port->nap_max_ns);
     return TP_OK;
 }
 

@@ -30,7 +30,7 @@ struct incoming {
 };
 
 struct psm_link {
-    tp_link public;
+    tp_link base;
     struct psm_port *port;
     psm2_epaddr_t address;
     uint32_t number, far_number;
@@ -51,7 +51,7 @@ struct psm_link {
 };
 
 struct psm_port {
-    tp_port *public;
+    tp_port *base;
     struct hub *hub;
     struct slot *slot;
     struct psm_link *links, *latest;

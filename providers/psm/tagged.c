@@ -36,13 +36,13 @@ static size_t send_packets(struct psm_link *link, const unsigned char *bytes, si
     return sent;
 }
 
-size_t tagged_send(tp_link *public, const void *bytes, size_t length)
+size_t tagged_send(tp_link *base, const void *bytes, size_t length)
 {
-    struct psm_link *link = psm_link_of(public);
+    struct psm_link *link = psm_link_of(base);
     struct outgoing *out = &link->outgoing;
     if (link->ended || !link->accepted)
         return 0;
-    link_flush(public);
+    link_flush(base);
     size_t done = 0;
     if (out->bytes) {
         if (!out->answered || out->request)
@@ -55,7 +55,7 @@ size_t tagged_send(tp_link *public, const void *bytes, size_t length)
     length -= done;
     if (out->declined)
         done += send_packets(link, rest, MIN(length, out->declined));
-    else if (link->attaches || length < link->public.port->direct_minimum)
+    else if (link->attaches || length < link->base.port->direct_minimum)
         done += send_packets(link, rest, length);
     else
         offer(link, rest, length);
@@ -82,7 +82,7 @@ static bool post_receive(struct psm_link *link, void *place, size_t length)
 static void take_offer(struct psm_link *link, size_t offered)
 {
     size_t room = 0;
-    void *place = link->attaches ? NULL : link->public.port->host->landing(&link->public, &room, true);
+    void *place = link->attaches ? NULL : link->base.port->host->landing(&link->base, &room, true);
     size_t length = place ? MIN(room, MIN(offered, PIECE_MAX)) : 0;
     /* On one host a tagged message passes through 256 more buffers that all senders share. */
     if (link->local)
@@ -151,7 +151,7 @@ int tagged_progress(struct psm_link *link)
         link_end(link, TP_ERR_PROTOCOL, "a tagged PSM2 message came with the wrong length");
     } else if (!link->ended) {
         send_length(link, KIND_TAKEN, in->length);
-        link->public.receive(&link->public, in->place, in->length);
+        link->base.receive(&link->base, in->place, in->length);
     }
     return finished + 1;
 }
@@ -164,7 +164,7 @@ void tagged_abandon(struct psm_link *link)
     psm2_mq_req_t *sending = &link->outgoing.request, *receiving = &link->incoming.request;
     if (*receiving)
         hub->psm.mq_cancel(receiving);
-    uint64_t (*now_ns)(void) = link->public.port->host->now_ns;
+    uint64_t (*now_ns)(void) = link->base.port->host->now_ns;
     for (uint64_t deadline = now_ns() + SETTLE_NS; (*sending || *receiving) && now_ns() < deadline;) {
         hub->psm.poll(hub->endpoint);
         reap(link, sending, NULL);

@@ -12,7 +12,7 @@ enum { PREFIX = sizeof(uint16_t) };
 
 static int watch(struct scif_link *link, uint32_t events)
 {
-    tp_port *port = link->port->public;
+    tp_port *port = link->port->base;
     return link->watch.events == events ? TP_OK : port->host->watch(port, &link->watch, events);
 }
 
@@ -28,8 +28,8 @@ void link_end(struct scif_link *link, const char *call, int error)
 {
     link->state = LINK_ENDED;
     watch(link, 0);
-    link->public.port->host->broken(&link->public, status_of(error), "%s, node %u port %u: %s", call,
-                                    link->peer.node, link->peer.port, strerror(error));
+    link->base.port->host->broken(&link->base, status_of(error), "%s, node %u port %u: %s", call,
+                                  link->peer.node, link->peer.port, strerror(error));
 }
 
 static void deliver_frames(struct scif_link *link)
@@ -44,7 +44,7 @@ static void deliver_frames(struct scif_link *link)
         }
         if (in->length - start < PREFIX + length)
             break;
-        link->public.receive(&link->public, in->bytes + start + PREFIX, length);
+        link->base.receive(&link->base, in->bytes + start + PREFIX, length);
         start += PREFIX + length;
     }
     in->length -= start;
@@ -86,10 +86,10 @@ static void on_ready(tp_watch *ready, uint32_t events)
         finish_dial(link);
     } else if (link->state == LINK_ABANDONED) {
         watch(link, 0);
-        link->port->public->due_ns = 1; /* the timer frees it */
+        link->port->base->due_ns = 1; /* the timer frees it */
     } else if (link->state == LINK_OPEN) {
         if (events & EPOLLOUT)
-            link_flush(&link->public);
+            link_flush(&link->base);
         if (events != EPOLLOUT)
             receive(link);
     }
@@ -104,7 +104,7 @@ struct scif_link *link_new(struct scif_port *port, int endpoint, struct scif_add
         return NULL;
     }
     /* A dial stays unanswered only while a listener has yet to accept it. */
-    link->public = (tp_link){.port = port->public, .place = peer.node + 1U, .reached = true};
+    link->base = (tp_link){.port = port->base, .place = peer.node + 1U, .reached = true};
     link->port = port;
     link->watch = (tp_watch){.ready = on_ready, .fd = endpoint};
     link->peer = peer;
@@ -126,11 +126,11 @@ void link_free(struct scif_link *link)
     free(link);
 }
 
-int link_connect(tp_port *public, const unsigned char *identity, const unsigned char *route, size_t length,
+int link_connect(tp_port *base, const unsigned char *identity, const unsigned char *route, size_t length,
                  unsigned index, tp_link **made)
 {
     (void)identity;
-    struct scif_port *port = public->state;
+    struct scif_port *port = base->state;
     struct scif_address peer;
     if (index > 0 || length != sizeof peer)
         return TP_NONE;
@@ -139,35 +139,35 @@ int link_connect(tp_port *public, const unsigned char *identity, const unsigned 
 
     int endpoint = port->library.scif_open();
     if (endpoint < 0)
-        return public->host->fail(public, TP_ERR_SYSTEM, "scif_open: %s", strerror(errno));
+        return base->host->fail(base, TP_ERR_SYSTEM, "scif_open: %s", strerror(errno));
     int result = fcntl(endpoint, F_SETFL, O_NONBLOCK);
     if (result == 0)
         result = port->library.scif_connect(endpoint, &peer);
     if (result < 0 && errno != EINPROGRESS) {
         int error = errno;
         port->library.scif_close(endpoint);
-        return public->host->fail(public, status_of(error), "scif_connect, node %u port %u: %s", peer.node,
-                                  peer.port, strerror(error));
+        return base->host->fail(base, status_of(error), "scif_connect, node %u port %u: %s", peer.node,
+                                peer.port, strerror(error));
     }
     struct scif_link *link = link_new(port, endpoint, peer, result < 0 ? LINK_DIALLING : LINK_OPEN);
     if (!link)
-        return public->host->fail(public, TP_ERR_SYSTEM, "cannot keep a link: %s", strerror(errno));
-    *made = &link->public;
+        return base->host->fail(base, TP_ERR_SYSTEM, "cannot keep a link: %s", strerror(errno));
+    *made = &link->base;
     return TP_OK;
 }
 
-void link_disconnect(tp_link *public)
+void link_disconnect(tp_link *base)
 {
-    struct scif_link *link = scif_link_of(public);
+    struct scif_link *link = scif_link_of(base);
     if (link->state == LINK_DIALLING)
         link->state = LINK_ABANDONED;
     else
         link_free(link);
 }
 
-int link_flush(tp_link *public)
+int link_flush(tp_link *base)
 {
-    struct scif_link *link = scif_link_of(public);
+    struct scif_link *link = scif_link_of(base);
     struct stream_buffer *out = &link->out;
     if (link->state != LINK_OPEN)
         return out->length ? TP_PENDING : TP_OK;
@@ -191,25 +191,25 @@ int link_flush(tp_link *public)
 }
 
 /* What scif_send() has taken is in the far side's ring, which it can read after this side closes. */
-bool link_delivered(tp_link *public)
+bool link_delivered(tp_link *base)
 {
-    const struct scif_link *link = scif_link_of(public);
+    const struct scif_link *link = scif_link_of(base);
     return link->state == LINK_OPEN && !link->out.length;
 }
 
-void *link_reserve(tp_link *public, size_t length)
+void *link_reserve(tp_link *base, size_t length)
 {
-    struct scif_link *link = scif_link_of(public);
+    struct scif_link *link = scif_link_of(base);
     struct stream_buffer *out = &link->out;
     if (sizeof out->bytes - out->length < PREFIX + length)
-        link_flush(public);
+        link_flush(base);
     link->starved = link->state != LINK_OPEN || sizeof out->bytes - out->length < PREFIX + length;
     return link->starved ? NULL : out->bytes + out->length + PREFIX;
 }
 
-void link_commit(tp_link *public, size_t length)
+void link_commit(tp_link *base, size_t length)
 {
-    struct stream_buffer *out = &scif_link_of(public)->out;
+    struct stream_buffer *out = &scif_link_of(base)->out;
     uint16_t prefix = htole16((uint16_t)length);
     memcpy(out->bytes + out->length, &prefix, PREFIX);
     out->length += PREFIX + length;

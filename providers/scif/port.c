@@ -20,18 +20,18 @@ static void on_callers(tp_watch *listener, uint32_t events)
 {
     (void)events;
     struct scif_port *port = (struct scif_port *)((char *)listener - offsetof(struct scif_port, listener));
-    const tp_host *host = port->public->host;
+    const tp_host *host = port->base->host;
     for (int i = 0; i < ACCEPTS_PER_CALL; i++) {
         struct scif_address peer;
         int endpoint;
         if (port->library.scif_accept(listener->fd, &peer, &endpoint, 0) == 0) {
             struct scif_link *link = link_new(port, endpoint, peer, LINK_OPEN);
             if (link)
-                host->accepted(&link->public);
+                host->accepted(&link->base);
         } else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM) {
-            host->log(port->public, TP_LOG_WARN, "scif_accept: %s; see ulimit -n", strerror(errno));
-            host->watch(port->public, listener, 0); /* it would fire without end */
-            port->public->due_ns = host->now_ns() + LISTENER_REST_NS;
+            host->log(port->base, TP_LOG_WARN, "scif_accept: %s; see ulimit -n", strerror(errno));
+            host->watch(port->base, listener, 0); /* it would fire without end */
+            port->base->due_ns = host->now_ns() + LISTENER_REST_NS;
             return;
         } else {
             return;
@@ -41,55 +41,54 @@ static void on_callers(tp_watch *listener, uint32_t events)
 
 static int start_listening(struct scif_port *port)
 {
-    tp_port *public = port->public;
+    tp_port *base = port->base;
     const struct scif_library *library = &port->library;
     int endpoint = library->scif_open();
     if (endpoint < 0)
-        return public->host->fail(public, errno == ENOENT || errno == ENODEV ? TP_ERR_ABSENT : TP_ERR_SYSTEM,
-                                  "cannot open the SCIF device: %s", strerror(errno));
+        return base->host->fail(base, errno == ENOENT || errno == ENODEV ? TP_ERR_ABSENT : TP_ERR_SYSTEM,
+                                "cannot open the SCIF device: %s", strerror(errno));
     port->listener = (tp_watch){.ready = on_callers, .fd = endpoint};
     uint16_t first_node;
     int number = library->scif_bind(endpoint, 0);
     if (number < 0 || library->scif_get_nodeIDs(&first_node, 1, &port->address.node) < 0 ||
         library->scif_listen(endpoint, BACKLOG) < 0 ||
-        public->host->watch(public, &port->listener, EPOLLIN) != TP_OK) {
+        base->host->watch(base, &port->listener, EPOLLIN) != TP_OK) {
         int error = errno;
         library->scif_close(endpoint);
-        return public->host->fail(public, TP_ERR_SYSTEM, "cannot listen on SCIF: %s; check micctrl --status",
-                                  strerror(error));
+        return base->host->fail(base, TP_ERR_SYSTEM, "cannot listen on SCIF: %s; check micctrl --status",
+                                strerror(error));
     }
     port->address.port = (uint16_t)number;
     return TP_OK;
 }
 
-static int open_port(tp_port *public)
+static int open_port(tp_port *base)
 {
     struct scif_port *port = calloc(1, sizeof *port);
     if (!port)
-        return public->host->fail(public, TP_ERR_MEMORY, "out of memory");
-    port->public = public;
-    int status = library_load(public, &port->library);
+        return base->host->fail(base, TP_ERR_MEMORY, "out of memory");
+    port->base = base;
+    int status = library_load(base, &port->library);
     if (status == TP_OK)
         status = start_listening(port);
     if (status != TP_OK) {
         free(port);
         return status;
     }
-    public->state = port;
-    public->frame_size = FRAME_SIZE;
-    public->eager_limit = FRAME_SIZE;
-    public->bulk_minimum = public->host->number(public, "TRANSPORT_SCIF_BULK_MINIMUM");
-    snprintf(public->description, sizeof public->description, "SCIF node %u port %u", port->address.node,
+    base->state = port;
+    base->frame_size = FRAME_SIZE;
+    base->eager_limit = FRAME_SIZE;
+    base->bulk_minimum = base->host->number(base, "TRANSPORT_SCIF_BULK_MINIMUM");
+    snprintf(base->description, sizeof base->description, "SCIF node %u port %u", port->address.node,
              port->address.port);
     return TP_OK;
 }
 
 /* The listener goes first: that answers a peer which is itself waiting to close a dial to this port. */
-static void close_port(tp_port *public)
+static void close_port(tp_port *base)
 {
-    struct scif_port *port = public->state;
-    if (port->listener.events)
-    public->host->watch(public, &port->listener, 0);
+    struct scif_port *port = base->state;
+    base->host->watch(base, &port->listener, 0);
     port->library.scif_close(port->listener.fd);
     for (struct scif_link *link = LIST_FIRST(&port->links), *next; link; link = next) {
         next = LIST_NEXT(link, siblings);
@@ -98,9 +97,9 @@ static void close_port(tp_port *public)
     free(port);
 }
 
-static int write_route(tp_port *public, unsigned char *route, size_t room)
+static int write_route(tp_port *base, unsigned char *route, size_t room)
 {
-    const struct scif_port *port = public->state;
+    const struct scif_port *port = base->state;
     struct scif_address wire = {htole16(port->address.node), htole16(port->address.port)};
     if (room < sizeof wire)
         return -1;
@@ -108,36 +107,36 @@ static int write_route(tp_port *public, unsigned char *route, size_t room)
     return sizeof wire;
 }
 
-static int progress(tp_port *public)
+static int progress(tp_port *base)
 {
-    struct scif_port *port = public->state;
+    struct scif_port *port = base->state;
     struct scif_link *link;
     int ended = 0;
     if (port->transfer_count) {
         LIST_FOREACH (link, &port->links, siblings)
             ended += transfer_progress(link);
     } else if (++port->idle_polls > HOT_POLLS) {
-        public->polling = 0;
+        base->polling = 0;
     }
     return ended;
 }
 
 /* Everything but a fence makes a descriptor ready. */
-static int arm(tp_port *public)
+static int arm(tp_port *base)
 {
-    struct scif_port *port = public->state;
+    struct scif_port *port = base->state;
     if (port->transfer_count)
-    public->due_ns = public->host->now_ns() + FENCE_NAP_NS;
+        base->due_ns = base->host->now_ns() + FENCE_NAP_NS;
     int status = port->room_appeared ? TP_RETRY : TP_OK;
     port->room_appeared = false;
     return status;
 }
 
-static void on_timer(tp_port *public)
+static void on_timer(tp_port *base)
 {
-    struct scif_port *port = public->state;
-    if (!port->listener.events && public->host->watch(public, &port->listener, EPOLLIN) != TP_OK)
-    public->due_ns = public->host->now_ns() + LISTENER_REST_NS;
+    struct scif_port *port = base->state;
+    if (!port->listener.events && base->host->watch(base, &port->listener, EPOLLIN) != TP_OK)
+        base->due_ns = base->host->now_ns() + LISTENER_REST_NS;
     for (struct scif_link *link = LIST_FIRST(&port->links), *next; link; link = next) {
         next = LIST_NEXT(link, siblings);
         if (link->state == LINK_ABANDONED && !link->watch.events)

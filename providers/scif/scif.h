@@ -31,7 +31,7 @@ enum link_state {
 };
 
 struct scif_link {
-    tp_link public;
+    tp_link base;
     struct scif_port *port;
     tp_watch watch; /* of the endpoint */
     struct scif_address peer;
@@ -44,7 +44,7 @@ struct scif_link {
 };
 
 struct scif_port {
-    tp_port *public;
+    tp_port *base;
     struct scif_library library;
     struct scif_address address;
     tp_watch listener;
@@ -63,7 +63,7 @@ static inline struct scif_link *scif_link_of(tp_link *link)
 static inline void port_expect_traffic(struct scif_port *port)
 {
     port->idle_polls = 0;
-    port->public->polling = TP_POLL_PROGRESS | TP_POLL_DESCRIPTORS;
+    port->base->polling = TP_POLL_PROGRESS | TP_POLL_DESCRIPTORS;
 }
 
 /* link.c */

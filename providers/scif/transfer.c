@@ -22,10 +22,10 @@ static size_t page_size(void)
     return (size_t)getpagesize();
 }
 
-int transfer_expose(tp_link *public, void *memory, size_t length, bool writable, tp_window *window,
+int transfer_expose(tp_link *base, void *memory, size_t length, bool writable, tp_window *window,
                     void **handle)
 {
-    struct scif_link *link = scif_link_of(public);
+    struct scif_link *link = scif_link_of(base);
     struct registration *pages = malloc(sizeof *pages);
     if (!pages)
         return TP_ERR_MEMORY;
@@ -44,9 +44,9 @@ int transfer_expose(tp_link *public, void *memory, size_t length, bool writable,
     return TP_OK;
 }
 
-void transfer_conceal(tp_link *public, void *handle)
+void transfer_conceal(tp_link *base, void *handle)
 {
-    struct scif_link *link = scif_link_of(public);
+    struct scif_link *link = scif_link_of(base);
     struct registration *pages = handle;
     link->port->library.scif_unregister(link->watch.fd, pages->offset, pages->length);
     free(pages);
@@ -103,15 +103,15 @@ static int start(struct scif_link *link, int (*copy)(int, void *, size_t, off_t,
     return TP_PENDING;
 }
 
-int transfer_get(tp_link *public, void *memory, size_t length, const tp_window *window, void *token)
+int transfer_get(tp_link *base, void *memory, size_t length, const tp_window *window, void *token)
 {
-    struct scif_link *link = scif_link_of(public);
+    struct scif_link *link = scif_link_of(base);
     return start(link, link->port->library.scif_vreadfrom, memory, length, window, token);
 }
 
-int transfer_put(tp_link *public, const void *memory, size_t length, const tp_window *window, void *token)
+int transfer_put(tp_link *base, const void *memory, size_t length, const tp_window *window, void *token)
 {
-    struct scif_link *link = scif_link_of(public);
+    struct scif_link *link = scif_link_of(base);
     return start(link, link->port->library.scif_vwriteto, (void *)memory, length, window, token);
 }
 
@@ -125,7 +125,7 @@ int transfer_progress(struct scif_link *link)
             continue;
         transfers->pending &= ~(1U << index);
         link->port->transfer_count--;
-        link->public.port->host->transferred(transfers->tokens[index], TP_OK);
+        link->base.port->host->transferred(transfers->tokens[index], TP_OK);
         link->port->room_appeared = true;
         ended++;
     }

@@ -12,14 +12,14 @@ static const enum fault fault = FAULT;
 enum { PERIOD = 17, HOLD_NS = 2000000 };
 
 /* A frame that waits, for a while, for the next one to overtake it. */
-static _Thread_local struct {
+static struct {
     tp_link *link;
     uint64_t until_ns;
     size_t length;
     unsigned char bytes[FRAME_MAX];
 } held;
 
-static _Thread_local unsigned char *reserved;
+static unsigned char *reserved;
 
 /* Returns false while a frame that should have left is still held. */
 static bool release_held(tp_link *link)
@@ -46,7 +46,7 @@ static void *faulty_reserve(tp_link *link, size_t length)
 
 static void faulty_commit(tp_link *link, size_t length)
 {
-    static _Thread_local unsigned frames;
+    static unsigned frames;
     bool due = ++frames % PERIOD == 0;
     if (fault == drop && due)
         return;

@@ -30,7 +30,8 @@ int refuse(int error)
 
 size_t draw(size_t bound)
 {
-    static _Thread_local unsigned seed = 1;
+    static atomic_uint draws;
+    unsigned seed = ++draws * 2654435761U;
     return (size_t)rand_r(&seed) % bound;
 }
 
