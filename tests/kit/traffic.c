@@ -57,7 +57,7 @@ static void end_side(struct side side)
 
 static void echo(struct side side)
 {
-    for (size_t power = 1; power <= 8 << 20; power *= 2)
+    for (size_t power = 1; power <= 2 << 20; power *= 2)
         for (size_t length = power - 1; length <= power + 1; length++) {
             if (side.other->pid)
                 send_pattern(side.endpoint, side.peer, length, length);

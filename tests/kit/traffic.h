@@ -13,7 +13,7 @@ struct traffic {
 /* The status of the entries that use a provider, as tp_survey() gives it. */
 int entry_status(const char *provider);
 
-/* Echoes checked messages of sizes on both sides of each power of two, up to 8 MiB. */
+/* Echoes checked messages of sizes on both sides of each power of two, up to 2 MiB. */
 void echo_sizes(const struct traffic *traffic);
 
 /* Kills the child while it is idle, flooded, receiving a long message, and sending one. Each time the
