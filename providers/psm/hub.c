@@ -94,6 +94,8 @@ static int start(tp_port *port, struct hub *hub)
 {
     if (start_failure[0])
         return port->host->fail(port, TP_ERR_SYSTEM, "%s", start_failure);
+    if (eaccess("/dev/shm", W_OK) != 0) /* libpsm2 would try two billion file names */
+        return port->host->fail(port, TP_ERR_SYSTEM, "libpsm2 must write to /dev/shm: %s", strerror(errno));
     struct statvfs room;
     if (statvfs("/dev/shm", &room) == 0 && room.f_blocks && room.f_bavail * room.f_frsize < SEGMENT_BYTES)
         return port->host->fail(port, TP_ERR_SYSTEM,

@@ -266,9 +266,13 @@ static void open_with_little_shared_memory(struct child *parent, void *unused)
     tp_endpoint *endpoint;
     assert_true(tp_open(&(tp_options){.size = sizeof(tp_options), .settings = only_psm}, &endpoint) < 0);
     assert_contains(tp_last_error(), "5 MiB of /dev/shm");
+    assert_int_equal(mount("closed", "/dev/shm", "tmpfs", 0, "mode=555"), 0);
+    drop_root();
+    assert_true(tp_open(&(tp_options){.size = sizeof(tp_options), .settings = only_psm}, &endpoint) < 0);
+    assert_contains(tp_last_error(), "must write to /dev/shm");
 }
 
-static void a_full_dev_shm_is_an_error_and_no_crash(void **state)
+static void a_full_or_closed_dev_shm_is_an_error(void **state)
 {
     (void)state;
     child_join(child_start(NULL, open_with_little_shared_memory, NULL));
@@ -278,7 +282,7 @@ int main(int count, char **arguments)
 {
     const struct CMUnitTest tests[] = {
         support_test(a_forked_childs_exit_harms_no_peer),
-        support_test(a_full_dev_shm_is_an_error_and_no_crash),
+        support_test(a_full_or_closed_dev_shm_is_an_error),
         support_test(messages_cross_and_leave_the_process_as_it_was),
         support_test(a_killed_peer_is_an_error),
         support_test(a_replaced_link_loses_nothing),
