@@ -15,6 +15,6 @@ transport_optimise(transport-fi)
 # libfabric unloads its providers, but endpoints that were left open and fork handlers outlive that.
 target_link_options(transport-fi PRIVATE LINKER:-z,nodelete)
 set_target_properties(transport-fi PROPERTIES
-  C_VISIBILITY_PRESET hidden BUILD_RPATH_USE_ORIGIN ON INSTALL_RPATH "$ORIGIN/../.."
+  C_VISIBILITY_PRESET hidden BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN/../.."
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${TRANSPORT_MODULE_DIR}/ofi)
 install(TARGETS transport-fi LIBRARY DESTINATION ${TRANSPORT_MODULE_DIR}/ofi COMPONENT ofi)
