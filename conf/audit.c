@@ -182,7 +182,9 @@ void conf_report_settings(const struct conf *conf, const struct declarer *declar
 static void audit_providers(const struct conf *conf, struct problems *problems)
 {
     const struct assignment *given = store_find(conf, setting_named(NULL, "TRANSPORT_PROVIDERS"));
-    const char *word = given ? given->value : "";
+    if (!given)
+        return;
+    const char *word = given->value;
     for (size_t length = 0, count = 0; count < ASKED_MAX && word_next(&word, &length, PROVIDER_SEPARATORS);
          count++) {
         char name[ENTRY_NAME_MAX + 1], problem[PROBLEM_SIZE];

@@ -55,7 +55,7 @@ int host_setup(void **state)
     close(dev);
     forget_our_variables();
     setenv("PATH", BUILD_DIR "/bin:/usr/bin:/bin:/usr/sbin:/sbin", 1);
-    setenv("MOCKS", BUILD_DIR "/test-modules/mocks", 1);
+    setenv("MOCKS", MOCKS_DIR, 1);
     return 0;
 }
 

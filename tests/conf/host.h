@@ -6,6 +6,8 @@
 
 #include "tests/support/support.h"
 
+#define MOCKS_DIR BUILD_DIR "/test-modules/mocks"
+
 int host_setup(void **state);
 int host_teardown(void **state);
 #define host_test(function) cmocka_unit_test_setup_teardown(function, host_setup, host_teardown)

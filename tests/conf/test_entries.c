@@ -145,7 +145,7 @@ static void the_status_tells_an_absent_device_from_a_failed_one(void **state)
 {
     (void)state;
     write_file("/etc/dat.conf", UCM("gone", "absent0 1") UCM("bad", "broken0 1"));
-    setenv("TRANSPORT_MODULE_PATH", getenv("MOCKS"), 1);
+    setenv("TRANSPORT_MODULE_PATH", MOCKS_DIR, 1);
     tp_endpoint *endpoint;
     tp_options options = {.size = sizeof options, .settings = SETTINGS("TRANSPORT_PROVIDERS=gone")};
     assert_status(tp_open(&options, &endpoint), TP_ERR_ABSENT);
