@@ -193,11 +193,11 @@ static void stop_then_receive(struct child *parent, void *argument)
     raise(SIGSTOP);
     for (int i = 0; i < BACKLOG; i++)
         pass_pattern(side, BACKLOG_LENGTH, 1);
-    assert_first_link(side.peer);
     serve_until_step(parent, side.endpoint);
 }
 
-/* The stopped peers' receive queues run dry, and their links keep all three send buffers. */
+/* The stopped peers' receive queues run dry, and their links keep all three send buffers. Soft-RoCE
+ * spends its retries meanwhile, so a link may be replaced. */
 static void stopped_peers_give_no_error_and_starve_nobody(void **state)
 {
     (void)state;
@@ -227,13 +227,12 @@ static void stopped_peers_give_no_error_and_starve_nobody(void **state)
     }
     for (int i = 0; i < STOPPED_PEERS; i++) {
         kill(stopped[i]->pid, SIGCONT);
-        assert_first_link(finish(live.endpoint, TP_PENDING).peer);
+        assert_string_equal(query_peer(finish(live.endpoint, TP_PENDING).peer).provider, provider);
     }
     for (int i = 0; i < STOPPED_PEERS; i++) {
         signal_step(stopped[i]);
         child_join(stopped[i]);
     }
-    assert_first_link(live.peer);
     child_kill(live.other);
     tp_close(live.endpoint);
 }
