@@ -79,6 +79,7 @@ struct rank_state {
 /* Memory shared by the ranks of one trial, through which they act in step without the library. */
 struct stage {
     struct rank_state ranks[MOST_RANKS];
+    size_t frame_size, eager_limit; /* as rank 0 sees them, so that all ranks pick the same lengths */
     atomic_uint verdicts;
     atomic_ullong notes[MOST_RANKS]; /* for the rule's own use */
 };

@@ -255,11 +255,15 @@ void connect_ranks(struct side *side)
     meet(side);
     for (int rank = side->rank + 1; rank < side->ranks; rank++)
         FINISH(side, TP_OK, &ops[rank], tp_peer_connect(side->peers[rank], &ops[rank]));
-    tp_peer_info info = query(side, side->peer);
-    side->frame_size = info.frame_size;
-    side->eager_limit = info.eager_limit;
-    side->large = 2 * (info.eager_limit > info.frame_size ? info.eager_limit : info.frame_size) + 4321;
+    if (side->rank == 0) {
+        tp_peer_info info = query(side, side->peer);
+        side->stage->frame_size = info.frame_size;
+        side->stage->eager_limit = info.eager_limit;
+    }
     meet(side);
+    side->frame_size = side->stage->frame_size;
+    side->eager_limit = side->stage->eager_limit;
+    side->large = 2 * (side->eager_limit > side->frame_size ? side->eager_limit : side->frame_size) + 4321;
 }
 
 tp_peer_info query(struct side *side, tp_peer *peer)
