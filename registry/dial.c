@@ -379,10 +379,7 @@ static void ping(struct liaison *liaison, struct channel *welcomed, uint64_t now
 
 static void propose(struct liaison *liaison, struct channel *best)
 {
-    struct channel *witness = dial_find(liaison, STAGE_WITNESS);
-    if (witness)
-        channel_break(witness, TP_ERR_PEER_CLOSED, "the link that it witnessed was not accepted");
-    witness = has_flag(best, TP_PORT_NEEDS_WITNESS) ? welcomed_witness(liaison, best) : NULL;
+    struct channel *witness = has_flag(best, TP_PORT_NEEDS_WITNESS) ? welcomed_witness(liaison, best) : NULL;
     best->stage = STAGE_PROPOSED;
     best->epoch = MAX(best->epoch, liaison->epoch) + 1;
     best->witnessed = witness != NULL;
@@ -500,10 +497,12 @@ void dial_advance(struct liaison *liaison)
         start_round(liaison, now);
     drive_all(liaison, now);
 
-    struct channel *best = dial_find(liaison, STAGE_PROPOSED);
+    struct channel *best = dial_find(liaison, STAGE_PROPOSED), *witness = dial_find(liaison, STAGE_WITNESS);
     if (best) {
-        if (best->witnessed && !dial_find(liaison, STAGE_WITNESS))
+        if (best->witnessed && !witness)
             channel_break(best, TP_ERR_PEER_CLOSED, "its witness was lost");
+    } else if (witness) { /* it is tied to that proposal, so the next one needs another */
+        channel_break(witness, TP_ERR_PEER_CLOSED, "the link that it witnessed was not accepted");
     } else if (!(best = best_welcomed(liaison))) {
         judge(liaison, now);
     } else if (is_worth_waiting(liaison, best)) {
