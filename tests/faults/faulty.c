@@ -23,6 +23,7 @@ static const tp_setting settings[] = {
      "the mean number of calls between stalls and delays; 0 for none"},
     {"TRANSPORT_FAULTY_DOWN_AFTER", TP_SETTING_NUMBER, "0", 0, UINT32_MAX,
      "the number of calls after which the fabric is down for good; 0 for never"},
+    {"TRANSPORT_FAULTY_WITNESSED", TP_SETTING_NUMBER, "off", 0, 1, "whether links need a witness"},
     {"TRANSPORT_FAULTY_FLAW", TP_SETTING_TEXT, "", 0, 0, "a rule to break: repeat, crash or oversleep"},
     {0}};
 
@@ -67,7 +68,7 @@ static struct faulty *faulty_of(const tp_port *port)
 
 static size_t random_below(struct faulty *faulty, size_t bound)
 {
-    return (size_t)nrand48(faulty->random) % bound;
+    return (size_t)nrand48(faulty->random) % MAX(bound, 1);
 }
 
 static bool one_in(struct faulty *faulty, uint64_t odds)
@@ -403,6 +404,7 @@ static int open_port(tp_port *port)
         return status;
     }
     port->flags &= ~(unsigned)(TP_PORT_UNBREAKABLE | TP_PORT_LOCAL | TP_PORT_WITNESS);
+    port->flags |= host->number(port, "TRANSPORT_FAULTY_WITNESSED") ? TP_PORT_NEEDS_WITNESS : 0;
     port->eager_limit = 20000;
     faulty->longest_frame = MIN(port->frame_size, LONGEST_FRAME);
     draw_thresholds(port);

@@ -43,19 +43,19 @@ EARLY static bool fails(enum resource resource, int error)
 }
 
 /* dlsym() may allocate, so the real allocator is named outright: a sanitizer's, or else libc's. */
-#define ALLOCATOR(name, parameters, arguments)                                                               \
+#define ALLOCATOR(name, parameters, ...)                                                                     \
     extern void *__libc_##name parameters;                                                                   \
     extern void *__interceptor_##name parameters __attribute__((weak));                                      \
     EARLY void *name parameters                                                                              \
     {                                                                                                        \
-        return fails(MEMORY, ENOMEM)                                                                         \
-                   ? NULL                                                                                    \
-                   : (__interceptor_##name ? __interceptor_##name : __libc_##name)arguments;                 \
+        if (fails(MEMORY, ENOMEM))                                                                           \
+            return NULL;                                                                                     \
+        return (__interceptor_##name ? __interceptor_##name : __libc_##name)(__VA_ARGS__);                   \
     }
 
-ALLOCATOR(malloc, (size_t size), (size))
-ALLOCATOR(calloc, (size_t count, size_t size), (count, size))
-ALLOCATOR(realloc, (void *block, size_t size), (block, size))
+ALLOCATOR(malloc, (size_t size), size)
+ALLOCATOR(calloc, (size_t count, size_t size), count, size)
+ALLOCATOR(realloc, (void *block, size_t size), block, size)
 
 /* Every parameter of these fits a register, and each returns -1 on failure. */
 #define SYSTEM_CALL(type, name, failure)                                                                     \

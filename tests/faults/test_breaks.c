@@ -85,6 +85,12 @@ static void traffic_past_the_cap_survives_breaks(void **state)
     soak("shm", 100, "TRANSPORT_UNEXPECTED_LIMIT=16K");
 }
 
+static void witnessed_links_survive_breaks(void **state)
+{
+    (void)state;
+    soak("shm", 50, "TRANSPORT_FAULTY_WITNESSED=on");
+}
+
 static void fail_over(const char *providers, const char *over, const char *next)
 {
     static int warnings_so_far; /* a process gives one in its life */
@@ -205,6 +211,7 @@ int main(int argc, char **argv)
         support_test(shm_traffic_survives_breaks),
         support_test(socket_traffic_survives_breaks),
         support_test(traffic_past_the_cap_survives_breaks),
+        support_test(witnessed_links_survive_breaks),
         support_test(traffic_moves_to_sockets),
         support_test(traffic_moves_to_a_link_that_cannot_break),
         support_test(with_no_route_left_only_that_peer_fails),

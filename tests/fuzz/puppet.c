@@ -122,7 +122,8 @@ static int get(tp_link *link, void *memory, size_t length, const tp_window *wind
 /* shm's port is opened for its sake, and then loses all that would reach another process. */
 void puppet_open(unsigned port_flags)
 {
-    static const char *const settings[] = {"TRANSPORT_PROVIDERS=" SHM_MODULE, "TRANSPORT_CONF=/dev/null",
+    static const char providers[] = "TRANSPORT_PROVIDERS=" SHM_MODULE;
+    static const char *const settings[] = {providers, "TRANSPORT_CONF=/dev/null",
                                            "TRANSPORT_UNEXPECTED_LIMIT=16K", "TRANSPORT_LOG=error", NULL};
     puppet = (struct puppet){0};
     CHECK(tp_open(&(tp_options){sizeof(tp_options), 0, settings}, &puppet.endpoint) == TP_OK);
