@@ -4,6 +4,14 @@ if(NOT JANSSON_FOUND)
   return()
 endif()
 
-add_executable(transport-bench job.c main.c patterns.c)
+add_executable(transport-bench blocking.c job.c main.c messages.c native.c patterns.c trials.c)
 target_link_libraries(transport-bench PRIVATE transport PkgConfig::JANSSON)
 install(TARGETS transport-bench COMPONENT tools)
+transport_optimise(transport-bench)
+
+# bench/compare builds peers/ against whichever peers are installed. This only keeps those sources checked.
+pkg_check_modules(BENCH_PEERS QUIET IMPORTED_TARGET libfabric ucx ompi-c)
+if(BENCH_PEERS_FOUND AND TRANSPORT_TESTS)
+  add_library(bench_peers OBJECT peers/libfabric.c peers/mpi.c peers/plain.c peers/ucx.c)
+  target_link_libraries(bench_peers PRIVATE PkgConfig::BENCH_PEERS)
+endif()

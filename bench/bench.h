@@ -1,11 +1,15 @@
-/* transport-bench measures each figure in a job of its own: a few forked ranks, pinned to CPUs. */
+/* transport-bench measures each figure in a job of its own: a few ranks, pinned to CPUs.
+ *
+ * main.c, messages.c and trials.c know no library, so the same rounds run on libtransport (native.c and
+ * patterns.c) and on its peers (peers/). */
 #ifndef BENCH_BENCH_H
 #define BENCH_BENCH_H
 
 #include <stdbool.h>
-#include <transport.h>
+#include <stddef.h>
+#include <stdint.h>
 
-enum { TRIALS_MAX = 1000, RANKS_MAX = 256 };
+enum { TRIALS_MAX = 1000, RANKS_MAX = 256, ADDRESS_MAX = 4096, HOP_LINES = 256, SMALL_BYTES = 4096 };
 
 struct options {
     unsigned trials;
@@ -26,8 +30,13 @@ struct result {
 
 /* What the ranks of a job share outside the library. */
 struct board {
-    tp_card cards[RANKS_MAX];
+    unsigned char addresses[RANKS_MAX][ADDRESS_MAX];
     struct result result;
+    _Atomic uint64_t arrivals;
+    double seconds;
+    struct {
+        _Alignas(64) _Atomic uint64_t value;
+    } hop_lines[2][HOP_LINES];
 };
 
 /* One process of a job. Rank 0 keeps the time; its peer is rank 1, and it is the peer of all others. */
@@ -36,13 +45,13 @@ struct rank {
     size_t n; /* the N of PATTERN:N */
     const struct options *options;
     struct board *board;
-    tp_endpoint *endpoint;
-    tp_peer *peer;
-    unsigned char *out, *in; /* the peer may reach `in` with REGION_KEY, if the pattern is one-sided */
-    size_t pending;          /* operations that have yet to complete */
+    bool cpu_shared; /* by ranks 0 and 1 */
+    uint64_t arrivals_due, hop_stamp;
+    void *endpoint, *peer; /* the library's */
+    unsigned char *out, *in;
+    size_t length;  /* of each */
+    size_t pending; /* operations that have yet to complete */
 };
-
-enum { REGION_KEY = 1 };
 
 struct pattern {
     const char *name, *unit, *help;
@@ -59,26 +68,60 @@ struct pattern {
     bool bystanders; /* ranks past the first two sleep once they are prepared */
 };
 
-/* Ends with a NULL name. */
-extern const struct pattern patterns[];
+#define PATTERN(label, what, least_n, most_n, units, ...)                                                    \
+    {                                                                                                        \
+        .name = label, .help = what, .least = least_n, .most = most_n, .unit = units, __VA_ARGS__            \
+    }
+
+#define FIGURE(name, expression)                                                                             \
+    static inline double name(double seconds, double n)                                                      \
+    {                                                                                                        \
+        (void)n;                                                                                             \
+        return expression;                                                                                   \
+    }
+
+FIGURE(half_us, seconds / 2 * 1e6)
+
+enum { RATE_WINDOW = 64, DEPTH_MAX = 1 << 24, DATA_TAG = 1, SIGNAL_TAG = DEPTH_MAX };
+#define BYTES_MAX ((size_t)1 << 36)
+
+/* ---- messages.c ---- */
+
+/* Ends with a NULL name, like own_patterns. */
+extern const struct pattern message_patterns[];
+void round_trip(struct rank *rank, size_t length);
+
+/* ---- trials.c: for ranks. A failure ends the job. ---- */
+
+void require(bool holds, const char *what);
+/* Waits for the other ranks, advancing the endpoint if there is one. */
+void barrier(struct rank *rank);
+/* Joins the job, and leaves the trials on the board. */
+void run_rank(struct rank *rank, const struct pattern *pattern);
+
+/* ---- job.c, or an MPI's launcher ---- */
 
 /* Runs a job. If a rank fails, it says why on stderr and this returns false. */
 bool measure(const struct pattern *pattern, size_t n, const struct options *options, struct result *result);
 
-/* ---- For ranks. A failure ends the job. ---- */
+/* ---- What each library supplies ---- */
 
-void require(bool holds, const char *what);
-/* Returns a status of the library's, unless it is an error. */
-int checked(int status);
-tp_endpoint *open_endpoint(const struct rank *rank);
-tp_peer *add_peer(tp_endpoint *endpoint, const tp_card *card);
-/* Counts a posted operation, given its status. */
-void posted(struct rank *rank, int status);
-/* Polls once, and counts what completed. */
-void advance(struct rank *rank, tp_endpoint *endpoint);
+extern const struct pattern own_patterns[];
+const char *library_version(void);
+/* Opens rank->endpoint and writes its address on the board. */
+void library_open(struct rank *rank);
+/* Memory from the library's allocator. */
+void *library_allocate(struct rank *rank, size_t length);
+/* Sets rank->peer, once every address is there. */
+void library_connect(struct rank *rank, const struct pattern *pattern);
+void post_send(struct rank *rank, const void *bytes, size_t length, uint64_t tag);
+void post_receive(struct rank *rank, void *bytes, size_t length, uint64_t tag);
+/* Polls once. */
+void advance(struct rank *rank);
 /* Waits for every pending operation. */
 void complete(struct rank *rank);
-/* Waits for the other ranks, polling the endpoint if there is one. */
-void barrier(struct rank *rank);
+/* Both post, and then complete all that is pending. An MPI has calls of its own for these. */
+void send_now(struct rank *rank, const void *bytes, size_t length, uint64_t tag);
+void receive_now(struct rank *rank, void *bytes, size_t length, uint64_t tag);
 
 #endif

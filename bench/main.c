@@ -23,6 +23,8 @@ static const char *const usual[] = {
     "match:4096", "unexpected:4096", "both:64K",   "many:3",      "put:8",       "put:1M",
     "get:8",      "get:1M",          "atomic:8",   "idle:128",    "connect:128", "startup:8"};
 
+static const struct pattern *const tables[] = {message_patterns, own_patterns, NULL};
+
 static void print_help(void)
 {
     puts("usage: transport-bench [OPTION]... [PATTERN:N | PATTERN:FIRST-LAST]...\n\n"
@@ -39,8 +41,9 @@ static void print_help(void)
          "  --thread-safe  open the endpoints with TP_THREAD_SAFE\n"
          "  --trials N     trials for each figure (default 9)\n\n"
          "Patterns:");
-    for (const struct pattern *pattern = patterns; pattern->name; pattern++)
-        printf("  %-11s %-8s %s\n", pattern->name, pattern->unit, pattern->help);
+    for (const struct pattern *const *table = tables; *table; table++)
+        for (const struct pattern *pattern = *table; pattern->name; pattern++)
+            printf("  %-11s %-8s %s\n", pattern->name, pattern->unit, pattern->help);
 }
 
 /* Reads the number at `text`, which ends the argument unless `rest` is given. */
@@ -60,13 +63,20 @@ static size_t parse_number(const char *text, const char **rest, size_t least, si
     return number << shift;
 }
 
+static const struct pattern *find_pattern(const char *name, size_t length)
+{
+    for (const struct pattern *const *table = tables; *table; table++)
+        for (const struct pattern *pattern = *table; pattern->name; pattern++)
+            if (strlen(pattern->name) == length && strncmp(pattern->name, name, length) == 0)
+                return pattern;
+    return NULL;
+}
+
 static struct request parse_request(const char *text)
 {
     size_t length = strcspn(text, ":");
-    const struct pattern *pattern = patterns;
-    while (pattern->name && (strlen(pattern->name) != length || strncmp(pattern->name, text, length) != 0))
-        pattern++;
-    if (!pattern->name || !text[length])
+    const struct pattern *pattern = find_pattern(text, length);
+    if (!pattern || !text[length])
         errx(EXIT_USAGE, "\"%s\" is not PATTERN:N; --help lists the patterns", text);
     const char *rest;
     size_t first = parse_number(text + length + 1, &rest, pattern->least, pattern->most, pattern->name);
@@ -175,7 +185,7 @@ int main(int argc, char **argv)
     for (size_t i = 0; i < count && succeeded; i++)
         succeeded = run_request(parse_request(requests[i]), &options, rows);
     if (rows) {
-        json_t *document = json_pack("{ss so}", "version", tp_version(), "results", rows);
+        json_t *document = json_pack("{ss so}", "version", library_version(), "results", rows);
         json_dumpf(document, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(4));
         json_decref(document);
         putchar('\n');

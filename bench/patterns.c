@@ -1,144 +1,19 @@
-/* What the ranks do in one round of each pattern. */
+/* What the ranks do in one round of each pattern that only libtransport runs. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "bench.h"
+#include "native.h"
 
-enum { RATE_WINDOW = 64, STREAM_WINDOW = 16, SMALL = 8, CROWD_MAX = 4096, DEPTH_MAX = 1 << 24 };
-#define BYTES_MAX ((size_t)1 << 36)
-#define DATA_TAG 1
-#define SIGNAL_TAG UINT64_MAX
-
-static void post_send(struct rank *rank, const void *bytes, size_t length, uint64_t tag)
-{
-    posted(rank, tp_send(rank->peer, bytes, length, tag, 0, 0, NULL));
-}
-
-static void post_receive(struct rank *rank, void *bytes, size_t length, uint64_t tag)
-{
-    posted(rank, tp_recv(rank->endpoint, rank->peer, bytes, length, tag, 0, 0, NULL));
-}
-
-/* Moves one message from `sender` to the other rank, and completes all that is pending. */
-static void pass(struct rank *rank, unsigned sender, size_t length, uint64_t tag)
-{
-    if (rank->number == sender)
-        post_send(rank, rank->out, length, tag);
-    else
-        post_receive(rank, rank->in, length, tag);
-    complete(rank);
-}
-
-static void round_trip(struct rank *rank, size_t length)
-{
-    pass(rank, 0, length, DATA_TAG);
-    pass(rank, 1, length, DATA_TAG);
-}
-
-/* ---- Messages ---- */
-
-static void latency(struct rank *rank)
-{
-    round_trip(rank, rank->n);
-}
-
-static void touched(struct rank *rank)
-{
-    static unsigned char stamp;
-    stamp++;
-    for (unsigned sender = 0; sender < 2; sender++) {
-        if (rank->number == sender)
-            memset(rank->out, stamp, rank->n);
-        pass(rank, sender, rank->n, DATA_TAG);
-        int differs = 0;
-        for (size_t i = 0; rank->number != sender && i < rank->n; i += 64)
-            differs |= rank->in[i] ^ stamp;
-        require(!differs, "a payload is wrong");
-    }
-}
-
-static void window(struct rank *rank, size_t count, bool both_ways)
-{
-    for (size_t i = 0; i < count; i++) {
-        if (both_ways || rank->number == 1)
-            post_receive(rank, rank->in + i * rank->n, rank->n, DATA_TAG);
-        if (both_ways || rank->number == 0)
-            post_send(rank, rank->out + i * rank->n, rank->n, DATA_TAG);
-    }
-    complete(rank);
-    if (!both_ways)
-        pass(rank, 1, 0, SIGNAL_TAG);
-}
-
-static void rate(struct rank *rank)
-{
-    window(rank, RATE_WINDOW, false);
-}
-
-static void stream(struct rank *rank)
-{
-    window(rank, STREAM_WINDOW, false);
-}
-
-static void both(struct rank *rank)
-{
-    window(rank, STREAM_WINDOW, true);
-}
-
-/* Rank 0 sends each tag, last first, as its own payload. */
-static void send_tags(struct rank *rank)
-{
-    for (uint32_t tag = (uint32_t)rank->n; tag-- > 0;) {
-        post_send(rank, &tag, sizeof tag, tag);
-        complete(rank);
-    }
-}
-
-static void post_tag_receives(struct rank *rank)
-{
-    memset(rank->in, 0xff, rank->n * sizeof(uint32_t));
-    for (uint32_t tag = 0; tag < rank->n; tag++)
-        post_receive(rank, rank->in + tag * sizeof tag, sizeof tag, tag);
-}
-
-static void check_tags(const struct rank *rank)
-{
-    for (uint32_t tag = 0; tag < rank->n; tag++)
-        require(memcmp(rank->in + tag * sizeof tag, &tag, sizeof tag) == 0, "a message matched wrongly");
-}
-
-static void match(struct rank *rank)
-{
-    if (rank->number == 1)
-        post_tag_receives(rank);
-    pass(rank, 1, 0, SIGNAL_TAG);
-    if (rank->number == 0)
-        send_tags(rank);
-    else
-        check_tags(rank);
-}
-
-static void unexpected(struct rank *rank)
-{
-    if (rank->number == 0)
-        send_tags(rank);
-    pass(rank, 0, 0, SIGNAL_TAG);
-    if (rank->number == 1) {
-        post_tag_receives(rank);
-        complete(rank);
-        check_tags(rank);
-    }
-    pass(rank, 1, 0, SIGNAL_TAG);
-}
+enum { SMALL = 8, CROWD_MAX = 4096 };
 
 static void many_to_one(struct rank *rank)
 {
     if (rank->number > 0) {
         for (int i = 0; i < RATE_WINDOW; i++)
             post_send(rank, rank->out, SMALL, DATA_TAG);
-        pass(rank, 0, 0, SIGNAL_TAG);
+        receive_now(rank, NULL, 0, SIGNAL_TAG);
         return;
     }
     for (size_t i = 0; i < RATE_WINDOW * rank->n; i++)
@@ -195,10 +70,10 @@ static void open_crowd(struct rank *rank)
 static void connect_crowd(struct rank *rank)
 {
     for (size_t i = 0; crowd[0] && i < rank->n; i++)
-        posted(rank, tp_peer_connect(add_peer(crowd[i], &rank->board->cards[0]), NULL));
+        posted(rank, tp_peer_connect(add_peer(crowd[i], card_of(rank, 0)), NULL));
     while (rank->pending)
         for (size_t i = 0; i < rank->n; i++)
-            advance(rank, crowd[i]);
+            advance_endpoint(rank, crowd[i]);
 }
 
 static void gather_idle_peers(struct rank *rank)
@@ -254,31 +129,20 @@ static void startup(struct rank *rank)
 {
     struct rank fresh = *rank;
     fresh.endpoint = open_endpoint(rank);
-    rank->board->cards[rank->number] = *tp_endpoint_card(fresh.endpoint);
+    *card_of(rank, rank->number) = *tp_endpoint_card(fresh.endpoint);
     barrier(&fresh);
-    fresh.peer = add_peer(fresh.endpoint, &rank->board->cards[1 - rank->number]);
+    rank->arrivals_due = fresh.arrivals_due;
+    fresh.peer = add_peer(fresh.endpoint, card_of(rank, 1 - rank->number));
     round_trip(&fresh, rank->n);
     checked(tp_close(fresh.endpoint));
 }
 
 /* ---- Figures ---- */
 
-#define FIGURE(name, expression)                                                                             \
-    static double name(double seconds, double n)                                                             \
-    {                                                                                                        \
-        (void)n;                                                                                             \
-        return expression;                                                                                   \
-    }
-
 FIGURE(whole_us, seconds * 1e6)
 FIGURE(whole_ms, seconds * 1e3)
-FIGURE(half_us, seconds / 2 * 1e6)
-FIGURE(each_us, seconds / n * 1e6)
 FIGURE(per_second, n / seconds)
-FIGURE(window_rate, RATE_WINDOW / seconds / 1e6)
 FIGURE(windows_rate, n *RATE_WINDOW / seconds / 1e6)
-FIGURE(one_way_gbs, n *STREAM_WINDOW / seconds / 1e9)
-FIGURE(two_way_gbs, 2 * n * STREAM_WINDOW / seconds / 1e9)
 
 static unsigned alone(size_t n)
 {
@@ -297,26 +161,7 @@ static unsigned senders_and_one(size_t n)
     return (unsigned)n + 1;
 }
 
-#define PATTERN(label, what, least_n, most_n, units, ...)                                                    \
-    {                                                                                                        \
-        .name = label, .help = what, .least = least_n, .most = most_n, .unit = units, __VA_ARGS__            \
-    }
-
-const struct pattern patterns[] = {
-    PATTERN("latency", "half a round trip of N bytes", 0, BYTES_MAX, "us", .round = latency,
-            .figure = half_us, .bytes_per_n = 1),
-    PATTERN("touched", "the same, with the payload written before and read after", 0, BYTES_MAX, "us",
-            .round = touched, .figure = half_us, .bytes_per_n = 1),
-    PATTERN("rate", "windows of 64 sends of N bytes", 0, BYTES_MAX, "Mmsg/s", .round = rate,
-            .figure = window_rate, .bytes_per_n = RATE_WINDOW),
-    PATTERN("stream", "windows of 16 sends of N bytes, into distinct buffers", 0, BYTES_MAX, "GB/s",
-            .round = stream, .figure = one_way_gbs, .bytes_per_n = STREAM_WINDOW),
-    PATTERN("both", "that stream both ways at once, in sum", 0, BYTES_MAX, "GB/s", .round = both,
-            .figure = two_way_gbs, .bytes_per_n = STREAM_WINDOW),
-    PATTERN("match", "a message for one of N posted receives, in reverse order", 1, DEPTH_MAX, "us",
-            .round = match, .figure = each_us, .bytes_per_n = sizeof(uint32_t)),
-    PATTERN("unexpected", "one of N messages that arrive before their receives", 1, DEPTH_MAX, "us",
-            .round = unexpected, .figure = each_us, .bytes_per_n = sizeof(uint32_t)),
+const struct pattern own_patterns[] = {
     PATTERN("many", "8-byte messages from N senders to one wildcard receiver", 1, RANKS_MAX - 1, "Mmsg/s",
             .round = many_to_one, .figure = windows_rate, .bytes_per_n = RATE_WINDOW * SMALL,
             .ranks = senders_and_one),

@@ -1,0 +1,123 @@
+/* The rounds' calls on any MPI, whose launcher starts and pins the two ranks. */
+#include <fcntl.h>
+#include <mpi.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "../bench.h"
+
+static MPI_Request *requests;
+
+const char *library_version(void)
+{
+    static char text[MPI_MAX_LIBRARY_VERSION_STRING];
+    int length;
+    MPI_Get_library_version(text, &length);
+    return text;
+}
+
+void library_open(struct rank *rank)
+{
+    rank->endpoint = &requests;
+}
+
+void library_connect(struct rank *rank, const struct pattern *pattern)
+{
+    size_t depth = pattern->most == DEPTH_MAX ? rank->n : 0;
+    requests = reallocarray(requests, 2 * RATE_WINDOW + depth, sizeof(MPI_Request));
+    require(requests, "out of memory");
+}
+
+/* Intel MPI's tags end at 2^19 - 1 on some fabrics. */
+static int mpi_tag(uint64_t tag)
+{
+    return tag == SIGNAL_TAG ? 0 : (int)tag + 1;
+}
+
+void post_send(struct rank *rank, const void *bytes, size_t length, uint64_t tag)
+{
+    MPI_Isend(bytes, (int)length, MPI_BYTE, !rank->number, mpi_tag(tag), MPI_COMM_WORLD,
+              &requests[rank->pending++]);
+}
+
+void post_receive(struct rank *rank, void *bytes, size_t length, uint64_t tag)
+{
+    MPI_Irecv(bytes, (int)length, MPI_BYTE, !rank->number, mpi_tag(tag), MPI_COMM_WORLD,
+              &requests[rank->pending++]);
+}
+
+void advance(struct rank *rank)
+{
+    int found;
+    MPI_Iprobe(!rank->number, mpi_tag(SIGNAL_TAG), MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+}
+
+void complete(struct rank *rank)
+{
+    if (rank->pending)
+        MPI_Waitall((int)rank->pending, requests, MPI_STATUSES_IGNORE);
+    rank->pending = 0;
+}
+
+void send_now(struct rank *rank, const void *bytes, size_t length, uint64_t tag)
+{
+    MPI_Send(bytes, (int)length, MPI_BYTE, !rank->number, mpi_tag(tag), MPI_COMM_WORLD);
+    complete(rank);
+}
+
+void receive_now(struct rank *rank, void *bytes, size_t length, uint64_t tag)
+{
+    MPI_Recv(bytes, (int)length, MPI_BYTE, !rank->number, mpi_tag(tag), MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    complete(rank);
+}
+
+static void finalize(void)
+{
+    MPI_Finalize();
+}
+
+/* Rank 0 makes the board, and rank 1 opens it through /proc. */
+static struct board *share_board(int number)
+{
+    int place[] = {getpid(), number == 0 ? memfd_create("board", MFD_CLOEXEC) : -1};
+    require(number != 0 || ftruncate(place[1], sizeof(struct board)) == 0, "cannot make the board");
+    MPI_Bcast(place, 2, MPI_INT, 0, MPI_COMM_WORLD);
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", place[0], place[1]);
+    int fd = number == 0 ? place[1] : open(path, O_RDWR | O_CLOEXEC);
+    struct board *board = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    require(board != MAP_FAILED, "the ranks must be on one host");
+    MPI_Barrier(MPI_COMM_WORLD);
+    close(fd);
+    return board;
+}
+
+bool measure(const struct pattern *pattern, size_t n, const struct options *options, struct result *result)
+{
+    int started, number, count;
+    MPI_Initialized(&started);
+    if (!started) {
+        MPI_Init(NULL, NULL);
+        atexit(finalize);
+    }
+    MPI_Comm_rank(MPI_COMM_WORLD, &number);
+    MPI_Comm_size(MPI_COMM_WORLD, &count);
+    require(count == 2, "start two ranks");
+    require(number == 0 || freopen("/dev/null", "w", stdout), "cannot silence the second rank");
+
+    struct rank rank = {.number = (unsigned)number,
+                        .count = 2,
+                        .n = n,
+                        .options = options,
+                        .board = share_board(number),
+                        .cpu_shared = options->one_cpu};
+    run_rank(&rank, pattern);
+    *result = rank.board->result;
+    free(rank.out - options->misalignment);
+    free(rank.in - options->misalignment);
+    munmap(rank.board, sizeof *rank.board);
+    return true;
+}
