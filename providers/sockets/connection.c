@@ -307,8 +307,6 @@ void connection_disconnect(tp_link *link)
     tp_port *port = link->port;
     receive_cool(connection);
     loan_abandon(connection);
-    if (sockets->burst.writer == connection)
-        burst_end(sockets);
     stop_checking(connection);
     buffer_release(sockets, &connection->in);
     buffer_release(sockets, &connection->out);

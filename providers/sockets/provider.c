@@ -106,7 +106,6 @@ static int write_route(tp_port *port, unsigned char *route, size_t room)
 static int arm(tp_port *port)
 {
     struct sockets *sockets = port->state;
-    burst_end(sockets);
     receive_watch_all(sockets);
     bool work = sockets->room_appeared;
     sockets->room_appeared = false;

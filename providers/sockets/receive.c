@@ -24,7 +24,6 @@ static void deliver_buffered(struct connection *connection)
 {
     struct buffer *in = &connection->in;
     unsigned char *next = in->bytes, *end = in->bytes + in->end;
-    bool hurry = false;
     while (next < end && !connection->ended) {
         size_t available = (size_t)(end - next);
         if (connection->direct_in) {
@@ -40,9 +39,6 @@ static void deliver_buffered(struct connection *connection)
         prefix = le32toh(prefix);
         if (prefix > PREFIX_DIRECT) {
             connection->direct_in = prefix - PREFIX_DIRECT;
-            next += PREFIX_SIZE;
-        } else if (prefix == PREFIX_HURRY) {
-            hurry = true;
             next += PREFIX_SIZE;
         } else if (prefix == PREFIX_QUERY) {
             connection->answer_owed = true;
@@ -62,8 +58,6 @@ static void deliver_buffered(struct connection *connection)
     in->end = (size_t)(end - next);
     if (in->end)
         memmove(in->bytes, next, in->end);
-    if (hurry)
-        burst_acknowledge(connection);
 }
 
 enum outcome { NOTHING, DRAINED, MORE };
@@ -171,7 +165,6 @@ int receive_progress(tp_port *port)
 {
     struct sockets *sockets = port->state;
     sockets->polls++;
-    burst_note_poll(sockets);
     if (sockets->polls < sockets->crowded_until)
         return 0;
     port->polling = sockets->hot_count ? TP_POLL_PROGRESS : 0;

@@ -7,7 +7,7 @@
 
 #include "sockets.h"
 
-enum { DIRECT_RECORD_MAX = 1 << 30, LOAN_MINIMUM = 512 << 10, SMALL_WRITE = 8 << 10 };
+enum { DIRECT_RECORD_MAX = 1 << 30, LOAN_MINIMUM = 512 << 10 };
 
 static bool writable(const struct connection *connection)
 {
@@ -65,13 +65,8 @@ int send_flush(tp_link *link)
 {
     struct connection *connection = connection_of(link);
     struct buffer *out = &connection->out;
-    if (out->bytes && writable(connection)) {
-        if (out->end > SMALL_WRITE || connection->direct_out)
-            burst_end(sockets_of(connection));
-        else if (burst_note_write(connection))
-            append_prefix(out, PREFIX_HURRY);
+    if (out->bytes && writable(connection))
         write_out(connection, NULL, 0);
-    }
     if (connection->corked) /* setting this sends what is held, though it was set before */
         socket_set(connection->watch.fd, IPPROTO_TCP, TCP_NODELAY, 1);
     connection->corked = false;
@@ -136,7 +131,6 @@ static bool begin_payload(struct connection *connection, size_t length)
     tp_port *port = connection->link.port;
     if (connection->direct_out || sockets_of(connection)->loan.lender == connection)
         return true;
-    burst_end(sockets_of(connection));
     bool lend = length >= LOAN_MINIMUM &&
                 method_choose(&connection->chooser, port->host->now_ns(), length) == METHOD_LEND;
     return (lend && loan_begin(connection, length)) || send_begin_direct(connection, length);

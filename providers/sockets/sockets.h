@@ -2,7 +2,7 @@
  *
  * The stream is a series of records, each after a 4-byte prefix that holds its length. A record is a
  * frame or, if the prefix has PREFIX_DIRECT, payload from send_direct(). The other prefixes stand alone:
- * see loan.c and burst.c. */
+ * see loan.c. */
 #ifndef SOCKETS_SOCKETS_H
 #define SOCKETS_SOCKETS_H
 
@@ -13,7 +13,6 @@
 #define PREFIX_DIRECT 0x80000000U
 #define PREFIX_QUERY 0x40000001U
 #define PREFIX_ANSWER 0x40000002U
-#define PREFIX_HURRY 0x40000003U
 #define CONTAINER_OF(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
 enum {
@@ -80,12 +79,6 @@ struct loan {
     bool pipe_open;
 };
 
-/* The port's latest run of small writes to one link. */
-struct burst {
-    struct connection *writer;
-    uint64_t writes, written_ns, written_poll;
-};
-
 struct sockets {
     struct connection *hot[HOT_MAX]; /* read on every poll */
     unsigned hot_count;
@@ -95,7 +88,6 @@ struct sockets {
     unsigned char *spare_buffers[SPARE_BUFFERS_MAX];
     unsigned spare_count;
     struct loan loan;
-    struct burst burst;
 
     TAILQ_HEAD(, connection) unacknowledged, closing;
     unsigned closing_count;
@@ -175,16 +167,6 @@ bool send_signal(struct connection *connection, uint32_t prefix);
 void send_answer(struct connection *connection);
 /* Follows every write to the socket. */
 void send_note_write(struct connection *connection, bool socket_full);
-
-/* ---- burst.c ---- */
-
-/* Precedes a small write. Returns whether it must end in PREFIX_HURRY. */
-bool burst_note_write(struct connection *connection);
-void burst_note_poll(struct sockets *sockets);
-/* Sends what the kernel has gathered, and stops it from gathering. */
-void burst_end(struct sockets *sockets);
-/* The reader's response to PREFIX_HURRY. */
-void burst_acknowledge(const struct connection *connection);
 
 /* ---- method.c ---- */
 

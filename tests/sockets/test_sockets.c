@@ -168,7 +168,7 @@ static void lending_to_a_closed_peer_raises_no_sigpipe(void)
     assert_int_equal(host_record(dialled)->status, TP_ERR_PEER_CLOSED);
 }
 
-static void a_burst_shares_packets_and_needs_no_further_call(void)
+static void the_kernel_is_never_asked_to_hold_a_flushed_frame(void)
 {
     enum { FRAMES = 2000 };
     open_both();
@@ -176,10 +176,11 @@ static void a_burst_shares_packets_and_needs_no_further_call(void)
         send_frame(dialled);
     near.polling = 0;
     POLL_UNTIL(host_record(accepted)->pieces == FRAMES);
-    struct tcp_info info;
+    int at_once = 0;
     assert_int_equal(
-        getsockopt(watch_of(dialled)->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}), 0);
-    assert_in_range(info.tcpi_data_segs_out, 1, FRAMES / 2);
+        getsockopt(watch_of(dialled)->fd, IPPROTO_TCP, TCP_NODELAY, &at_once, &(socklen_t){sizeof at_once}),
+        0);
+    assert_true(at_once);
 }
 
 static void a_hot_link_still_wakes_a_sleeper(void)
@@ -384,7 +385,7 @@ int main(void)
         TEST(large_payloads_cross_with_or_without_a_pipe),
         TEST(an_abandoned_loan_never_completes),
         TEST(lending_to_a_closed_peer_raises_no_sigpipe),
-        TEST(a_burst_shares_packets_and_needs_no_further_call),
+        TEST(the_kernel_is_never_asked_to_hold_a_flushed_frame),
         TEST(a_hot_link_still_wakes_a_sleeper),
         TEST(an_idle_port_is_not_polled),
         TEST(a_refusal_names_its_place),
