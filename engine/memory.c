@@ -188,7 +188,7 @@ tp_region *memory_resolve(tp_endpoint *endpoint, uint64_t key, uint64_t address,
 void memory_close(tp_endpoint *endpoint)
 {
     while (endpoint->regions)
-        memory_deregister(endpoint->regions);
+        memory_deregister(endpoint->regions); // NOLINT(clang-analyzer-unix.Malloc): it moves the head on
     while (endpoint->allocations)
         memory_free(endpoint, (*(struct allocation **)endpoint->allocations)->bytes);
 }

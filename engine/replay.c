@@ -117,7 +117,7 @@ void replay_discard(struct conn *conn)
     if (conn->current)
         record_free(conn, conn->current);
     conn->current = NULL;
-    for (size_t i = 0; i < COUNT_OF(queues); i++) {
+    for (size_t i = 0; i < COUNT_OF(queues); i++) { // NOLINT(bugprone-sizeof-expression): of pointers
         for (struct record *record; (record = STAILQ_FIRST(queues[i]));) {
             STAILQ_REMOVE_HEAD(queues[i], entry);
             record_free(conn, record);

@@ -252,8 +252,8 @@ int info_get(uint32_t version, const char *node, const char *service, uint64_t f
     }
     struct fi_info *info = calloc(1, PART_SIZE);
     if (!info || !grant(info, version, &wishes)) {
-        fi_freeinfo(info); // NOLINT(clang-analyzer-unix.Malloc): it frees
-        return -FI_ENOMEM;
+        fi_freeinfo(info);
+        return -FI_ENOMEM; // NOLINT(clang-analyzer-unix.Malloc): fi_freeinfo() has freed it
     }
     *result = info;
     return 0;

@@ -61,7 +61,12 @@ static bool enter_namespaces(const struct node *node)
 {
     int process = (int)syscall(SYS_pidfd_open, node->init, 0);
     char path[4096];
-    bool entered = getcwd(path, sizeof path) && setns(process, NAMESPACES) == 0 && chdir(path) == 0;
+    /* Entering a mount namespace goes to its root, which in a chroot is not the node's. */
+    snprintf(path, sizeof path, "/proc/%d/root", node->init);
+    int root = open(path, O_PATH | O_CLOEXEC);
+    bool entered = getcwd(path, sizeof path) && setns(process, NAMESPACES) == 0 && fchdir(root) == 0 &&
+                   chroot(".") == 0 && chdir(path) == 0;
+    close(root);
     close(process);
     return entered;
 }
@@ -93,7 +98,7 @@ void node_shell(struct node *node, const char *format, ...)
 {
     FORMAT_ARGUMENTS(command, format);
     assert_int_equal(setenv("NODE_COMMAND", command, 1), 0);
-    shell("nsenter --target %d --net --mount --uts --ipc sh -ec \"$NODE_COMMAND\"", node->init);
+    shell("nsenter --target %d --root --net --mount --uts --ipc sh -ec \"$NODE_COMMAND\"", node->init);
 }
 
 void node_set_connected(struct node *node, bool connected)
