@@ -10,8 +10,7 @@ add_compile_definitions(BUILD_DIR="${PROJECT_BINARY_DIR}" SOURCE_DIR="${PROJECT_
 
 if(TRANSPORT_SANITIZE)
   # LeakSanitizer guesses where a module's thread-local storage is, and crashes when it guesses wrong.
-  set(TRANSPORT_SANITIZER_ENVIRONMENT ASAN_OPTIONS=intercept_tls_get_addr=0
-    LSAN_OPTIONS=print_suppressions=0:suppressions=${CMAKE_CURRENT_SOURCE_DIR}/foreign-leaks.txt)
+  set(TRANSPORT_SANITIZER_ENVIRONMENT ASAN_OPTIONS=intercept_tls_get_addr=0)
 endif()
 
 # Runs a command as a test, in a network namespace that holds only the loopback device.

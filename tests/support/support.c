@@ -1,22 +1,18 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <grp.h>
 #include <linux/capability.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "internal.h"
-
-enum { NOBODY = 65534 };
 
 static double read_clock(clockid_t clock)
 {
@@ -77,17 +73,9 @@ unsigned limit_descriptors(int spare)
 
 void drop_root(void)
 {
-    int death_signal = 0;
-    prctl(PR_GET_PDEATHSIG, &death_signal);
-    /* An ordinary user's namespace has no other user, and its root is that ordinary user. */
-    if (setgroups(0, NULL) == 0 && setgid(NOBODY) == 0)
-        assert_int_equal(setuid(NOBODY), 0);
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
     assert_int_equal(syscall(SYS_capset, &header, none), 0);
-    /* A change of user resets both. */
-    prctl(PR_SET_DUMPABLE, 1);
-    prctl(PR_SET_PDEATHSIG, death_signal);
 }
 
 static uint64_t pattern_word(size_t offset, uint64_t seed)

@@ -31,7 +31,7 @@ int count_descriptors(pid_t pid);
  * limit. With a negative `spare`, raises it to the hard limit. */
 unsigned limit_descriptors(int spare);
 
-/* Gives up every capability and, where there is another user to be, root. */
+/* Gives up every capability. It stays the same user, since another might not see the build tree. */
 void drop_root(void);
 
 /* Bytes that depend on the seed and on their offset. */
