@@ -104,6 +104,18 @@ static int fail_as_absent(tp_port *outer)
                              outer->device, *outer->device ? " names and " : "");
 }
 
+static int fail_for_channel(tp_port *outer, int error)
+{
+    if (access("/dev/infiniband/rdma_cm", F_OK) != 0)
+        return outer->host->fail(outer, TP_ERR_ABSENT,
+                                 "there is no /dev/infiniband/rdma_cm; load the rdma_ucm module");
+    if (error == ENODEV)
+        return outer->host->fail(outer, TP_ERR_SYSTEM,
+                                 "libibverbs has no driver for any adapter; install ibverbs-providers");
+    return outer->host->fail(outer, TP_ERR_SYSTEM, "cannot open /dev/infiniband/rdma_cm: %s",
+                             strerror(error));
+}
+
 static int choose_address(struct verbs_port *port, struct adapters *adapters, struct search *search,
                           struct listener *listener)
 {
@@ -114,9 +126,7 @@ static int choose_address(struct verbs_port *port, struct adapters *adapters, st
     if (status != TP_OK)
         return status;
     if (!(listener->channel = rdma_create_event_channel()))
-        return outer->host->fail(
-            outer, access("/dev/infiniband/rdma_cm", F_OK) ? TP_ERR_ABSENT : TP_ERR_SYSTEM,
-            "cannot open /dev/infiniband/rdma_cm; load the rdma_ucm module and check the file's mode");
+        return fail_for_channel(outer, errno);
 
     union ip_address assigned[ADAPTERS_MAX] = {0};
     for (const struct ifaddrs *entry = search->all; entry; entry = entry->ifa_next)
