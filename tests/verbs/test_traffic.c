@@ -296,10 +296,16 @@ static void talk_under_limit(struct child *parent, size_t limit, size_t length, 
     bool sends;
     hear(parent, &sends, sizeof sends);
     tp_peer *peer = swap_cards(parent, endpoint);
+    /* A few small buffers are slow on a loaded host, and complete_all() is the most patient. */
+    void *buffer = calloc(length, 1);
     if (sends)
-        send_pattern(endpoint, peer, length, 0);
-    else
-        receive_pattern(endpoint, peer, length, 0);
+        pattern_fill(buffer, length, 0);
+    int posted = sends ? tp_send(peer, buffer, length, 0, 0, TP_SYNC, NULL)
+                       : tp_recv(endpoint, peer, buffer, length, 0, 0, 0, NULL);
+    assert_status(posted, TP_PENDING);
+    complete_all(&endpoint, 1, 1);
+    assert_pattern(buffer, length, 0);
+    free(buffer);
     assert_string_equal(query_peer(peer).provider, expected);
     signal_step(parent);
     serve_until_step(parent, endpoint);
@@ -334,6 +340,8 @@ static void run_pair(child_main *talk)
     }
     for (int i = 0; i < 2; i++)
         tell(pair[i], &cards[1 - i], sizeof *cards);
+    while (!has_told(pair[0]) && !has_told(pair[1]))
+        sleep_ms(50);
     for (int i = 0; i < 2; i++)
         await_step(pair[i]);
     for (int i = 0; i < 2; i++)
