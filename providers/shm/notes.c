@@ -97,6 +97,8 @@ static void act_on(struct shm_link *link, const struct note *note, int fd, bool 
             "shm: this process has no descriptor left for a peer's memory; raise the limit (ulimit -n)");
     if (!link->segment)
         take_segment(link, note, fd);
+    else if (note->type == NOTE_BELL) /* it rings only once, and a copy may be what reads the notes */
+        polling_warm(link);
     else if (note->type == NOTE_LEND)
         windows_borrow(link, note->id, fd);
     else if (note->type == NOTE_RECALL)
