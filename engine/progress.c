@@ -214,7 +214,6 @@ static int wait_until(tp_endpoint *endpoint, tp_completion *completions, int cap
     uint64_t idle_since = 0;
     for (unsigned round = 1;; round++) {
         endpoint_enter(endpoint);
-        endpoint->armed = false;
         bool yields;
         int count = step(endpoint, completions, capacity, &yields);
         bool ready = count > 0 || !TAILQ_EMPTY(&endpoint->ops.finished);
