@@ -140,6 +140,7 @@ static bool connect_attempt(struct channel *attempt, uint64_t now)
         attempt_plan(liaison, port, &route, attempt->index + 1);
     }
     attempt->tries++;
+    attempt->kept_waiting = false;
     attempt->busy = status == TP_RETRY;
     if (status == TP_OK) {
         channel_attach(attempt, link, hear);
@@ -167,6 +168,11 @@ static void bury(struct channel *attempt, uint64_t now)
     if (reached && attempt->status == TP_ERR_PEER_CLOSED && (proven || now >= liaison->deadline) &&
         liaison->extensions++ < HANG_UPS_UNPROVEN)
         liaison->deadline = now + dial_patience(liaison);
+    /* The peer hangs up on a client that says nothing, which is no fault of the route. */
+    if (attempt->kept_waiting && !proven && attempt->status == TP_ERR_PEER_CLOSED) {
+        attempt->tries = 1;
+        liaison->deadline = now + dial_patience(liaison);
+    }
     if (proven) {
         /* What was asked over this link will not be answered. */
         liaison->awaiting_pong = false;

@@ -183,6 +183,22 @@ static void start_round(struct liaison *liaison, uint64_t now)
     }
 }
 
+/* Only time spent trying counts. A dial that is running out of it steps with every heartbeat, so a longer
+ * gap was spent by a caller that did not poll, or waiting for a peer that was there. */
+static void keep_time(struct liaison *liaison, uint64_t now)
+{
+    struct channel *attempt;
+    if (!liaison->deadline) {
+        liaison->deadline = now + dial_patience(liaison);
+        liaison->next_round = now + REDIAL_PAUSE;
+    } else if (now - liaison->last_step > 2 * HEARTBEAT) {
+        liaison->deadline += now - liaison->last_step - HEARTBEAT;
+        TAILQ_FOREACH (attempt, &liaison->attempts, entry)
+            attempt->kept_waiting |= attempt->stage == STAGE_CONNECTING;
+    }
+    liaison->last_step = now;
+}
+
 void dial_advance(struct liaison *liaison)
 {
     uint64_t now = clock_now();
@@ -191,15 +207,7 @@ void dial_advance(struct liaison *liaison)
         dial_look_again_at(liaison, liaison->start);
         return;
     }
-    /* Only time spent trying counts. A dial that is running out of it steps with every heartbeat, so a longer
-     * gap was spent by a caller that did not poll, or waiting for a peer that was there. */
-    if (!liaison->deadline) {
-        liaison->deadline = now + dial_patience(liaison);
-        liaison->next_round = now + REDIAL_PAUSE;
-    } else if (now - liaison->last_step > 2 * HEARTBEAT) {
-        liaison->deadline += now - liaison->last_step - HEARTBEAT;
-    }
-    liaison->last_step = now;
+    keep_time(liaison, now);
     plan_ports(liaison);
     if (liaison->epoch && now >= liaison->next_round && now < liaison->deadline && !best_welcomed(liaison) &&
         !dial_find(liaison, STAGE_PROPOSED))

@@ -45,9 +45,10 @@ struct channel {
     uint16_t meet_tag;  /* ANSWERED: a MEET to act on */
 
     /* Attempts only */
-    bool payload; /* false if it can only be a witness or go-between */
-    bool busy;    /* the peer is there, but has turned connect() away */
-    bool hung_up; /* an earlier link to this address was taken, and then closed */
+    bool payload;      /* false if it can only be a witness or go-between */
+    bool busy;         /* the peer is there, but has turned connect() away */
+    bool hung_up;      /* an earlier link to this address was taken, and then closed */
+    bool kept_waiting; /* the caller stopped polling between this link's connect() and its HELLO */
     unsigned index, tries;
     size_t route_length;
     unsigned char route[TP_ROUTE_MAX];
