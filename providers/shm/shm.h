@@ -64,6 +64,7 @@ struct side {
     _Atomic uint32_t cannot_attach;        /* cross-memory attach has failed on this side */
     _Atomic uint64_t token_address, token; /* proves that a pid is still this side's process */
     _Alignas(APART) struct job job;
+    _Atomic uint32_t writing; /* to the other side's memory, by cross-memory attach */
 };
 
 struct segment {
@@ -107,6 +108,7 @@ struct shm_link {
     struct side *ours, *theirs;
     enum warmth warmth;
     bool broken;
+    bool invited_writes;   /* the peer has been given a window to write by cross-memory attach */
     unsigned windows_lent; /* open windows on lent buffers: the peer may offer a job */
     void *job_token;       /* of the transfer whose job the peer is doing */
     LIST_ENTRY(shm_link) in_polled, in_all;

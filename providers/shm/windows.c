@@ -1,6 +1,7 @@
 /* Copying once, from one process's own memory to the other's: by cross-memory attach, or plainly where
  * the memory came from tp_alloc() and so can be lent to the peer. */
 #include <errno.h>
+#include <poll.h>
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
@@ -96,9 +97,9 @@ int window_expose(tp_link *public, void *memory, size_t length, bool writable, t
 {
     struct shm_link *link = shm_link_of(public);
     const struct buffer *buffer = lend(link, memory, length);
-    (void)writable;
     if (!buffer && (!shm_port_of(link)->may_attach || link->theirs->cannot_attach))
         return TP_ERR_UNSUPPORTED;
+    link->invited_writes |= writable && !buffer;
     struct place place = place_of(buffer, memory);
     memcpy(exposed->bytes, &place, sizeof place);
     *handle = buffer && length >= ASSISTED_MINIMUM ? link : NULL;
@@ -147,11 +148,27 @@ static void keep(void *buffer)
     (void)buffer;
 }
 
+/* Without the token the peer starts no more writes, but one that it has started cannot be called off, and
+ * the caller is about to reuse that memory. */
+static void withdraw_token(struct shm_link *link)
+{
+    const tp_port *port = link->link.port;
+    *(volatile uint64_t *)&link->token = 0;
+    if (!link->invited_writes || link->broken)
+        return;
+    atomic_thread_fence(memory_order_seq_cst);
+    uint64_t deadline = port->host->now_ns() + port->timeout_ms * UINT64_C(1000000);
+    struct pollfd peer_ends = {link->watch.fd, POLLRDHUP, 0};
+    while (atomic_load(&link->theirs->writing) && port->host->now_ns() < deadline &&
+           poll(&peer_ends, 1, 1) <= 0) {
+    }
+}
+
 void windows_close(struct shm_link *link)
 {
     tdestroy(link->borrowed, unmap);
     tdestroy(link->lent, keep);
-    *(volatile uint64_t *)&link->token = 0;
+    withdraw_token(link);
 }
 
 /* ---- Copying ---- */
@@ -206,15 +223,20 @@ static bool read_attached(struct shm_link *link, char *memory, size_t length, ui
 
 static bool write_attached(struct shm_link *link, char *memory, size_t length, uint64_t address)
 {
-    return read_attached(link, NULL, 0, 0) &&
-           process_vm_writev(link->pid, &(struct iovec){memory, length}, 1,
-                             &(struct iovec){(void *)(uintptr_t)address, length}, 1, 0) == (ssize_t)length;
+    atomic_store(&link->ours->writing, true);
+    atomic_thread_fence(memory_order_seq_cst); /* see withdraw_token() */
+    bool written =
+        read_attached(link, NULL, 0, 0) &&
+        process_vm_writev(link->pid, &(struct iovec){memory, length}, 1,
+                          &(struct iovec){(void *)(uintptr_t)address, length}, 1, 0) == (ssize_t)length;
+    atomic_store_explicit(&link->ours->writing, false, memory_order_release);
+    return written;
 }
 
 static int copy(tp_link *public, char *memory, size_t length, const tp_window *exposed, bool writes,
                 void *token)
 {
-    enum { CALL_MAX = 1 << 30 };
+    enum { CALL_MAX = 16 << 20 }; /* a peer that closes waits for one write */
     struct shm_link *link = shm_link_of(public);
     struct place window;
     memcpy(&window, exposed->bytes, sizeof window);
