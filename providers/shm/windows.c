@@ -16,6 +16,7 @@ struct buffer {
     char *bytes;
     size_t length;
     int fd;
+    unsigned repeats; /* further pins of the same range */
 };
 
 /* A shorter copy is over before the peer could help. */
@@ -44,13 +45,25 @@ static struct buffer *find(void *const *tree, const struct buffer *key,
 
 /* ---- Lending ---- */
 
+static struct buffer *find_pinned(const struct shm_port *port, void *memory, size_t length)
+{
+    struct buffer *buffer =
+        find(&port->buffers, &(struct buffer){.bytes = memory, .length = 1}, compare_ranges);
+    return buffer && buffer->bytes == memory && buffer->length == length ? buffer : NULL;
+}
+
 void window_pin(tp_port *public, void *memory, size_t length, int fd)
 {
     struct shm_port *port = public->state;
-    struct buffer *buffer = fd >= 0 ? malloc(sizeof *buffer) : NULL;
+    struct buffer *buffer = find_pinned(port, memory, length);
+    if (buffer) {
+        buffer->repeats++;
+        return;
+    }
+    buffer = fd >= 0 ? malloc(sizeof *buffer) : NULL;
     if (!buffer)
         return;
-    *buffer = (struct buffer){++port->last_buffer_id, memory, length, fd};
+    *buffer = (struct buffer){++port->last_buffer_id, memory, length, fd, 0};
     if (!tsearch(buffer, &port->buffers, compare_ranges))
         free(buffer);
 }
@@ -58,9 +71,8 @@ void window_pin(tp_port *public, void *memory, size_t length, int fd)
 void window_unpin(tp_port *public, void *memory, size_t length)
 {
     struct shm_port *port = public->state;
-    struct buffer *buffer =
-        find(&port->buffers, &(struct buffer){.bytes = memory, .length = 1}, compare_ranges);
-    if (!buffer || buffer->bytes != memory || buffer->length != length)
+    struct buffer *buffer = find_pinned(port, memory, length);
+    if (!buffer || buffer->repeats-- > 0)
         return;
     struct shm_link *link;
     LIST_FOREACH (link, &port->all, in_all) {
