@@ -78,9 +78,10 @@ struct conn {
     struct op_queue unflushed; /* written, and complete at the next flush that succeeds */
     struct op_queue transfers; /* have a get() or put() to start */
     bool scheduled, dirty, stalled;
-    uint64_t retired;   /* records that the peer has acknowledged */
-    uint64_t burst;     /* the poll after which a send was last posted */
-    unsigned followers; /* sends since the first after that poll */
+    unsigned overtakers; /* turns that `ordered` has had ahead of `streams` */
+    uint64_t retired;    /* records that the peer has acknowledged */
+    uint64_t burst;      /* the poll after which a send was last posted */
+    unsigned followers;  /* sends since the first after that poll */
 
     uint64_t acknowledged, unacknowledged_bytes; /* of what we received */
     bool ack_due;

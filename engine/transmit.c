@@ -6,6 +6,8 @@ enum {
     /* Replies and other messages get their turn between the slices of a large payload. */
     SLICE_SIZE = 4 << 20,
     REGION_SLICE_SIZE = 64 << 10,
+    /* A slice gets its own after this many have gone ahead of it. */
+    OVERTAKERS_MAX = 256,
     /* A send this short that follows another with no poll between them waits for company. */
     GATHER_MAX = 4096,
     DIRECT_GATHER_MAX = 64 << 10, /* with send_direct(), which holds back only the last packet */
@@ -134,10 +136,13 @@ static struct record *next_record(struct conn *conn)
         record = take_first(&conn->control);
     if (record || conn->endpoint->closing)
         return record;
-    record = next_ordered(conn);
+    if (!STAILQ_EMPTY(&conn->streams) && ++conn->overtakers % OVERTAKERS_MAX == 0)
+        record = next_slice(conn);
+    if (!record)
+        record = next_ordered(conn);
     if (!record)
         record = next_slice(conn);
-    return record ? record : take_first(&conn->control); /* either may have queued one */
+    return record ? record : take_first(&conn->control); /* these may have queued one */
 }
 
 /* ---- Writing ---- */
