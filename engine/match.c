@@ -44,6 +44,36 @@ void posted_init(struct posted_queue *queue)
 void posted_free(struct posted_queue *queue)
 {
     free(queue->buckets);
+    for (unsigned key = 0; key < POSTED_KEYS; key++) {
+        free(queue->keyed[key]);
+        queue->keyed[key] = NULL;
+    }
+}
+
+static struct posted_list *new_buckets(unsigned bits)
+{
+    struct posted_list *buckets = malloc(sizeof *buckets << bits);
+    for (size_t i = 0; buckets && i < (size_t)1 << bits; i++)
+        TAILQ_INIT(&buckets[i]);
+    return buckets;
+}
+
+static const void *value_of(const struct posted *posted, enum posted_key key)
+{
+    return key == POSTED_BY_PEER ? posted->pattern.peer : posted_context(posted);
+}
+
+static struct posted_list *keyed_chain(const struct posted_queue *queue, enum posted_key key,
+                                       const void *value)
+{
+    return &queue->keyed[key][bucket_of((struct wildcard){.any_peer = true}, NULL, (uintptr_t)value,
+                                        queue->bucket_bits)];
+}
+
+static void add_keyed(struct posted_queue *queue, enum posted_key key, struct posted *posted)
+{
+    struct posted_list *chain = keyed_chain(queue, key, value_of(posted, key));
+    TAILQ_INSERT_TAIL(chain, posted, in_keyed[key]);
 }
 
 void posted_add(struct posted_queue *queue, struct posted *posted)
@@ -59,6 +89,10 @@ __attribute__((noinline)) static void unindex_posted(struct posted_queue *queue,
 {
     TAILQ_REMOVE(posted->chain, posted, in_chain);
     posted->chain = NULL;
+    for (unsigned key = 0; key < POSTED_KEYS; key++) {
+        if (queue->keyed[key])
+            TAILQ_REMOVE(keyed_chain(queue, key, value_of(posted, key)), posted, in_keyed[key]);
+    }
     if (posted->kind < POSTED_KINDS)
         queue->kinds[posted->kind].count--;
     while (queue->kinds_used && queue->kinds[queue->kinds_used - 1].count == 0)
@@ -102,6 +136,10 @@ static void index_posted(struct posted_queue *queue, struct posted *posted)
                                                   queue->bucket_bits)];
     }
     TAILQ_INSERT_TAIL(posted->chain, posted, in_chain);
+    for (unsigned key = 0; key < POSTED_KEYS; key++) {
+        if (queue->keyed[key])
+            add_keyed(queue, key, posted);
+    }
 }
 
 /* Returns false if there is no memory for an index. */
@@ -110,15 +148,13 @@ static bool index_all_posted(struct posted_queue *queue)
     struct posted *posted;
     if (queue->count >> queue->bucket_bits) {
         unsigned bits = bits_for(queue->count);
-        struct posted_list *buckets = malloc(sizeof *buckets << bits);
+        struct posted_list *buckets = new_buckets(bits);
         if (!buckets)
             return false;
-        for (size_t i = 0; i < (size_t)1 << bits; i++)
-            TAILQ_INIT(&buckets[i]);
         for (posted = TAILQ_FIRST(&queue->all); posted != queue->unindexed;
              posted = TAILQ_NEXT(posted, by_age))
             unindex_posted(queue, posted);
-        free(queue->buckets);
+        posted_free(queue);
         queue->buckets = buckets;
         queue->bucket_bits = bits;
         queue->unindexed = TAILQ_FIRST(&queue->all);
@@ -166,6 +202,41 @@ struct posted *posted_find(struct posted_queue *queue, const tp_peer *sender, ui
     struct posted *first = TAILQ_FIRST(&queue->all);
     return !first || LIKELY(matches(&first->pattern, sender, tag)) ? first
                                                                    : search_posted(queue, sender, tag);
+}
+
+/* Returns false if there is no memory for an index. */
+static bool index_by_key(struct posted_queue *queue, enum posted_key key)
+{
+    if (!index_all_posted(queue))
+        return false;
+    if (queue->keyed[key])
+        return true;
+    queue->keyed[key] = new_buckets(queue->bucket_bits);
+    if (!queue->keyed[key])
+        return false;
+    struct posted *posted;
+    TAILQ_FOREACH (posted, &queue->all, by_age)
+        add_keyed(queue, key, posted);
+    return true;
+}
+
+struct posted *posted_look_up(struct posted_queue *queue, enum posted_key key, const void *value)
+{
+    struct posted *posted;
+    unsigned searched = 0;
+    TAILQ_FOREACH (posted, &queue->all, by_age) {
+        if (value_of(posted, key) == value)
+            return posted;
+        if (++searched == SHORT_SEARCH && index_by_key(queue, key))
+            break;
+    }
+    if (!posted)
+        return NULL;
+    TAILQ_FOREACH (posted, keyed_chain(queue, key, value), in_keyed[key]) {
+        if (value_of(posted, key) == value)
+            break;
+    }
+    return posted;
 }
 
 /* ---- Messages ---- */

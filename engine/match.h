@@ -13,6 +13,9 @@
 
 enum { POSTED_KINDS = 16, ARRIVAL_VIEWS = 4 };
 
+/* What a receive is looked up by when it is to be withdrawn. */
+enum posted_key { POSTED_BY_CONTEXT, POSTED_BY_PEER, POSTED_KEYS };
+
 /* What a receive asks for. */
 struct pattern {
     tp_peer *peer; /* NULL: anyone */
@@ -32,6 +35,7 @@ struct posted {
     TAILQ_ENTRY(posted) in_chain;
     uint64_t age;
     unsigned kind;
+    TAILQ_ENTRY(posted) in_keyed[POSTED_KEYS];
 };
 TAILQ_HEAD(posted_list, posted);
 
@@ -40,6 +44,7 @@ struct posted_queue {
     size_t count;
     struct posted *unindexed; /* this one and all younger */
     struct posted_list *buckets, unhashed;
+    struct posted_list *keyed[POSTED_KEYS]; /* as many buckets again; NULL until a lookup needs them */
     unsigned bucket_bits, kinds_used;
     uint64_t next_age;
     struct {
@@ -76,6 +81,9 @@ void posted_free(struct posted_queue *queue);
 void posted_add(struct posted_queue *queue, struct posted *posted);
 void posted_remove(struct posted_queue *queue, struct posted *posted);
 struct posted *posted_find(struct posted_queue *queue, const tp_peer *sender, uint64_t tag);
+struct posted *posted_look_up(struct posted_queue *queue, enum posted_key key, const void *value);
+/* Defined by whoever owns the receives. */
+const void *posted_context(const struct posted *posted);
 
 void arrival_init(struct arrival_queue *queue);
 void arrival_free(struct arrival_queue *queue);

@@ -406,46 +406,35 @@ int receive_claimed(tp_message *message, struct payload *payload, unsigned flags
     return TP_PENDING;
 }
 
-/* Callers mostly cancel the oldest or the newest, so the search closes in from both ends. */
-static struct op *find_context(struct posted_queue *queue, const void *context)
+const void *posted_context(const struct posted *posted)
 {
-    struct posted *old = TAILQ_FIRST(&queue->all), *young = TAILQ_LAST(&queue->all, posted_list);
-    for (size_t steps = (queue->count + 1) / 2; steps > 0; steps--) {
-        if (op_of(old)->result.context == context)
-            return op_of(old);
-        if (op_of(young)->result.context == context)
-            return op_of(young);
-        old = TAILQ_NEXT(old, by_age);
-        young = TAILQ_PREV(young, posted_list, by_age);
+    return CONTAINER_OF(posted, const struct op, posted)->result.context;
+}
+
+static struct op *look_up(tp_endpoint *endpoint, enum posted_key key, const void *value)
+{
+    for (size_t space = 0; space < COUNT_OF(endpoint->posted); space++) {
+        struct posted *posted = posted_look_up(&endpoint->posted[space], key, value);
+        if (posted)
+            return op_of(posted);
     }
     return NULL;
 }
 
 int receive_cancel(tp_endpoint *endpoint, void *context)
 {
-    for (size_t space = 0; space < COUNT_OF(endpoint->posted); space++) {
-        struct op *op = find_context(&endpoint->posted[space], context);
-        if (op) {
-            withdraw(endpoint, op, TP_ERR_CANCELLED, NULL);
-            return TP_OK;
-        }
-    }
-    return TP_NONE;
+    struct op *op = look_up(endpoint, POSTED_BY_CONTEXT, context);
+    if (!op)
+        return TP_NONE;
+    withdraw(endpoint, op, TP_ERR_CANCELLED, NULL);
+    return TP_OK;
 }
 
 unsigned receive_fail_posted(tp_peer *peer)
 {
-    tp_endpoint *endpoint = peer->endpoint;
     unsigned count = 0;
-    for (size_t space = 0; space < COUNT_OF(endpoint->posted); space++) {
-        struct posted *posted, *next;
-        TAILQ_FOREACH_SAFE (posted, &endpoint->posted[space].all, by_age, next) {
-            if (posted->pattern.peer == peer) {
-                withdraw(endpoint, op_of(posted), peer->status, peer->failure);
-                count++;
-            }
-        }
-    }
+    for (struct op *op; (op = look_up(peer->endpoint, POSTED_BY_PEER, peer)); count++)
+        withdraw(peer->endpoint, op, peer->status, peer->failure);
     return count;
 }
 
