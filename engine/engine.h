@@ -1,7 +1,7 @@
 /* The engine: every protocol, written once over the providers' frames.
  *
  * A message's way out:  send.c -> transmit.c -> the provider's reserve and commit.
- * Its way in:           the provider's progress -> inbound.c -> receive.c -> op.c -> tp_poll().
+ * Its way in:           the provider's progress -> inbound.c -> deliver.c -> op.c -> tp_poll().
  * Large payloads go by bulk.c, one-sided operations by rma.c, and conn.c follows the links.
  *
  * The api layer checks arguments and holds the lock. Functions that are named like a tp_ function keep
