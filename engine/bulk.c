@@ -1,6 +1,6 @@
 /* Payloads that wait for the other side: they cross through a provider's window where there is one, and
  * as DATA records where there is none or it fails. */
-#include "engine/engine.h"
+#include "engine/internal.h"
 
 /* From this size on, memory from tp_alloc() is faster through a window than eagerly. */
 enum { ALLOCATED_MINIMUM = 16 << 10 };

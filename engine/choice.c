@@ -4,7 +4,7 @@
  * sender is busy, when both send at once, or when they share a core. No constant suits all of these, so
  * each connection times both ways, for each range of sizes, and now and then tries the loser again. */
 #include "base/clock.h"
-#include "engine/engine.h"
+#include "engine/internal.h"
 
 enum { FIRST_RETRIAL = 8, LAST_RETRIAL = 512 };
 

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "engine/engine.h"
+#include "engine/internal.h"
 
 static tp_peer *peer_of(struct contact *contact)
 {

@@ -3,7 +3,7 @@
  * A sender needs credit for each eager payload, and a receiver grants only what it has room to hold.
  * Room that a matched message never used is granted again at once, so credit returns with progress and
  * not with matching. A sender that runs short asks; if told that there is none, it offers instead. */
-#include "engine/engine.h"
+#include "engine/internal.h"
 
 enum { FIRST_GRANT = 64 << 10, LARGEST_GRANT = 8 << 20 };
 

@@ -6,7 +6,7 @@
 #include "base/descriptors.h"
 #include "base/error.h"
 #include "base/log.h"
-#include "engine/engine.h"
+#include "engine/internal.h"
 
 /* A peer that misses the goodbye only takes us for dead, so it is not worth a long wait. */
 static const uint64_t GOODBYE_PATIENCE = 500 * MILLISECOND;

@@ -1,7 +1,7 @@
 /* Decoding frames. Nothing in them is trusted, and they may be in memory that the peer can still change,
  * so a head is copied before it is checked. */
 #include "base/copy.h"
-#include "engine/engine.h"
+#include "engine/internal.h"
 
 enum { ACK_RECORDS = 512, ACK_BYTES = 1 << 20 };
 

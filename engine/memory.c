@@ -10,7 +10,7 @@
 
 #include "base/descriptors.h"
 #include "base/error.h"
-#include "engine/engine.h"
+#include "engine/internal.h"
 
 struct allocation {
     char *bytes;

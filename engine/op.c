@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "engine/engine.h"
+#include "engine/internal.h"
 
 enum { SLAB_OPS = 64 };
 static const uint64_t ID_REUSE = UINT64_C(1) << 32;

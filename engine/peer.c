@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "engine/engine.h"
+#include "engine/internal.h"
 
 tp_peer *peer_find(tp_endpoint *endpoint, const tp_card *card)
 {

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "engine/engine.h"
+#include "engine/internal.h"
 
 enum {
     /* Idle polls before the tick is read every time; before the kernel is asked about descriptors; and

@@ -2,7 +2,7 @@
 #ifndef ENGINE_RECEIVE_H
 #define ENGINE_RECEIVE_H
 
-#include "engine/engine.h"
+#include "engine/internal.h"
 
 static inline struct op *op_of(struct posted *posted)
 {

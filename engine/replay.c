@@ -1,5 +1,5 @@
 /* Records after they are written: kept until the peer acknowledges them, and resumed on a new link. */
-#include "engine/engine.h"
+#include "engine/internal.h"
 
 static void drop(struct conn *conn, struct record *record)
 {

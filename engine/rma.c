@@ -1,5 +1,5 @@
 /* One-sided operations. The target's engine checks and serves each one, on every provider alike. */
-#include "engine/engine.h"
+#include "engine/internal.h"
 
 int rma_put(tp_peer *peer, struct payload *payload, uint64_t key, uint64_t address, uint32_t data,
             unsigned flags, void *context)

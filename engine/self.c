@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "engine/engine.h"
+#include "engine/internal.h"
 
 enum { FRAME_SIZE = 16 << 10, BUFFER_SIZE = 8 * FRAME_SIZE };
 

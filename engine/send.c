@@ -1,6 +1,6 @@
 /* Posting a message: straight onto the link if it is small and nothing is ahead of it, or else queued. */
 #include "base/error.h"
-#include "engine/engine.h"
+#include "engine/internal.h"
 
 /* The replies that an operation starts out expecting. bulk.c adds those of an offer. */
 static unsigned first_expectation(enum op_kind kind, unsigned flags)

@@ -1,6 +1,6 @@
 /* Turning queued records into frames. */
 #include "base/error.h"
-#include "engine/engine.h"
+#include "engine/internal.h"
 
 enum {
     /* Replies and other messages get their turn between the slices of a large payload. */
