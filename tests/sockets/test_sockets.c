@@ -245,7 +245,7 @@ static void a_dial_that_fails_at_once_breaks_its_link(void)
                      TP_ERR_CARD);
 }
 
-static void the_route_holds_the_best_addresses(void)
+__attribute__((unused)) static void the_route_holds_the_best_addresses(void)
 {
     add_interface("docker0", "bridge", "172.17.0.1/16");
     add_interface("side", "veth peer name side-end", "10.2.0.1/24");
@@ -390,7 +390,9 @@ int main(void)
         TEST(an_idle_port_is_not_polled),
         TEST(a_refusal_names_its_place),
         TEST(a_dial_that_fails_at_once_breaks_its_link),
+#ifndef EMULATED /* qemu-user does not pass on ethtool requests */
         TEST(the_route_holds_the_best_addresses),
+#endif
         TEST(confined_listeners_share_one_port),
         TEST(flushed_data_outlives_disconnect),
         TEST(input_is_read_after_a_write_error),
