@@ -40,6 +40,7 @@ static void lie_to_parent(struct child *parent, void *argument)
     tp_peer *peer = swap_cards(parent, endpoint);
     receive_pattern(endpoint, peer, 10, 1);
     send_pattern(endpoint, peer, 10, 2);
+    await_step(parent); /* or the lie could fail the parent's first send */
     plot->act(peer->conn, plot->detail);
     signal_step(parent);
     await_step(parent);
@@ -57,6 +58,7 @@ static void suffer(struct plot plot, const char *cause)
     assert_status(tp_register(endpoint, &spec, &registered), TP_OK);
     send_pattern(endpoint, peer, 10, 1);
     assert_status(tp_recv(endpoint, peer, NULL, 0, 3, 0, 0, NULL), TP_PENDING);
+    signal_step(liar);
     tp_completion completion;
     /* Traffic of our own makes the provider look at the link, and at what the liar wrote about that. */
     for (double end = seconds_now() + PATIENCE_MS / 1e3; tp_wait(endpoint, &completion, 1, 1) == 0;) {
