@@ -143,7 +143,7 @@ void liaison_advance(struct liaison *liaison)
         drain(liaison->active);
     if (liaison->active && liaison->active->status != TP_OK)
         lose_link(liaison, liaison->active);
-    else if (liaison->witness && liaison->witness->status != TP_OK)
+    else if (liaison->active && liaison->witness && liaison->witness->status != TP_OK)
         lose_link(liaison, liaison->witness);
     answer_advance(liaison);
     if (liaison->dialling && liaison->status == TP_OK)
