@@ -40,7 +40,7 @@ static void lie_to_parent(struct child *parent, void *argument)
     tp_peer *peer = swap_cards(parent, endpoint);
     receive_pattern(endpoint, peer, 10, 1);
     send_pattern(endpoint, peer, 10, 2);
-    await_step(parent); /* or the lie could fail the parent's first send */
+    await_step(parent); /* a message still in the ring when the lie is found is lost with the link */
     plot->act(peer->conn, plot->detail);
     signal_step(parent);
     await_step(parent);
@@ -58,8 +58,11 @@ static void suffer(struct plot plot, const char *cause)
     assert_status(tp_register(endpoint, &spec, &registered), TP_OK);
     send_pattern(endpoint, peer, 10, 1);
     assert_status(tp_recv(endpoint, peer, NULL, 0, 3, 0, 0, NULL), TP_PENDING);
-    signal_step(liar);
     tp_completion completion;
+    for (double end = seconds_now() + PATIENCE_MS / 1e3;
+         tp_probe(endpoint, peer, 2, 0, 0, &completion, NULL) != TP_OK;)
+        assert_true(seconds_now() < end);
+    signal_step(liar);
     /* Traffic of our own makes the provider look at the link, and at what the liar wrote about that. */
     for (double end = seconds_now() + PATIENCE_MS / 1e3; tp_wait(endpoint, &completion, 1, 1) == 0;) {
         for (int i = 0; i <= SLOTS && has_told(liar); i++)
