@@ -39,13 +39,13 @@ static void grant(struct conn *conn, uint64_t amount, bool refused)
 }
 
 /* What the peer can have unasked. Idle peers keep their credit, so it comes from the upper half of the
- * room, and shrinks as that does; most of the lower half stays for those who ask. */
+ * room, and shrinks as that does. A little comes from the next quarter; the last stays for those who ask. */
 static uint64_t affordable(const struct conn *conn)
 {
     const tp_endpoint *endpoint = conn->endpoint;
     uint64_t half = endpoint->registry.settings.unexpected_limit / 2, room = endpoint->unexpected_room;
     uint64_t target = MIN(conn->grant_target, room > half ? (room - half + conn->granted) / 4 : 0);
-    target = MAX(target, MIN(FIRST_GRANT / 4, room / 64));
+    target = MAX(target, MIN(FIRST_GRANT / 4, room > half / 2 ? (room - half / 2) / 64 : 0));
     return target > conn->granted ? MIN(target - conn->granted, room) : 0;
 }
 

@@ -225,7 +225,28 @@ static void an_allocation_is_still_lent_after_it_was_a_pinned_region(void **stat
     test_free(bytes);
 }
 
-/* ---- Long queues ---- */
+/* ---- Many peers and long queues ---- */
+
+static void idle_peers_do_not_use_up_the_room_for_unexpected_messages(void **state)
+{
+    (void)state;
+    enum { PEERS = 150 };
+    static const char message[4096];
+    limit_descriptors(-1);
+    tp_endpoint *hub = open_endpoint(SETTINGS(SHM, "TRANSPORT_UNEXPECTED_LIMIT=32K")), *spokes[PEERS];
+    tp_peer *peer = NULL;
+    for (int i = 0; i < PEERS; i++) {
+        spokes[i] = open_endpoint(SETTINGS(SHM));
+        peer = add_peer(spokes[i], tp_endpoint_card(hub));
+        assert_status(tp_peer_connect(peer, NULL), TP_PENDING);
+        await_at(spokes[i], hub);
+    }
+    assert_status(tp_send(peer, message, sizeof message, 0, 0, TP_DELIVERED, NULL), TP_PENDING);
+    await_at(spokes[PEERS - 1], hub); /* though no receive is posted */
+    for (int i = 0; i < PEERS; i++)
+        assert_status(tp_close(spokes[i]), TP_OK);
+    assert_status(tp_close(hub), TP_OK);
+}
 
 static void a_stream_of_short_messages_does_not_starve_a_long_one(void **state)
 {
@@ -314,6 +335,7 @@ int main(int count, char **arguments)
         support_test(a_caller_too_slow_to_greet_is_not_cut_off),
         support_test(an_abandoned_get_writes_nothing_after_the_close),
         support_test(an_allocation_is_still_lent_after_it_was_a_pinned_region),
+        support_test(idle_peers_do_not_use_up_the_room_for_unexpected_messages),
         support_test(a_stream_of_short_messages_does_not_starve_a_long_one),
         support_test(many_receives_are_cancelled_in_any_order),
         support_test(many_peers_fail_beside_many_receives),
