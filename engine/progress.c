@@ -177,6 +177,14 @@ __attribute__((noinline)) void endpoint_rouse(tp_endpoint *endpoint)
     events_ring(&endpoint->registry.events);
 }
 
+/* Whether a thread in tp_wait() has yet to see a tp_wake(), and so needs the bell to go on ringing. */
+static bool wake_is_owed(tp_endpoint *endpoint)
+{
+    int vacancies;
+    return (atomic_load(&endpoint->wakes) & WAKE_WAITER) &&
+           sem_getvalue(&endpoint->waiter, &vacancies) == 0 && vacancies <= 0;
+}
+
 int progress_arm(tp_endpoint *endpoint)
 {
     endpoint_enter(endpoint);
@@ -184,7 +192,7 @@ int progress_arm(tp_endpoint *endpoint)
     bool others_may_sleep = events_hush(&endpoint->registry.events) || endpoint->armed;
     bool idle = work == 0 && TAILQ_EMPTY(&endpoint->ops.finished) &&
                 !(atomic_fetch_and(&endpoint->wakes, ~(unsigned)WAKE_DESCRIPTOR) & WAKE_DESCRIPTOR) &&
-                registry_arm(&endpoint->registry) == TP_OK;
+                !wake_is_owed(endpoint) && registry_arm(&endpoint->registry) == TP_OK;
     if (!idle && others_may_sleep)
         events_ring(&endpoint->registry.events);
     endpoint->pace.seldom = true;

@@ -2,6 +2,7 @@
 #include <arpa/inet.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -108,6 +109,41 @@ static void a_waiting_thread_leaves_the_descriptor_armed_for_another(void **stat
     assert_status(tp_send(pair.us, NULL, 0, 0, 0, 0, NULL), TP_OK);
     assert_true(becomes_readable(pair.ours, PATIENCE_MS));
     close_pair(&pair);
+}
+
+static void *wait_until_woken(void *endpoint)
+{
+    double start = seconds_now();
+    pthread_setschedparam(pthread_self(), SCHED_BATCH, &(struct sched_param){0}); /* so it never preempts */
+    tp_wait(endpoint, NULL, 0, PATIENCE_MS);
+    return seconds_now() - start < PATIENCE_MS / 1e3 ? endpoint : NULL;
+}
+
+/* On one CPU, so that the arming comes before the waiter can run. */
+static void arm_straight_after_a_wake(struct child *parent, void *unused)
+{
+    (void)parent, (void)unused;
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    assert_int_equal(sched_setaffinity(0, sizeof one, &one), 0);
+    struct pair pair = link_over_shm(TP_THREAD_SAFE);
+    pthread_t waiter;
+    void *woken;
+    assert_int_equal(pthread_create(&waiter, NULL, wait_until_woken, pair.ours), 0);
+    sleep_ms(4 * LONG_ENOUGH_TO_SLEEP_MS);
+    tp_wake(pair.ours);
+    while (tp_arm(pair.ours) != TP_OK)
+        tp_poll(pair.ours, NULL, 0);
+    assert_int_equal(pthread_join(waiter, &woken), 0);
+    assert_non_null(woken);
+    close_pair(&pair);
+}
+
+static void arming_does_not_take_a_wake_from_a_waiting_thread(void **state)
+{
+    (void)state;
+    child_join(child_start(NULL, arm_straight_after_a_wake, NULL));
 }
 
 /* ---- Dialling ---- */
@@ -332,6 +368,7 @@ int main(int count, char **arguments)
     const struct CMUnitTest tests[] = {
         support_test(a_message_is_seen_after_a_peers_buffer_could_not_be_mapped),
         support_test(a_waiting_thread_leaves_the_descriptor_armed_for_another),
+        support_test(arming_does_not_take_a_wake_from_a_waiting_thread),
         support_test(a_caller_too_slow_to_greet_is_not_cut_off),
         support_test(an_abandoned_get_writes_nothing_after_the_close),
         support_test(an_allocation_is_still_lent_after_it_was_a_pinned_region),
