@@ -116,7 +116,7 @@ static void drain(struct channel *active)
 static void lose_link(struct liaison *liaison, const struct channel *cause)
 {
     const struct registry *registry = liaison->registry;
-    const struct port *port = liaison->active->port;
+    const struct port *port = liaison->port;
     bool silent = cause->status == TP_ERR_TIMEOUT || cause->status == TP_ERR_UNREACHABLE;
     if (silent && clock_now() - liaison->linked_at < registry->settings.timeout_ms * MILLISECOND &&
         ++liaison->fruitless >= FRUITLESS_LINKS_MAX)
@@ -137,14 +137,22 @@ static void lose_link(struct liaison *liaison, const struct channel *cause)
     liaison_unlink(liaison);
 }
 
+static void check_link(struct liaison *liaison)
+{
+    struct channel *active = liaison->active, *witness = liaison->witness;
+    bool witness_broke = witness && witness->status != TP_OK;
+    if (witness_broke)
+        drain(active);
+    if (active->status != TP_OK)
+        lose_link(liaison, active);
+    else if (witness_broke)
+        lose_link(liaison, witness);
+}
+
 void liaison_advance(struct liaison *liaison)
 {
-    if (liaison->witness && liaison->witness->status != TP_OK)
-        drain(liaison->active);
-    if (liaison->active && liaison->active->status != TP_OK)
-        lose_link(liaison, liaison->active);
-    else if (liaison->active && liaison->witness && liaison->witness->status != TP_OK)
-        lose_link(liaison, liaison->witness);
+    if (liaison->active)
+        check_link(liaison);
     answer_advance(liaison);
     if (liaison->dialling && liaison->status == TP_OK)
         dial_advance(liaison);
