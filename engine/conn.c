@@ -83,6 +83,7 @@ static unsigned end_everything(struct conn *conn)
 {
     tp_endpoint *endpoint = conn->endpoint;
     unsigned told = 0;
+    replay_conclude(conn);
     drop_traffic(conn);
     for (struct op *op; (op = TAILQ_FIRST(&conn->ops)) || (op = TAILQ_FIRST(&conn->one_sided));) {
         told += op->kind != OP_SERVE_PUT && op->kind != OP_SERVE_GET;

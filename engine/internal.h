@@ -71,6 +71,10 @@ bool replay_acknowledged(struct conn *conn, uint64_t count);
 bool replay_resume(struct conn *conn, const struct terms *theirs);
 /* Whether the peer may still lack something that it, or our caller, is entitled to count on. */
 bool replay_owes(struct conn *conn);
+/* Completes the sends that waited only for a flush. */
+void replay_flushed(struct conn *conn);
+/* The last link is gone: completes the sends that the peer acknowledged before the provider was done. */
+void replay_conclude(struct conn *conn);
 /* Drops every record. */
 void replay_discard(struct conn *conn);
 

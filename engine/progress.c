@@ -13,15 +13,17 @@ enum {
     BRISK_POLLS = 128,
     QUIET_POLLS = 512,
     DESCRIPTOR_INTERVAL = 128,
-    /* Idle polls between yields: with the CPU to ourselves; shared with a task that keeps it for long,
-     * where a reply may well come sooner than our next turn; and shared with other pollers. */
+    /* Idle polls between yields: with the CPU to ourselves; shared with other pollers; and shared with tasks
+     * that keep it for long. A yield then costs a whole turn, so spinning lasts long while it is rewarded. */
     PATIENCE_ALONE = 1024,
-    PATIENCE_HOGGED = 128,
     PATIENCE_CROWDED = 1,
+    PATIENCE_HOGGED_LEAST = 128,
+    PATIENCE_HOGGED_MOST = 8192,
     YIELDS_PER_CENSUS = 32
 };
 
 static const uint64_t HOG_TURN = 500 * MICROSECOND;
+static const uint64_t HOG_MEMORY = 100 * MILLISECOND;
 static const uint64_t YIELD_AFTER = 20 * MICROSECOND;
 static const uint64_t SLEEP_AFTER = 250 * MICROSECOND;
 static const uint64_t SWEEP_INTERVAL = 200 * MILLISECOND;
@@ -95,13 +97,16 @@ static int step(tp_endpoint *endpoint, tp_completion *completions, int capacity,
     struct pace *pace = &endpoint->pace;
     op_collect_begin(endpoint, completions, capacity);
     bool busy = progress_once(endpoint, false) > 0 || endpoint->ops.next_out != completions;
+    unsigned patience = atomic_load_explicit(&pace->patience, memory_order_relaxed);
+    if (busy && pace->idle_polls - 1 < patience - 1)
+        atomic_store_explicit(&pace->spin_rewarded, true, memory_order_relaxed);
     unsigned idle = pace->idle_polls = busy ? 0 : pace->idle_polls + 1;
     /* Even the tick is too slow to read on each poll while messages fly. */
     bool reads_tick = idle >= BRISK_POLLS || pace->seldom || endpoint->polls % 8 == 0;
     bool asks = idle >= QUIET_POLLS && idle % DESCRIPTOR_INTERVAL == 0;
     if (UNLIKELY(asks || (reads_tick && tick_has_passed(endpoint))) && look_everywhere(endpoint) > 0)
         idle = pace->idle_polls = 0;
-    *yields = idle > 0 && (idle & (atomic_load_explicit(&pace->patience, memory_order_relaxed) - 1)) == 0;
+    *yields = idle > 0 && (idle & (patience - 1)) == 0;
     return op_collect_end(endpoint, completions);
 }
 
@@ -131,11 +136,14 @@ __attribute__((noinline)) static void give_way(struct pace *pace)
     bool shared = taken * 4 >= (long)census.yields;
     bool hogged = shared && clock_now() - census.time > HOG_TURN * census.yields;
     census.yields = 0;
-    atomic_store_explicit(&pace->patience,
-                          hogged   ? PATIENCE_HOGGED
-                          : shared ? PATIENCE_CROWDED
-                                   : PATIENCE_ALONE,
-                          memory_order_relaxed);
+    bool rewarded = atomic_exchange_explicit(&pace->spin_rewarded, false, memory_order_relaxed);
+    if (hogged) {
+        patience = rewarded ? PATIENCE_HOGGED_MOST : MAX(patience / 2, PATIENCE_HOGGED_LEAST);
+        atomic_store_explicit(&pace->hogged_until, clock_now() + HOG_MEMORY, memory_order_relaxed);
+    } else {
+        patience = shared ? PATIENCE_CROWDED : PATIENCE_ALONE;
+    }
+    atomic_store_explicit(&pace->patience, patience, memory_order_relaxed);
 }
 
 void progress_init(tp_endpoint *endpoint)
@@ -230,19 +238,19 @@ static int wait_until(tp_endpoint *endpoint, tp_completion *completions, int cap
         endpoint_leave(endpoint);
         if (ready || was_woken(endpoint))
             return count;
-        if (yields)
-            give_way(&endpoint->pace);
-        else if (round % POLLS_PER_CLOCK != 0)
+        if (!yields && round % POLLS_PER_CLOCK != 0)
             continue;
         uint64_t now = clock_now();
         if (now >= deadline)
             return 0;
         if (!idle_since)
             idle_since = now;
-        /* Polls that are system calls would otherwise take until the sleep to reach their first yield. */
-        if (!yields && now - idle_since >= YIELD_AFTER)
+        /* Beside a hog, a sleeper gets the CPU back at once, and one that yields only after a whole turn. */
+        bool hogged = now < atomic_load_explicit(&endpoint->pace.hogged_until, memory_order_relaxed);
+        /* Polls that are system calls would take until the sleep to count up to their first yield. */
+        if (!hogged && (yields || now - idle_since >= YIELD_AFTER))
             give_way(&endpoint->pace);
-        if (now - idle_since >= SLEEP_AFTER && progress_arm(endpoint) == TP_OK &&
+        if (now - idle_since >= (hogged ? YIELD_AFTER : SLEEP_AFTER) && progress_arm(endpoint) == TP_OK &&
             !atomic_load(&endpoint->wakes))
             events_sleep(&endpoint->registry.events, deadline);
     }

@@ -20,6 +20,15 @@ static void release_after_flush(struct conn *conn, struct op *op)
     STAILQ_INSERT_TAIL(&conn->unflushed, op, in_unflushed);
 }
 
+void replay_flushed(struct conn *conn)
+{
+    for (struct op *op; (op = STAILQ_FIRST(&conn->unflushed));) {
+        STAILQ_REMOVE_HEAD(&conn->unflushed, in_unflushed);
+        op->unflushed = false;
+        op_release(conn->endpoint, op);
+    }
+}
+
 void replay_written(struct conn *conn, struct record *record)
 {
     bool awaited = record->head.flags & WIRE_ACK_NOW;
@@ -109,6 +118,17 @@ bool replay_owes(struct conn *conn)
     bool delivered =
         conn->link && !conn->dirty && conn->provider->delivered && conn->provider->delivered(conn->link);
     return !delivered && (conn->breakable ? any_promised(&conn->kept) : conn->link && conn->stalled);
+}
+
+void replay_conclude(struct conn *conn)
+{
+    struct record *record = conn->current;
+    if (record && record->begun && record->number < conn->retired) {
+        conn->current = NULL;
+        drop(conn, record);
+    }
+    if (conn->breakable && STAILQ_EMPTY(&conn->kept) && STAILQ_EMPTY(&conn->replay) && !conn->current)
+        replay_flushed(conn);
 }
 
 void replay_discard(struct conn *conn)

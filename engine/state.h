@@ -123,8 +123,10 @@ struct tp_region {
 /* How an idle caller gives way: see progress.c. */
 struct pace {
     unsigned idle_polls;
-    bool seldom;          /* the tick had moved when it was last read */
-    atomic_uint patience; /* idle polls between yields: a power of two */
+    bool seldom;               /* the tick had moved when it was last read */
+    atomic_uint patience;      /* idle polls between yields: a power of two */
+    atomic_bool spin_rewarded; /* since the last yield, work has come while we spun */
+    _Atomic uint64_t hogged_until;
     uint64_t tick, next_sweep;
 };
 

@@ -257,13 +257,8 @@ static void flush(struct conn *conn)
         conn->stalled = conn->provider->flush(conn->link) != TP_OK;
     conn->dirty = conn->stalled;
     /* On a new link, their records may be among those still to be replayed. */
-    if (conn->stalled || (conn->current && conn->current->replayed))
-        return;
-    for (struct op *op; (op = STAILQ_FIRST(&conn->unflushed));) {
-        STAILQ_REMOVE_HEAD(&conn->unflushed, in_unflushed);
-        op->unflushed = false;
-        op_release(conn->endpoint, op);
-    }
+    if (!conn->stalled && !(conn->current && conn->current->replayed))
+        replay_flushed(conn);
 }
 
 __attribute__((noinline)) int transmit_pump(struct conn *conn)
