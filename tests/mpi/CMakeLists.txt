@@ -18,7 +18,8 @@ set(environment ASAN_OPTIONS=detect_leaks=0 TRANSPORT_CONF=/dev/null BUILD=${PRO
 transport_add_cmocka_test(mpi_packer
   SOURCES test_packer.c ${PROJECT_SOURCE_DIR}/mpi/openmpi/pml/packer.c LIBRARIES PkgConfig::OPENMPI open-pal
   LABELS mpi
-  ENVIRONMENT ${environment} OMPI_MCA_ess_singleton_isolated=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self)
+  ENVIRONMENT ${environment} OMPI_MCA_ess_singleton_isolated=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self
+    TMPDIR=${CMAKE_CURRENT_BINARY_DIR}) # its folder in /tmp is named for root, which any user is in a namespace
 target_include_directories(test_mpi_packer SYSTEM PRIVATE ${OPENMPI_INTERNAL_HEADERS})
 
 transport_add_cmocka_test(mpi_mesh_judge

@@ -24,7 +24,10 @@ function(add_vm_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 900 LABELS "vm;slow" PROCESSORS 2)
 endfunction()
 
-set(parts links connecting traffic conformance)
+set(parts links connecting traffic)
+if(NOT TRANSPORT_SANITIZE) # under emulation and a sanitizer it would take most of CI's time
+  list(APPEND parts conformance)
+endif()
 if(TARGET mca_pml_transport AND NOT TRANSPORT_SANITIZE)
   list(APPEND parts netpipe)
 endif()
