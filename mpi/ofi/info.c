@@ -6,6 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* The top bit marks a provider's own protocol. libfabric 2 has no name for it. */
+#define OWN_PROTOCOL (1U << 31)
+
 #define MESSAGE_KINDS (FI_MSG | FI_TAGGED)
 #define MESSAGE_WAYS (FI_SEND | FI_RECV)
 #define MEMORY_KINDS (FI_RMA | FI_ATOMIC)
@@ -84,7 +87,7 @@ static const char *unmet(const struct wishes *w)
         {w->info.addr_format != FI_FORMAT_UNSPEC, "addr_format"},
         {w->info.src_addr && w->info.src_addrlen, "src_addr"},
         {w->info.dest_addr && w->info.dest_addrlen != TP_CARD_SIZE, "dest_addr"},
-        {w->ep.protocol != FI_PROTO_UNSPEC && w->ep.protocol != FI_PROV_SPECIFIC, "protocol"},
+        {w->ep.protocol != FI_PROTO_UNSPEC && w->ep.protocol != OWN_PROTOCOL, "protocol"},
         {w->ep.max_msg_size > SSIZE_MAX, "max_msg_size"},
         {(w->tx.op_flags & ~TX_DEFAULTS) || (w->rx.op_flags & ~RX_DEFAULTS), "op_flags"},
         {(w->tx.msg_order | w->rx.msg_order) & ~ORDER, "msg_order"},
@@ -176,7 +179,7 @@ static void grant_endpoint(struct fi_info *info, const struct wishes *w)
                                          .iov_limit = IOV_LIMIT};
     *info->ep_attr =
         (struct fi_ep_attr){.type = FI_EP_RDM,
-                            .protocol = FI_PROV_SPECIFIC,
+                            .protocol = OWN_PROTOCOL,
                             .protocol_version = TP_VERSION_MAJOR,
                             .max_msg_size = SSIZE_MAX,
                             .max_order_raw_size = ORDERED_SIZE,
