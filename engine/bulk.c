@@ -60,6 +60,9 @@ static void go_by_records(struct op *op)
         transmit_stream(op);
         return;
     }
+    /* With this much on its way, the start would leave the cache before anyone could read it. */
+    op->conn->asked_bytes += op->total;
+    op->past_cache = op->conn->asked_bytes >= op->conn->endpoint->cache_limit;
     op_expect(op, EXPECT_DATA);
     transmit_control(
         op->conn,

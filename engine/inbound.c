@@ -48,8 +48,7 @@ __attribute__((noinline)) static void take_payload(struct conn *conn, const char
     }
     const struct op *op = incoming->op;
     size_t at = incoming->offset + incoming->received;
-    if (op && op->total >= conn->endpoint->cache_limit && op->payload.bytes &&
-        op->payload.bytes + at != bytes)
+    if (op && op->past_cache && op->payload.bytes && op->payload.bytes + at != bytes)
         copy_past_cache(op->payload.bytes + at, bytes, length);
     else if (op)
         payload_write(&op->payload, at, bytes, length);
@@ -104,6 +103,8 @@ static const char *on_data(struct conn *conn, const struct head *head)
     conn->incoming.offset = op->moved;
     op->holds++;
     op->moved += head->length;
+    if (op->kind != OP_GET)
+        conn->asked_bytes -= head->length;
     if (op->moved == op->total)
         op_expect(op, 0);
     return NULL;

@@ -36,7 +36,6 @@ struct payload {
 };
 
 struct op {
-    struct posted posted;
     TAILQ_ENTRY(op) entry; /* in its connection, then among the finished, then among the spare */
     tp_completion result;
     struct payload payload;
@@ -44,13 +43,14 @@ struct op {
     enum op_kind kind;
     unsigned flags; /* the caller's */
     unsigned holds;
-    uint64_t id; /* names it on the wire: a count of reuses above its place in the table */
+    struct posted posted; /* last of what a plain receive touches */
+    uint64_t id;          /* names it on the wire: a count of reuses above its place in the table */
 
     /* From here to `exposure`, all is zero in a spare operation and stays so in a plain receive. */
     struct conn *conn;
     struct op *parent; /* the multi-receive that it is a piece of */
     unsigned expects;
-    bool unflushed, exposed, transferring, behind;
+    bool unflushed, exposed, transferring, behind, past_cache;
     size_t moved, total; /* of the payload */
     tp_region *region;
     uint64_t started; /* if it is being timed */

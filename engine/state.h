@@ -84,6 +84,7 @@ struct conn {
     uint64_t epoch; /* links so far */
     struct choice choices[CHOICE_RANGES];
     uint64_t last_payload_end;
+    size_t asked_bytes; /* by CLEAR records, and yet to come */
     struct op_list ops, one_sided;
     int inject_status; /* of injected puts since the last flush */
     TAILQ_ENTRY(conn) in_all, in_busy;
