@@ -292,8 +292,12 @@ int ring_receive(struct shm_link *link, int most)
             receive_timed(link, frame, length, trial - 1);
         else
             link->link.receive(&link->link, frame, length);
-        atomic_store_explicit(&link->ours->consumed, ++link->received, memory_order_release);
+        link->received++;
+        if (length > PAGE)
+            atomic_store_explicit(&link->ours->consumed, link->received, memory_order_release);
     }
+    /* A sender with no room spins on this, so for short frames a store each would stall on it. */
+    atomic_store_explicit(&link->ours->consumed, link->received, memory_order_release);
     tell(link, BELL_ROOM);
     return count;
 }

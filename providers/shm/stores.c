@@ -8,7 +8,7 @@
 
 #include "shm.h"
 
-enum { TRIAL_INTERVAL = 8 << 20, FIRST_TRIALS = 4 * STORE_KINDS, TRIAL_BYTES = 64 << 10 };
+enum { TRIAL_INTERVAL = 32 << 20, FIRST_TRIALS = 4 * STORE_KINDS, TRIAL_BYTES = 64 << 10 };
 
 void stores_copy(const struct shm_link *link, enum store_kind kind, void *to, const void *from, size_t length)
 {
@@ -51,7 +51,7 @@ enum store_kind stores_next(struct shm_link *link, size_t length, bool *timed)
     *timed = stores->since_trial < TRIAL_BYTES;
     enum store_kind kind = *timed ? stores->trials % STORE_KINDS : stores->best;
     stores->since_trial += length;
-    if (stores->since_trial >= (stores->trials < FIRST_TRIALS ? TRIAL_INTERVAL / 16 : TRIAL_INTERVAL)) {
+    if (stores->since_trial >= (stores->trials < FIRST_TRIALS ? TRIAL_INTERVAL / 64 : TRIAL_INTERVAL)) {
         stores->since_trial = 0;
         stores->trials++;
         choose(link);
