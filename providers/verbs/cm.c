@@ -12,7 +12,8 @@
 
 enum {
     PORT_SIZE = sizeof(in_port_t),
-    RESOLVE_MS = 4000,
+    ADDRESS_MS = 200,
+    ROUTE_MS = 4000,
     EVENTS_AT_ONCE = 16,
     REJECTED_NO_LISTENER = 8, /* the InfiniBand CM's "invalid service ID" */
     REJECTED_BY_CONSUMER = 28,
@@ -29,6 +30,7 @@ struct __attribute__((packed)) greeting {
 struct cm_link {
     struct verbs_link base;
     struct rdma_cm_id *id;
+    union ip_address far; /* of a link that we dial */
     unsigned char identity[TP_IDENTITY_SIZE];
 };
 
@@ -102,14 +104,29 @@ static void take_rejection(struct verbs_link *link, int reason, enum refusal ref
         link_break(link, TP_ERR_TIMEOUT, "rejected", "the peer's backlog is full, or it gave up waiting");
 }
 
+/* The kernel misses a neighbour's answer that comes at once, and looks again only when the time is up. So
+ * the time is short, and the question is repeated until the host gives up. Returns 0 or an errno value. */
+static int resolve_address(struct cm_link *link)
+{
+    union ip_address near = ((struct cm_port *)link->base.port)->listener.address;
+    return rdma_resolve_addr(link->id, &near.any, &link->far.any, ADDRESS_MS) == 0 ? 0 : errno;
+}
+
+static int error_of(const struct rdma_cm_event *event)
+{
+    return event->status < 0 ? -event->status : EHOSTUNREACH;
+}
+
 /* Takes the next step of a connection. Returns 0 or an errno value. */
 static int advance(struct cm_link *link, const struct rdma_cm_event *event, const struct greeting *greeting)
 {
     struct verbs_link *base = &link->base;
     int error;
     switch (event->event) {
+    case RDMA_CM_EVENT_ADDR_ERROR:
+        return event->status == -ETIMEDOUT ? resolve_address(link) : error_of(event);
     case RDMA_CM_EVENT_ADDR_RESOLVED:
-        return rdma_resolve_route(link->id, RESOLVE_MS) == 0 ? 0 : errno;
+        return rdma_resolve_route(link->id, ROUTE_MS) == 0 ? 0 : errno;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
         return greet(link, base->port->reads, rdma_connect);
     case RDMA_CM_EVENT_CONNECT_RESPONSE:
@@ -131,7 +148,7 @@ static int advance(struct cm_link *link, const struct rdma_cm_event *event, cons
     case RDMA_CM_EVENT_TIMEWAIT_EXIT:
         return 0;
     default:
-        return event->status < 0 ? -event->status : EHOSTUNREACH;
+        return error_of(event);
     }
 }
 
@@ -150,6 +167,8 @@ static void event_ready(tp_watch *watch, uint32_t events)
 
         struct cm_link *link = event.id->context;
         int error;
+        port->base.outer->host->log(port->base.outer, TP_LOG_DEBUG, "queue pair %u: %s, status %d",
+                                    link ? link->base.number : 0, rdma_event_str(event.event), event.status);
         if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST)
             take_request(port, event.id, &greeting);
         else if (link && link->base.state != LINK_BROKEN && link->base.state != LINK_DRAINING &&
@@ -230,7 +249,7 @@ static int cm_connect(tp_port *outer, const unsigned char *identity, const unsig
                       size_t length, unsigned index, tp_link **made)
 {
     struct cm_port *port = outer->state;
-    union ip_address near = port->listener.address, far = near;
+    union ip_address far = port->listener.address;
     size_t size;
     void *host = host_part(&far, &size);
     if (index > 0)
@@ -247,12 +266,13 @@ static int cm_connect(tp_port *outer, const unsigned char *identity, const unsig
     if (status != TP_OK)
         return status;
     struct cm_link *link = (struct cm_link *)base;
+    link->far = far;
     memcpy(link->identity, identity, TP_IDENTITY_SIZE);
     uint8_t service = (uint8_t)outer->host->number(outer, "TRANSPORT_VERBS_TRAFFIC_CLASS");
     if (rdma_create_id(port->listener.channel, &link->id, link, RDMA_PS_TCP) != 0 ||
         (service &&
          rdma_set_option(link->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &service, sizeof service) != 0) ||
-        rdma_resolve_addr(link->id, &near.any, &far.any, RESOLVE_MS) != 0) {
+        resolve_address(link) != 0) {
         status = port_fail(&port->base, "resolve the peer's address", errno);
         link_destroy(base);
         return status;

@@ -147,6 +147,23 @@ static void both_work_over_ipv6(void **state)
     shell("ip address del 2001:db8::1/64 dev rail0");
 }
 
+/* Sockets take over from a fabric that lags by two seconds. */
+static void a_first_contact_does_not_fall_back_to_sockets(void **state)
+{
+    (void)state;
+    const char *const *settings = SETTINGS("TRANSPORT_PROVIDERS=fabric,sockets");
+    for (int i = 0; i < 2; i++) {
+        provider = i ? "verbs-cm" : "verbs-ucm";
+        shell("ip neighbour flush all");
+        tp_endpoint *pair[] = {open_rail(0, settings), open_rail(1, settings)};
+        tp_peer *peer = add_peer(pair[0], tp_endpoint_card(pair[1]));
+        assert_status(tp_peer_connect(peer, NULL), TP_PENDING);
+        complete_all(pair, 2, 1);
+        assert_first_link(peer);
+        close_all(pair, 2);
+    }
+}
+
 enum { NEAR = 10, FAR = 20 };
 
 static void ucm_makes_200_of_200_links_under_loss(void **state)
@@ -246,6 +263,7 @@ int main(int argc, char **argv)
         support_test(wrong_addressing_settings_are_named),
         support_test(unequal_addressing_settings_meet),
         support_test(both_work_over_ipv6),
+        support_test(a_first_contact_does_not_fall_back_to_sockets),
         cmocka_unit_test_teardown(ucm_makes_200_of_200_links_under_loss, restore_rails),
         support_test(an_idle_peer_costs_under_16_kib),
     };
