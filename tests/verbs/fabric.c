@@ -44,6 +44,11 @@ long sends_received(int rail)
     return strtol(text, NULL, 10);
 }
 
+void raise_rail(void)
+{
+    shell("ip link set rail1 up; while rdma link show | grep -qv ACTIVE; do sleep 0.1; done");
+}
+
 void limit_memlock(size_t bytes)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};

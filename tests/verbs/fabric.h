@@ -28,5 +28,7 @@ void complete_all(tp_endpoint *const *endpoints, int count, int expected);
 
 /* Closes endpoints of this process that may be each other's peers. */
 void close_all(tp_endpoint *const *endpoints, int count);
+/* Sets rail 1 up again, and waits for both ports. */
+void raise_rail(void);
 
 #endif

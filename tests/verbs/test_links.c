@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "bare.h"
-#include "tests/support/support.h"
+#include "fabric.h"
 
 static struct bare_port near, far;
 static struct bare_address far_address;
@@ -150,6 +150,32 @@ static void a_window_serves_only_the_link_that_it_was_exposed_on(void **state)
     module->disconnect(trusted);
 }
 
+static void cm_outlasts_a_neighbour_that_is_slow_to_answer(void **state)
+{
+    (void)state;
+    shell("ip neighbour flush all && tc qdisc add dev rail1 root netem loss 100%%");
+    tp_link *link = bare_dial(&near, &far_address);
+    poll_for(&near, 0.5);
+    shell("tc qdisc del dev rail1 root");
+    POLL_UNTIL(near.broken || bare_send(link, 0));
+    assert_int_equal(near.broken, TP_OK);
+    POLL_UNTIL(far.frames == 1);
+    hang_up(link);
+}
+
+/* The farewell fails, and takes the UD queue pair with it. */
+static void ucm_takes_links_again_after_an_outage(void **state)
+{
+    (void)state;
+    tp_link *link = link_up();
+    shell("ip link set rail1 down");
+    hang_up(link);
+    poll_for(&far, 0.3);
+    raise_rail();
+    poll_for(&near, 0.1);
+    hang_up(link_up());
+}
+
 #define with_ports(test) cmocka_unit_test_setup_teardown(test, open_ports, close_ports)
 
 int main(int argc, char **argv)
@@ -163,6 +189,9 @@ int main(int argc, char **argv)
         with_ports(delivered_needs_no_call_on_the_far_side),
         with_ports(links_that_end_with_frames_unread_lose_no_buffers),
         with_ports(a_window_serves_only_the_link_that_it_was_exposed_on),
+        with_ports(cm_outlasts_a_neighbour_that_is_slow_to_answer),
+        with_ports(ucm_takes_links_again_after_an_outage),
     };
+    cmocka_set_skip_filter(strcmp(module->name, "verbs-ucm") == 0 ? "cm_*" : "ucm_*");
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

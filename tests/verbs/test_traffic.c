@@ -384,7 +384,7 @@ BOTH_SIDES(a_stream_outlives_its_link_going_down)
 
 static int restore_rail(void **state)
 {
-    shell("ip link set rail1 up; until rdma link show rxe1/1 | grep -q ACTIVE; do sleep 0.1; done");
+    raise_rail();
     return support_teardown(state);
 }
 
