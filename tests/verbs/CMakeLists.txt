@@ -25,7 +25,9 @@ function(add_vm_test name)
 endfunction()
 
 set(parts links connecting traffic)
-if(NOT TRANSPORT_SANITIZE) # under emulation and a sanitizer it would take most of CI's time
+if(TRANSPORT_SANITIZE) # the whole suite would double this test's time
+  list(APPEND parts rdma_rules)
+else()
   list(APPEND parts conformance)
 endif()
 if(TARGET mca_pml_transport AND NOT TRANSPORT_SANITIZE)

@@ -172,8 +172,11 @@ static void ucm_takes_links_again_after_an_outage(void **state)
     hang_up(link);
     poll_for(&far, 0.3);
     raise_rail();
-    poll_for(&near, 0.1);
-    hang_up(link_up());
+    POLL_UNTIL(module->connect(&near.port, far.identity, far_address.route, far_address.length, 0, &link) ==
+               TP_OK);
+    POLL_UNTIL(bare_send(link, 0));
+    POLL_UNTIL(far.frames == 1);
+    hang_up(link);
 }
 
 #define with_ports(test) cmocka_unit_test_setup_teardown(test, open_ports, close_ports)
