@@ -13,10 +13,11 @@ enum {
     BRISK_POLLS = 128,
     QUIET_POLLS = 512,
     DESCRIPTOR_INTERVAL = 128,
-    /* Idle polls between yields: with the CPU to ourselves; shared with other pollers; and shared with tasks
-     * that keep it for long. A yield then costs a whole turn, so spinning lasts long while it is rewarded. */
+    /* Idle polls between yields: with the CPU to ourselves; shared with other pollers, who may compute
+     * between polls; and shared with tasks that keep it for long. A yield then costs a whole turn, so
+     * spinning lasts long while it is rewarded. */
     PATIENCE_ALONE = 1024,
-    PATIENCE_CROWDED = 1,
+    PATIENCE_CROWDED = 4,
     PATIENCE_HOGGED_LEAST = 128,
     PATIENCE_HOGGED_MOST = 8192,
     YIELDS_PER_CENSUS = 32

@@ -42,6 +42,7 @@ static const struct setting open_mpi_4[] = {
     {"OMPI_MCA_btl", "self", UNUSED},
     {"OMPI_MCA_coll_sm_priority", "0", GUARDED},
     NO_FOREIGN_COLLECTIVES,
+    {"OMPI_MCA_mpi_yield_when_idle", "0", TUNING}, /* tp_poll() gives way by itself */
     {0},
 };
 
@@ -55,6 +56,7 @@ static const struct setting open_mpi_5[] = {
     {"OMPI_MCA_mtl_ofi_provider_include", "transport", GUARDED},
     {"OMPI_MCA_btl_ofi_provider_include", "transport", GUARDED},
     NO_FOREIGN_COLLECTIVES,
+    {"OMPI_MCA_mpi_yield_when_idle", "0", TUNING}, /* tp_poll() gives way by itself */
     {0},
 };
 
