@@ -22,11 +22,15 @@ static void pair(struct op *op, tp_peer *peer, uint64_t tag, size_t length, uint
         op->result.status = TP_ERR_TRUNCATED;
 }
 
-/* The oldest receive that a message matches, or NULL. */
-static struct op *find_receive(struct conn *conn, const struct head *head, size_t length)
+static void count_message(struct conn *conn, size_t length)
 {
     conn->counters.messages_received++;
     conn->counters.bytes_received += length;
+}
+
+/* The oldest receive that a message matches, or NULL. */
+static struct op *find_receive(struct conn *conn, const struct head *head)
+{
     struct posted *posted =
         posted_find(&conn->endpoint->posted[head->flags & WIRE_UNTAGGED], conn->peer, head->tag);
     return posted ? op_of(posted) : NULL;
@@ -35,6 +39,7 @@ static struct op *find_receive(struct conn *conn, const struct head *head, size_
 /* Takes what find_receive() found, and returns the receive that the message is for, or NULL. */
 static struct op *take_receive(struct conn *conn, struct op *op, const struct head *head, size_t length)
 {
+    count_message(conn, length);
     if (op && op->kind == OP_MULTI_RECEIVE)
         op = receive_take_multi(conn, op, length);
     else if (op)
@@ -98,24 +103,41 @@ __attribute__((noinline)) static void receive_short_in_general(struct conn *conn
     op_release(conn->endpoint, op);
 }
 
-void receive_short(struct conn *conn, const struct head *head, const void *bytes, size_t length)
+static bool is_plain(const tp_endpoint *endpoint, const struct op *op, size_t length)
+{
+    return length < op->express_below && op_has_room(endpoint);
+}
+
+struct op *receive_next_in_line(struct conn *conn, uint64_t tag, size_t length)
+{
+    struct posted *posted = posted_find_first(&conn->endpoint->posted[0], conn->peer, tag);
+    return posted && is_plain(conn->endpoint, op_of(posted), length) ? op_of(posted) : NULL;
+}
+
+void receive_plainly(struct conn *conn, struct op *op, const struct head *head, const void *bytes,
+                     size_t length)
 {
     tp_endpoint *endpoint = conn->endpoint;
-    struct op *op = find_receive(conn, head, length);
-    tp_completion *out = LIKELY(op && length < op->express_below) ? op_claim_completion(endpoint) : NULL;
-    if (UNLIKELY(!out)) {
+    posted_remove(&endpoint->posted[head->flags & WIRE_UNTAGGED], &op->posted);
+    tp_completion *out = op_claim_completion(endpoint);
+    *out = (tp_completion){.context = op->result.context, .buffer = op->payload.bytes};
+    receive_describe(out, conn->peer, head->tag, length, head->data, head->flags);
+    count_message(conn, length);
+    credit_release(endpoint, length);
+    op_recycle(endpoint, op);
+    copy_bytes(out->buffer, bytes, length);
+}
+
+void receive_short(struct conn *conn, const struct head *head, const void *bytes, size_t length)
+{
+    struct op *op = find_receive(conn, head);
+    if (op && is_plain(conn->endpoint, op, length))
+        receive_plainly(conn, op, head, bytes, length);
+    else
         receive_short_in_general(
             conn, op,
             &(struct head){.type = RECORD_SHORT, .flags = head->flags, .data = head->data, .tag = head->tag},
             bytes, length);
-        return;
-    }
-    *out = (tp_completion){.context = op->result.context, .buffer = op->payload.bytes};
-    receive_describe(out, conn->peer, head->tag, length, head->data, head->flags);
-    posted_remove(&endpoint->posted[head->flags & WIRE_UNTAGGED], &op->posted);
-    credit_release(endpoint, length);
-    op_recycle(endpoint, op);
-    copy_bytes(out->buffer, bytes, length);
 }
 
 static void tell_matched(struct conn *conn, uint64_t id)
@@ -135,7 +157,7 @@ static void accept_offer(struct op *op, struct conn *conn, uint64_t id, unsigned
 
 void receive_head(struct conn *conn, const struct head *head, const tp_window *window)
 {
-    struct op *op = take_receive(conn, find_receive(conn, head, head->length), head, head->length);
+    struct op *op = take_receive(conn, find_receive(conn, head), head, head->length);
     if (!op) {
         tp_message *message = keep_message(conn, head, head->length);
         if (head->type == RECORD_EAGER)

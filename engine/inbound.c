@@ -214,8 +214,7 @@ __attribute__((noinline)) static void take_record(struct conn *conn, uint8_t typ
     }
 }
 
-/* Any frame but a sound SHORT record. */
-__attribute__((noinline)) static void take_frame(struct conn *conn, const char *frame, size_t length)
+__attribute__((noinline, flatten)) static void take_frame(struct conn *conn, const char *frame, size_t length)
 {
     if (conn->incoming.left > 0) {
         take_payload(conn, frame, length);
@@ -226,25 +225,37 @@ __attribute__((noinline)) static void take_frame(struct conn *conn, const char *
         return;
     }
     struct head head = short_head_read(frame);
-    if (head.type != RECORD_SHORT)
+    if (head.type != RECORD_SHORT) {
         take_record(conn, head.type, frame, length);
-    else if (is_in_sequence(conn, head.sequence))
+        return;
+    }
+    if (!is_in_sequence(conn, head.sequence))
+        return;
+    length -= SHORT_HEAD_SIZE;
+    if (!credit_spend(conn, length)) {
         reject(conn, NO_CREDIT);
+        return;
+    }
+    count_record(conn, length, head.flags & WIRE_ACK_NOW);
+    receive_short(conn, &head, frame + SHORT_HEAD_SIZE, length);
 }
 
+/* The commonest frame of all needs no credit, acknowledgement or search, and so no call. */
 __attribute__((hot, flatten)) void inbound_frame(tp_link *link, const void *frame, size_t length)
 {
     struct conn *conn = LINK_CLIENT(link);
-    if (conn->incoming.left > 0 || length < SHORT_HEAD_SIZE) {
-        take_frame(conn, frame, length);
-        return;
+    size_t payload = length - SHORT_HEAD_SIZE;
+    if (LIKELY(payload <= ENVELOPE_PAYLOAD_MAX && conn->incoming.left == 0 && !conn->breakable)) {
+        struct head head = short_head_read(frame);
+        bool usual = head.type == RECORD_SHORT && !(head.flags & ~WIRE_DATA) &&
+                     head.sequence == (uint16_t)conn->received;
+        struct op *op = LIKELY(usual) ? receive_next_in_line(conn, head.tag, payload) : NULL;
+        if (LIKELY(op)) {
+            head.flags &= WIRE_DATA;
+            conn->received++;
+            receive_plainly(conn, op, &head, (const char *)frame + SHORT_HEAD_SIZE, payload);
+            return;
+        }
     }
-    struct head head = short_head_read(frame);
-    if (head.type != RECORD_SHORT || head.sequence != (uint16_t)conn->received ||
-        !credit_spend(conn, length - SHORT_HEAD_SIZE)) {
-        take_frame(conn, frame, length);
-        return;
-    }
-    count_record(conn, length - SHORT_HEAD_SIZE, head.flags & WIRE_ACK_NOW);
-    receive_short(conn, &head, (const char *)frame + SHORT_HEAD_SIZE, length - SHORT_HEAD_SIZE);
+    take_frame(conn, frame, length);
 }

@@ -112,6 +112,11 @@ unsigned receive_fail_posted(tp_peer *peer);
 
 /* A SHORT record has come, whole. */
 void receive_short(struct conn *conn, const struct head *head, const void *bytes, size_t length);
+/* The oldest tagged receive, if it matches a whole message and needs only a copy and a completion. */
+struct op *receive_next_in_line(struct conn *conn, uint64_t tag, size_t length);
+/* Gives such a receive its message. */
+void receive_plainly(struct conn *conn, struct op *op, const struct head *head, const void *bytes,
+                     size_t length);
 /* An EAGER or OFFER head has come: points conn->incoming at where its payload belongs. */
 void receive_head(struct conn *conn, const struct head *head, const tp_window *window);
 /* The payload of an unexpected message has all come, or never will. */

@@ -197,6 +197,12 @@ __attribute__((noinline)) static struct posted *search_posted(struct posted_queu
     return oldest_in_chain(&queue->unhashed, oldest, sender, tag);
 }
 
+struct posted *posted_find_first(struct posted_queue *queue, const tp_peer *sender, uint64_t tag)
+{
+    struct posted *first = TAILQ_FIRST(&queue->all);
+    return first && first == queue->unindexed && matches(&first->pattern, sender, tag) ? first : NULL;
+}
+
 struct posted *posted_find(struct posted_queue *queue, const tp_peer *sender, uint64_t tag)
 {
     struct posted *first = TAILQ_FIRST(&queue->all);

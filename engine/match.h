@@ -81,6 +81,8 @@ void posted_free(struct posted_queue *queue);
 void posted_add(struct posted_queue *queue, struct posted *posted);
 void posted_remove(struct posted_queue *queue, struct posted *posted);
 struct posted *posted_find(struct posted_queue *queue, const tp_peer *sender, uint64_t tag);
+/* Looks no further than the oldest, and at that only if there is no index to keep up. */
+struct posted *posted_find_first(struct posted_queue *queue, const tp_peer *sender, uint64_t tag);
 struct posted *posted_look_up(struct posted_queue *queue, enum posted_key key, const void *value);
 /* Defined by whoever owns the receives. */
 const void *posted_context(const struct posted *posted);

@@ -45,8 +45,9 @@ struct op *op_new(tp_endpoint *endpoint, enum op_kind kind, unsigned flags, void
         return NULL;
     struct op *op = table->spare;
     table->spare = TAILQ_NEXT(op, entry);
-    op->result = (tp_completion){.context = context};
-    op->payload = (struct payload){0};
+    op->result.context = context;
+    op->payload.bytes = NULL;
+    op->payload.length = 0;
     op->kind = kind;
     op->flags = flags;
     op->holds = 1;
@@ -62,6 +63,7 @@ void op_recycle(tp_endpoint *endpoint, struct op *op)
 void op_free(tp_endpoint *endpoint, struct op *op)
 {
     payload_free(&op->payload);
+    op->result = (tp_completion){0};
     op_recycle(endpoint, op);
 }
 
@@ -111,15 +113,20 @@ void op_expect(struct op *op, unsigned records)
         op_release(op->conn->endpoint, op);
 }
 
+bool op_has_room(const tp_endpoint *endpoint)
+{
+    return endpoint->ops.next_out != endpoint->ops.end_out;
+}
+
 tp_completion *op_claim_completion(tp_endpoint *endpoint)
 {
-    return endpoint->ops.next_out != endpoint->ops.end_out ? endpoint->ops.next_out++ : NULL;
+    return endpoint->ops.next_out++;
 }
 
 /* Field by field, as they were stored: see transport_optimise() in the build. */
 static void hand_out(tp_endpoint *endpoint, struct op *op)
 {
-    tp_completion *out = endpoint->ops.next_out++;
+    tp_completion *out = op_claim_completion(endpoint);
     out->context = op->result.context;
     out->peer = op->result.peer;
     out->tag = op->result.tag;
@@ -139,7 +146,7 @@ void op_complete(tp_endpoint *endpoint, struct op *op)
         op->result.error = error_meaning(op->result.status);
     if (UNLIKELY(op->flags & TP_SILENT) && op->result.status == TP_OK)
         op_free(endpoint, op);
-    else if (endpoint->ops.next_out != endpoint->ops.end_out)
+    else if (op_has_room(endpoint))
         hand_out(endpoint, op);
     else
         TAILQ_INSERT_TAIL(&endpoint->ops.finished, op, entry);

@@ -79,7 +79,7 @@ struct op *op_new(tp_endpoint *endpoint, enum op_kind kind, unsigned flags, void
 /* Takes back one that has no connection and is in no list. */
 void op_free(tp_endpoint *endpoint, struct op *op);
 
-/* The same, for one whose payload is in one piece. */
+/* The same, for one whose payload is in one piece and whose result is untouched. */
 void op_recycle(tp_endpoint *endpoint, struct op *op);
 
 /* Ties it to a peer, whose failure then ends it. */
@@ -93,7 +93,8 @@ void op_expect(struct op *op, unsigned records);
 
 void op_release(tp_endpoint *endpoint, struct op *op);
 
-/* The next place in the array of the poll under way, for the caller to fill; NULL if there is none. */
+/* Whether the array of the poll under way has a place left, and that place, for the caller to fill. */
+bool op_has_room(const tp_endpoint *endpoint);
 tp_completion *op_claim_completion(tp_endpoint *endpoint);
 
 /* Reports one that has no connection, is in no list and is no piece of another. */

@@ -34,14 +34,35 @@ ALWAYS_INLINE int post(pml_request *request, const struct operation *receive)
     return posted(from.peer, tp_recvv(pml_endpoint, from.peer, &layout, from.tag, from.ignore, 0, request));
 }
 
+__attribute__((noinline)) static int start_any(const struct operation *receive, ompi_request_t **out)
+{
+    pml_request *request = request_take();
+    return request ? request_hand_over(request, post(request, receive), receive->comm, out) : MPI_ERR_NO_MEM;
+}
+
+__attribute__((noinline, cold)) static int take_back(ompi_request_t **out, tp_peer *peer, int status)
+{
+    pml_request *request = (pml_request *)*out;
+    *out = MPI_REQUEST_NULL;
+    request->holders = 1;
+    request_drop(request);
+    return pml_failure(peer, status, tp_last_error());
+}
+
+/* The usual receive is published before it is posted, which leaves nothing to keep across that call. */
 int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag, ompi_communicator_t *comm,
               ompi_request_t **out)
 {
+    tp_peer *peer = rank >= 0 ? __atomic_load_n(&peers_of(comm)[rank], __ATOMIC_ACQUIRE) : NULL;
+    if (OPAL_UNLIKELY(!pml_spares || !peer || tag == MPI_ANY_TAG ||
+                      !(type->super.flags & OPAL_DATATYPE_FLAG_NO_GAPS)))
+        return start_any(&(struct operation){buffer, count, type, rank, tag, .comm = comm}, out);
     pml_request *request = request_take();
-    if (OPAL_UNLIKELY(!request))
-        return MPI_ERR_NO_MEM;
-    return request_hand_over(
-        request, post(request, &(struct operation){buffer, count, type, rank, tag, .comm = comm}), comm, out);
+    request->capacity = count * type->super.size;
+    *out = request_publish(request, comm);
+    int status = tp_recv(pml_endpoint, peer, first_byte(buffer, type), request->capacity, wire_tag(comm, tag),
+                         0, 0, request);
+    return OPAL_LIKELY(status == TP_PENDING) ? MPI_SUCCESS : take_back(out, peer, status);
 }
 
 int pml_recv(void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag, ompi_communicator_t *comm,
