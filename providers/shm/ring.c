@@ -183,7 +183,6 @@ __attribute__((hot, flatten)) void ring_commit(tp_link *public, size_t length)
     } else if (length <= IN_SLOT_MAX) {
         prefetch_to_write(&out->slots[(out->sent + SLOTS_AHEAD) % SLOTS]);
     } else if (length <= PREFETCHED_MAX) {
-        prefetch_to_write(&out->slots[out->sent % SLOTS]);
         for (size_t at = 0; at < length; at += LINE)
             prefetch_to_write(out->data + MIN(out->written - out->lap_start + at, out->size - 1));
     }
@@ -282,8 +281,11 @@ int ring_receive(struct shm_link *link, int most)
             }
             frame = link->in_data + offset;
             link->likely_at = offset + in_lines(length);
+            /* Not in a burst, where that would take lines from the sender as it fills them. */
+            bool is_reply = link->sent_at_receipt != link->out.sent;
+            link->sent_at_receipt = link->out.sent;
             link->likely_length =
-                length <= PREFETCHED_MAX && link->likely_at + length <= DATA_LARGEST ? length : 0;
+                is_reply && length <= PREFETCHED_MAX && link->likely_at + length <= DATA_LARGEST ? length : 0;
             trial = atomic_load_explicit(&slot->trial, memory_order_relaxed);
         } else {
             link->likely_length = 0;

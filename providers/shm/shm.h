@@ -104,7 +104,7 @@ struct shm_link {
     const struct slot *in_slots;
     const char *in_data;
     size_t likely_at, likely_length; /* of the next frame in the data ring */
-    uint32_t received, received_mark, received_at_send;
+    uint32_t received, received_mark, received_at_send, sent_at_receipt;
     struct side *ours, *theirs;
     enum warmth warmth;
     bool broken;
