@@ -208,7 +208,7 @@ size_t ring_send_direct(tp_link *public, const void *bytes, size_t length)
 {
     enum { PIECE_LEAST = 8 << 10, PIECE_MOST = 64 << 10 };
     struct shm_link *link = shm_link_of(public);
-    size_t done = 0, piece = in_lines(MIN(MAX(length / 4, PIECE_LEAST), PIECE_MOST));
+    size_t done = 0, piece = in_lines(MIN(MAX(length / 3, PIECE_LEAST), PIECE_MOST));
     while (done < length) {
         size_t part = MIN(length - done < piece + PAGE ? length - done : piece, link->out.size / 2);
         void *room = ring_reserve(public, part);

@@ -60,6 +60,10 @@ static void deliver_buffered(struct connection *connection)
         memmove(in->bytes, next, in->end);
 }
 
+/* After so many short reads with no write between, the reader rests a little after each: reading contends
+ * for the socket with the arrival of the next packet, which holds up the sender. */
+enum { TRICKLE_READS = 8, TRICKLE_BYTES = 512, TRICKLE_REST_NS = 8000 };
+
 enum outcome { NOTHING, DRAINED, MORE };
 
 static enum outcome read_once(struct connection *connection)
@@ -82,6 +86,7 @@ static enum outcome read_once(struct connection *connection)
         return DRAINED;
     }
 
+    connection->trickles = (size_t)result <= TRICKLE_BYTES ? connection->trickles + 1 : 0;
     size_t landed = MIN((size_t)result, room);
     if (landed)
         deliver_direct(connection, place, landed);
@@ -148,7 +153,12 @@ void receive_cool(struct connection *connection)
 
 static bool poll_hot(struct sockets *sockets, struct connection *connection)
 {
+    const tp_host *host = connection->link.port->host;
+    if (connection->trickles >= TRICKLE_READS && host->now_ns() < connection->rest_until)
+        return false;
     if (receive_some(connection)) {
+        if (connection->trickles >= TRICKLE_READS)
+            connection->rest_until = host->now_ns() + TRICKLE_REST_NS;
         if (++connection->hot_reads > UNWATCH_READS && connection->watch.events == EPOLLIN &&
             sockets->polls >= sockets->crowded_until)
             connection_watch(connection, 0);

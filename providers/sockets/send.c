@@ -18,6 +18,7 @@ void send_note_write(struct connection *connection, bool socket_full)
 {
     if (!connection->listed)
         connection_expect_acknowledgement(connection);
+    connection->trickles = 0;
     receive_expect(connection);
     if (socket_full)
         connection_watch(connection, EPOLLIN | EPOLLOUT);

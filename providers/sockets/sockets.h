@@ -51,6 +51,8 @@ struct connection {
     uint64_t last_payload_poll;
     uint64_t last_active; /* in polls */
     unsigned hot_reads;   /* since it was last watched again */
+    unsigned trickles;    /* short reads since the last write */
+    uint64_t rest_until;
     bool hot;
     bool answer_owed;
     bool corked; /* the kernel may be holding the end of a payload until flush() */

@@ -89,13 +89,16 @@ static void describe_failure(pml_request *request, const tp_completion *completi
         status->MPI_ERROR = pml_failure(completion->peer, completion->status, completion->error);
 }
 
-ALWAYS_INLINE void complete(pml_request *request)
+ALWAYS_INLINE void complete(pml_request *request, bool threads)
 {
     ompi_request_t *base = &request->base;
-    if (OPAL_LIKELY(!opal_using_threads() && !base->req_complete_cb && base->req_complete == REQUEST_PENDING))
+    if (OPAL_LIKELY(!threads && request->holders == 2 && !base->req_complete_cb &&
+                    base->req_complete == REQUEST_PENDING)) {
         base->req_complete = REQUEST_COMPLETED; /* nobody is waiting for a signal */
-    else
-        ompi_request_complete(base, true);
+        request->holders = 1;
+        return;
+    }
+    ompi_request_complete(base, true);
     request_drop(request);
 }
 
@@ -103,13 +106,13 @@ int pml_progress(void)
 {
     tp_completion completions[COMPLETIONS_PER_POLL];
     int count = tp_poll(pml_endpoint, completions, COMPLETIONS_PER_POLL);
+    bool threads = opal_using_threads();
     for (int i = 0; i < count; i++) {
         pml_request *request = completions[i].context;
         describe_message(&request->base.req_status, &completions[i]);
-        request->base.req_status.MPI_ERROR = MPI_SUCCESS;
         if (OPAL_UNLIKELY(completions[i].status != TP_OK))
             describe_failure(request, &completions[i]);
-        complete(request);
+        complete(request, threads);
     }
     return count;
 }
@@ -144,7 +147,7 @@ int pml_start(size_t count, ompi_request_t **requests)
         int result = request->post(request, &request->operation);
         if (result != TP_PENDING) {
             request->base.req_status.MPI_ERROR = -result;
-            complete(request);
+            complete(request, opal_using_threads());
         }
     }
     return MPI_SUCCESS;

@@ -80,25 +80,36 @@ static bool await(ompi_request_t *request, bool failed, size_t count, ompi_reque
     return true;
 }
 
+/* Lets go of the leading requests that are ours and end well, and returns how many that is. */
+static size_t finish_plain_ones(size_t count, ompi_request_t **requests)
+{
+    size_t i = 0;
+    for (; i < count; i++) {
+        ompi_request_t *request = requests[i];
+        if (request != &ompi_request_empty) {
+            if (!is_ours(request) || request->req_persistent ||
+                (!is_complete(request) && !await(request, false, count, requests)) ||
+                request->req_status.MPI_ERROR)
+                break;
+            request_drop((pml_request *)request);
+        }
+        requests[i] = MPI_REQUEST_NULL;
+    }
+    return i;
+}
+
 static int wait_all(size_t count, ompi_request_t **requests, ompi_status_public_t *statuses)
 {
     bool failed = false, given_up = false;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = statuses == MPI_STATUSES_IGNORE ? finish_plain_ones(count, requests) : 0; i < count;
+         i++) {
         ompi_request_t *request = requests[i];
         ompi_status_public_t *status = statuses == MPI_STATUSES_IGNORE ? MPI_STATUS_IGNORE : &statuses[i];
         int error = MPI_SUCCESS;
-        if (request == &ompi_request_empty && !status) {
-            requests[i] = MPI_REQUEST_NULL;
-            continue;
-        }
         if (!is_complete(request) && request->req_state != OMPI_REQUEST_INACTIVE &&
             (given_up || !await(request, failed, count, requests))) {
             given_up = true;
             error = MPI_ERR_PENDING;
-        } else if (is_ours(request) && !request->req_persistent && !request->req_status.MPI_ERROR &&
-                   !status) {
-            requests[i] = MPI_REQUEST_NULL;
-            request_drop((pml_request *)request);
         } else {
             error = stock.req_wait(&requests[i], status);
         }
