@@ -206,7 +206,7 @@ static void send_piece(struct shm_link *link, void *room, const void *bytes, siz
 /* The receiver copies one piece out while the sender copies the next in. */
 size_t ring_send_direct(tp_link *public, const void *bytes, size_t length)
 {
-    enum { PIECE_LEAST = 8 << 10, PIECE_MOST = 64 << 10 };
+    enum { PIECE_LEAST = 16 << 10, PIECE_MOST = 32 << 10 };
     struct shm_link *link = shm_link_of(public);
     size_t done = 0, piece = in_lines(MIN(MAX(length / 3, PIECE_LEAST), PIECE_MOST));
     while (done < length) {

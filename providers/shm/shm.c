@@ -201,9 +201,9 @@ static int open_port(tp_port *public)
     }
     public->flags = TP_PORT_UNBREAKABLE | TP_PORT_IMMEDIATE | TP_PORT_LOCAL;
     public->frame_size = FRAME_SIZE;
-    public->eager_limit = 128 << 10;
+    public->eager_limit = 256 << 10;
     public->direct_minimum = FRAME_SIZE - LINE;
-    public->bulk_minimum = 128 << 10;
+    public->bulk_minimum = 256 << 10;
     return TP_OK;
 }
 
