@@ -7,7 +7,7 @@
 
 #include "sockets.h"
 
-enum { EAGER_LIMIT = 256 << 10, DIRECT_MINIMUM = 8 << 10 };
+enum { EAGER_LIMIT = 512 << 10, DIRECT_MINIMUM = 8 << 10 };
 
 void timer_request(tp_port *port, unsigned delay_ms)
 {
