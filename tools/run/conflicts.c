@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "commands.h"
+#include "../commands.h"
 #include "run.h"
 
 struct check {
@@ -12,23 +12,6 @@ struct check {
     const char *place;
     bool can_replace; /* our value wins over one in the environment, but not over an argument */
 };
-
-bool is_option(const char *word, const char *name)
-{
-    return word[0] == '-' && strcmp(word + (word[1] == '-' ? 2 : 1), name) == 0;
-}
-
-char **find_option(char **command, const char *name)
-{
-    while (*command && !is_option(*command, name))
-        command++;
-    return *command ? command : NULL;
-}
-
-bool starts_with_folder(const char *path, const char *folder)
-{
-    return strcspn(path, ":") == strlen(folder) && strncmp(path, folder, strlen(folder)) == 0;
-}
 
 /* An Open MPI list such as "^ucx" chooses nothing, unless it leaves us out. */
 static bool only_excludes(const char *value, const char *needed)

@@ -1,108 +1,11 @@
 /* Tells which launcher and which MPI a command uses. */
-#include <fcntl.h>
-#include <limits.h>
-#include <spawn.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-#include "commands.h"
+#include "../commands.h"
 #include "run.h"
 
 #define NAME_THE_MPI "name the MPI with --mpi openmpi4, openmpi5, mpich or intel"
-
-/* What a program prints on stdout; "" if it cannot be run. */
-static const char *output_of(const char *program, const char *argument)
-{
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) != 0)
-        return "";
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
-    pid_t child;
-    int error = posix_spawnp(&child, program, &actions, NULL,
-                             (char *[]){(char *)program, (char *)argument, NULL}, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    close(ends[1]);
-
-    FILE *stream = fdopen(ends[0], "r");
-    char *output = NULL;
-    size_t size = 0;
-    const char *kept = stream && getdelim(&output, &size, '\0', stream) > 0 ? text_of("%s", output) : "";
-    free(output);
-    if (stream)
-        fclose(stream);
-    if (!error)
-        waitpid(child, NULL, 0);
-    return kept;
-}
-
-static bool is_program(const char *path)
-{
-    struct stat status;
-    return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0;
-}
-
-/* Without symbolic links; NULL if there is none. */
-static char *find_program(const char *name)
-{
-    const char *path = strchr(name, '/') ? name : NULL;
-    char *folders = text_of("%s", getenv("PATH") ? getenv("PATH") : "/bin:/usr/bin");
-    for (const char *folder; !path && (folder = strsep(&folders, ":"));) {
-        const char *candidate = text_of("%s/%s", *folder ? folder : ".", name);
-        path = is_program(candidate) ? candidate : NULL;
-    }
-    char real[PATH_MAX];
-    return path && is_program(path) && realpath(path, real) ? text_of("%s", real) : NULL;
-}
-
-static const char *beside(const char *path, const char *name)
-{
-    return text_of("%.*s/%s", (int)(strrchr(path, '/') - path), path, name);
-}
-
-static bool file_holds(const char *path, const char *text)
-{
-    struct stat status;
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    if (descriptor < 0)
-        return false;
-    size_t size = fstat(descriptor, &status) == 0 ? (size_t)status.st_size : 0;
-    void *bytes = mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    close(descriptor);
-    if (bytes == MAP_FAILED)
-        return false;
-    bool found = memmem(bytes, size, text, strlen(text));
-    munmap(bytes, size);
-    return found;
-}
-
-/* The MPI library that the command's program links, without symbolic links; NULL if none is seen. */
-static const char *linked_library(char **command)
-{
-    static const char *const names[] = {"\tlibmpi.so", "\tlibmpich.so"};
-    for (char **word = command; *word; word++) {
-        const char *program =
-            is_program(*word) ? text_of("%s%s", **word == '/' ? "" : "./", *word) : find_program(*word);
-        const char *libraries = program ? output_of("ldd", program) : "";
-        for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
-            const char *line = strstr(libraries, names[i]);
-            char path[4096], real[PATH_MAX];
-            if (line && sscanf(line, "%*s => %4095[^\n]", path) == 1 && strrchr(path, '(')) {
-                strrchr(path, '(')[-1] = '\0';
-                return realpath(path, real) ? text_of("%s", real) : NULL;
-            }
-        }
-    }
-    return NULL;
-}
 
 static int refuse_mpich(const char *evidence)
 {
@@ -155,12 +58,6 @@ static int mpi_of_open_mpi(const char *program, const char *version, enum launch
     *mpi = launcher == ORTE ? OPEN_MPI_4 : OPEN_MPI_5;
     if (launcher == ORTE && !strstr(version, ") 4.1."))
         return refuse_open_mpi(text_of("%s: %.*s", program, (int)strcspn(version, "\n"), version));
-    const char *build = launcher == ORTE ? "" : output_of(beside(program, "ompi_info"), "--parsable");
-    if (strstr(build, "mca:pml:") && !strstr(build, "mca:mtl:ofi:"))
-        return command_failed(
-            "this Open MPI (%s) was built without libfabric, so it cannot load libtransport: "
-            "use one configured --with-ofi, or version 4.1",
-            program);
     return EXIT_GOOD;
 }
 
@@ -188,9 +85,12 @@ static enum launcher launcher_of(const char *version)
     return strncmp(version, "slurm", strlen("slurm")) == 0 ? SRUN : LAUNCHER_UNKNOWN;
 }
 
-int recognise(char **command, enum launcher *launcher, enum mpi *mpi)
+int recognise(struct job *job)
 {
-    const char *program = find_program(command[0]);
+    char **command = job->command;
+    enum launcher *launcher = &job->launcher;
+    enum mpi *mpi = &job->mpi;
+    const char *program = job->launcher_path = find_program(command[0]);
     if (!program)
         return command_failed("%s: no such program; give the launcher's path, or put it on PATH", command[0]);
     if (strcmp(basename(command[0]), "prun") == 0 || find_option(command, "dvm") ||
@@ -202,6 +102,7 @@ int recognise(char **command, enum launcher *launcher, enum mpi *mpi)
     const char *version = named ? output_of(command[0], "--version") : "";
     /* srun reads its cluster's configuration even to tell its version. */
     *launcher = strcmp(basename(program), "srun") == 0 ? SRUN : launcher_of(version);
+    const char *library = job->library = linked_library(command + (*launcher != LAUNCHER_UNKNOWN));
     if (*mpi != MPI_UNKNOWN)
         return EXIT_GOOD;
     if (*launcher == LAUNCHER_UNKNOWN)
@@ -212,7 +113,6 @@ int recognise(char **command, enum launcher *launcher, enum mpi *mpi)
 
     /* Hydra and srun start any MPI, so the program has the last word. */
     enum mpi linked = MPI_UNKNOWN;
-    const char *library = linked_library(command + 1);
     int status = library ? mpi_of_library(library, &linked) : EXIT_GOOD;
     if (status != EXIT_GOOD)
         return status;

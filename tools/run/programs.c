@@ -1,0 +1,99 @@
+/* Looks at programs and libraries. */
+#include <fcntl.h>
+#include <limits.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "run.h"
+
+const char *output_of(const char *program, const char *argument)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return "";
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+    pid_t child;
+    int error = posix_spawnp(&child, program, &actions, NULL,
+                             (char *[]){(char *)program, (char *)argument, NULL}, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    close(ends[1]);
+
+    FILE *stream = fdopen(ends[0], "r");
+    char *output = NULL;
+    size_t size = 0;
+    const char *kept = stream && getdelim(&output, &size, '\0', stream) > 0 ? text_of("%s", output) : "";
+    free(output);
+    if (stream)
+        fclose(stream);
+    if (!error)
+        waitpid(child, NULL, 0);
+    return kept;
+}
+
+static bool is_program(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0;
+}
+
+char *find_program(const char *name)
+{
+    const char *path = strchr(name, '/') ? name : NULL;
+    char *folders = text_of("%s", getenv("PATH") ? getenv("PATH") : "/bin:/usr/bin");
+    for (const char *folder; !path && (folder = strsep(&folders, ":"));) {
+        const char *candidate = text_of("%s/%s", *folder ? folder : ".", name);
+        path = is_program(candidate) ? candidate : NULL;
+    }
+    char real[PATH_MAX];
+    return path && is_program(path) && realpath(path, real) ? text_of("%s", real) : NULL;
+}
+
+const char *beside(const char *path, const char *name)
+{
+    return text_of("%.*s/%s", (int)(strrchr(path, '/') - path), path, name);
+}
+
+bool file_holds(const char *path, const char *text)
+{
+    struct stat status;
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return false;
+    size_t size = fstat(descriptor, &status) == 0 ? (size_t)status.st_size : 0;
+    void *bytes = mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    close(descriptor);
+    if (bytes == MAP_FAILED)
+        return false;
+    bool found = memmem(bytes, size, text, strlen(text));
+    munmap(bytes, size);
+    return found;
+}
+
+const char *linked_library(char **command)
+{
+    static const char *const names[] = {"\tlibmpi.so", "\tlibmpich.so"};
+    for (char **word = command; *word; word++) {
+        const char *program =
+            is_program(*word) ? text_of("%s%s", **word == '/' ? "" : "./", *word) : find_program(*word);
+        const char *libraries = program ? output_of("ldd", program) : "";
+        for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+            const char *line = strstr(libraries, names[i]);
+            char path[4096], real[PATH_MAX];
+            if (line && sscanf(line, "%*s => %4095[^\n]", path) == 1 && strrchr(path, '(')) {
+                strrchr(path, '(')[-1] = '\0';
+                return realpath(path, real) ? text_of("%s", real) : NULL;
+            }
+        }
+    }
+    return NULL;
+}

@@ -1,0 +1,57 @@
+/* Strings and the words of a command. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "../commands.h"
+#include "run.h"
+
+void *keep_until_exit(void *memory)
+{
+    static struct kept {
+        struct kept *earlier;
+        void *memory;
+    } * all;
+    struct kept *kept = memory ? malloc(sizeof *kept) : NULL;
+    if (!kept)
+        exit(command_failed("out of memory"));
+    *kept = (struct kept){all, memory};
+    all = kept;
+    return memory;
+}
+
+char *text_of(const char *format, ...)
+{
+    char *text;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    return keep_until_exit(length < 0 ? NULL : text);
+}
+
+size_t count_words(char **words)
+{
+    size_t count = 0;
+    while (words[count])
+        count++;
+    return count;
+}
+
+bool is_option(const char *word, const char *name)
+{
+    return word[0] == '-' && strcmp(word + (word[1] == '-' ? 2 : 1), name) == 0;
+}
+
+char **find_option(char **command, const char *name)
+{
+    while (*command && !is_option(*command, name))
+        command++;
+    return *command ? command : NULL;
+}
+
+bool starts_with_folder(const char *path, const char *folder)
+{
+    return strcspn(path, ":") == strlen(folder) && strncmp(path, folder, strlen(folder)) == 0;
+}
