@@ -1,19 +1,17 @@
 /* A complete provider, in the fewest steps: links between the processes of one host, on UNIX sockets that
  * keep frames apart (SOCK_SEQPACKET). docs/providers.md walks through it. */
 #define _GNU_SOURCE 1
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/epoll.h>
 #include <sys/un.h>
-#include <transport/provider.h>
+#include <transport/provider_util.h>
 
-enum { FRAME_MAX = 32768, BATCH = 16, LISTENER_REST_NS = 100000000 };
+enum { FRAME_MAX = 32768, BATCH = 16 };
 
 struct example_port {
-    tp_watch listener; /* first, so that its callback finds the rest */
     tp_port *base;
+    tp_watch listener;
     bool room_appeared;
     unsigned char received[FRAME_MAX];
 };
@@ -50,7 +48,7 @@ static int flush(tp_link *base)
         if (link->socket.events & EPOLLOUT)
             ((struct example_port *)base->port->state)->room_appeared = true;
     } else if (errno != EAGAIN && errno != EPIPE &&
-               errno != ECONNRESET) { /* recv() reports a close, in turn */
+               errno != ECONNRESET) { /* recv() reports a close, after the last frame */
         break_link(link, TP_ERR_SYSTEM, strerror(errno));
     }
 
@@ -82,8 +80,7 @@ static void commit(tp_link *base, size_t length)
 
 static void on_socket(tp_watch *socket, uint32_t events)
 {
-    struct example_link *link =
-        (struct example_link *)((char *)socket - offsetof(struct example_link, socket));
+    struct example_link *link = TP_CONTAINER_OF(socket, struct example_link, socket);
     struct example_port *port = link->base.port->state;
     if (events & EPOLLOUT)
         flush(&link->base);
@@ -97,7 +94,7 @@ static void on_socket(tp_watch *socket, uint32_t events)
             break_link(link, TP_ERR_PEER_CLOSED, "the peer closed the socket");
         else if (errno == EAGAIN)
             return;
-        else if (errno != ECONNRESET) /* that comes before the frames that are left */
+        else if (errno != ECONNRESET) /* a reset is reported before the frames that are left */
             break_link(link, TP_ERR_SYSTEM, strerror(errno));
     }
 }
@@ -147,8 +144,8 @@ static int route(tp_port *port, unsigned char *bytes, size_t room)
     return 0;
 }
 
-static int dial(tp_port *port, const unsigned char *identity, const unsigned char *route, size_t length,
-                unsigned index, tp_link **link)
+static int connect_link(tp_port *port, const unsigned char *identity, const unsigned char *route,
+                        size_t length, unsigned index, tp_link **link)
 {
     (void)route, (void)length;
     if (index > 0)
@@ -169,25 +166,24 @@ static int dial(tp_port *port, const unsigned char *identity, const unsigned cha
     return *link ? TP_OK : port->host->fail(port, TP_ERR_SYSTEM, "cannot keep a link: %s", strerror(errno));
 }
 
+static void on_accepted(tp_port *port, int fd, const struct sockaddr_storage *far)
+{
+    (void)far;
+    tp_link *link = new_link(port, fd);
+    if (link)
+        port->host->accepted(link);
+}
+
 static void on_listener(tp_watch *listener, uint32_t events)
 {
     (void)events;
-    tp_port *port = ((struct example_port *)listener)->base;
-    int fd = port->host->adopt(accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
-    tp_link *link = fd >= 0 ? new_link(port, fd) : NULL;
-    if (link) {
-        port->host->accepted(link);
-    } else if (errno != EAGAIN) { /* out of descriptors, say: rest, or this would fire without end */
-        port->host->log(port, TP_LOG_WARN, "accept: %s", strerror(errno));
-        port->host->watch(port, listener, 0);
-        port->due_ns = port->host->now_ns() + LISTENER_REST_NS;
-    }
+    tp_accept(TP_CONTAINER_OF(listener, struct example_port, listener)->base, listener, on_accepted);
 }
 
-static void listen_again(tp_port *port)
+/* tp_accept() pauses the listener when descriptors run out, and asks for this call. */
+static void timer(tp_port *port)
 {
-    if (port->host->watch(port, &((struct example_port *)port->state)->listener, EPOLLIN) != TP_OK)
-        port->due_ns = port->host->now_ns() + LISTENER_REST_NS;
+    tp_accept_resume(port, &((struct example_port *)port->state)->listener);
 }
 
 /* ---- The port ---- */
@@ -247,7 +243,7 @@ const tp_provider tp_provider_entry = {
     .open = open_port,
     .close = close_port,
     .route = route,
-    .connect = dial,
+    .connect = connect_link,
     .disconnect = disconnect,
     .reserve = reserve,
     .commit = commit,
@@ -255,5 +251,5 @@ const tp_provider tp_provider_entry = {
     .progress = progress,
     .arm = arm,
     .delivered = delivered,
-    .timer = listen_again,
+    .timer = timer,
 };

@@ -63,13 +63,13 @@ __attribute__((hot, flatten)) int polling_progress(tp_port *public)
     int frames = 0;
     port->polls++;
     LIST_FOREACH (link, &port->polled, in_polled) {
-        if (UNLIKELY(link->windows_lent || link->job_token))
+        if (TP_UNLIKELY(link->windows_lent || link->job_token))
             frames += assist_progress(link);
         if (!ring_has_frame(link)) {
             ring_anticipate(link);
             continue;
         }
-        if (UNLIKELY(link->warmth != HOT))
+        if (TP_UNLIKELY(link->warmth != HOT))
             polling_warm(link);
         frames += ring_receive(link, FRAMES_PER_POLL);
     }

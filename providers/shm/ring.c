@@ -62,7 +62,7 @@ __attribute__((noinline)) static void ring_bell(struct shm_link *link)
 static void tell(struct shm_link *link, uint32_t news)
 {
     atomic_signal_fence(memory_order_seq_cst);
-    if (UNLIKELY(atomic_load_explicit(&link->theirs->bell, memory_order_relaxed) & news))
+    if (TP_UNLIKELY(atomic_load_explicit(&link->theirs->bell, memory_order_relaxed) & news))
         ring_bell(link);
 }
 
@@ -140,7 +140,7 @@ __attribute__((hot, flatten)) void *ring_reserve(tp_link *public, size_t length)
 {
     struct shm_link *link = shm_link_of(public);
     struct outbound *out = &link->out;
-    if (UNLIKELY(!fits(out, length)) && !make_room(link, length))
+    if (TP_UNLIKELY(!fits(out, length)) && !make_room(link, length))
         return NULL;
     return length <= IN_SLOT_MAX ? out->slots[out->sent % SLOTS].frame
                                  : out->data + (out->written - out->lap_start);
@@ -199,7 +199,7 @@ static void send_piece(struct shm_link *link, void *room, const void *bytes, siz
     if (timed) {
         uint32_t *cost = &link->out.stores.write_cost[kind];
         atomic_thread_fence(memory_order_seq_cst); /* the stores count when they are done */
-        *cost = stores_estimate(*cost, host->now_ns() - start, length);
+        tp_cost_update(cost, host->now_ns() - start, length);
     }
 }
 
@@ -262,7 +262,9 @@ __attribute__((noinline)) static void receive_timed(struct shm_link *link, const
     _Atomic uint32_t *cost = &link->ours->read_cost[kind % STORE_KINDS];
     uint64_t start = host->now_ns();
     link->link.receive(&link->link, frame, length);
-    atomic_store_explicit(cost, stores_estimate(*cost, host->now_ns() - start, length), memory_order_relaxed);
+    uint32_t updated = atomic_load_explicit(cost, memory_order_relaxed);
+    tp_cost_update(&updated, host->now_ns() - start, length);
+    atomic_store_explicit(cost, updated, memory_order_relaxed);
 }
 
 int ring_receive(struct shm_link *link, int most)
@@ -290,7 +292,7 @@ int ring_receive(struct shm_link *link, int most)
         } else {
             link->likely_length = 0;
         }
-        if (UNLIKELY(trial))
+        if (TP_UNLIKELY(trial))
             receive_timed(link, frame, length, trial - 1);
         else
             link->link.receive(&link->link, frame, length);

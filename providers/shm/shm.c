@@ -19,6 +19,10 @@ static const tp_setting settings[] = {
      "whether large messages may be copied by cross-memory attach, where the kernel allows it"},
     {"TRANSPORT_SHM_GROWTH", TP_SETTING_NUMBER, "32M", 0, UINT64_C(1) << 40,
      "the bytes by which the rings to all busy peers together may grow"},
+    {"TRANSPORT_SHM_STORES", TP_SETTING_TEXT, "auto", 0, 0,
+     "the CPU instructions that copy large payloads into shared memory: plain, string, streaming, or auto "
+     "for "
+     "whichever measure fastest"},
     {0}};
 
 static socklen_t address_of(const unsigned char *identity, struct sockaddr_un *address)
@@ -176,6 +180,9 @@ static void timer(tp_port *public)
 static void close_port(tp_port *public)
 {
     struct shm_port *port = public->state;
+    char counts[128];
+    if (tp_choice_describe(&port->store_choice, counts, sizeof counts))
+    public->host->log(public, TP_LOG_INFO, "shm: pieces of large payloads stored by %s", counts);
     public->host->watch(public, &port->listener, 0);
     public->host->release(port->listener.fd);
     free(port);
@@ -184,10 +191,17 @@ static void close_port(tp_port *public)
 static int open_port(tp_port *public)
 {
     const tp_host *host = public->host;
+    tp_choice store_choice = STORE_CHOICE;
+    const char *stores = host->setting(public, "TRANSPORT_SHM_STORES");
+    if (!tp_choice_fix(&store_choice, stores))
+        return host->fail(public, TP_ERR_CONFIG,
+                          "TRANSPORT_SHM_STORES is \"%s\", but must be auto, plain, string or streaming",
+                          stores);
     struct shm_port *port = public->state = calloc(1, sizeof *port);
     if (!port)
         return host->fail(public, TP_ERR_MEMORY, "out of memory");
     port->port = public;
+    port->store_choice = store_choice;
     port->may_attach = host->number(public, "TRANSPORT_SHM_ATTACH");
     port->growth_left = host->number(public, "TRANSPORT_SHM_GROWTH");
     port->listener = (tp_watch){listener_ready, host->adopt(socket(AF_UNIX, SOCKET_TYPE, 0)), 0};

@@ -9,10 +9,8 @@
 #include <stdatomic.h>
 #include <sys/param.h>
 #include <sys/queue.h>
-#include <transport/provider.h>
-
-#define LIKELY(condition) __builtin_expect(!!(condition), 1)
-#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+#include <transport/chooser.h>
+#include <transport/provider_util.h>
 
 enum {
     LINE = 64,
@@ -74,9 +72,7 @@ struct segment {
 };
 
 struct stores {
-    enum store_kind best;
-    unsigned trials;
-    size_t since_trial; /* bytes since the latest one began */
+    tp_chooser chooser;
     uint32_t write_cost[STORE_KINDS];
 };
 
@@ -129,6 +125,7 @@ struct shm_port {
     tp_watch listener;
     uint64_t listen_again;
     bool may_attach;
+    tp_choice store_choice;
     size_t growth_left; /* what all data rings together may still grow by */
     unsigned grown;     /* links that have */
     uint64_t next_shrink;
@@ -178,12 +175,12 @@ void ring_shrink_if_idle(struct shm_link *link);
 
 /* ---- stores.c: how large frames are copied in ---- */
 
+extern const tp_choice STORE_CHOICE;
+
 /* The kind of store for the next piece, and whether both sides are to time it. */
 enum store_kind stores_next(struct shm_link *link, size_t length, bool *timed);
 void stores_copy(const struct shm_link *link, enum store_kind kind, void *to, const void *from,
                  size_t length);
-/* A cost, updated with one timing. 0 means that there has been none. */
-uint32_t stores_estimate(uint32_t before, uint64_t nanoseconds, size_t length);
 
 /* ---- polling.c: which links are polled, and sleeping ---- */
 

@@ -8,7 +8,11 @@
 
 #include "shm.h"
 
-enum { TRIAL_INTERVAL = 32 << 20, FIRST_TRIALS = 4 * STORE_KINDS, TRIAL_BYTES = 64 << 10 };
+const tp_choice STORE_CHOICE = {
+    .names = {[STORE_PLAIN] = "plain", [STORE_STRING] = "string", [STORE_STREAMING] = "streaming"},
+    .trial = 64 << 10,
+    .shortest_run = 1 << 20,
+    .longest_run = 64 << 20};
 
 void stores_copy(const struct shm_link *link, enum store_kind kind, void *to, const void *from, size_t length)
 {
@@ -22,39 +26,16 @@ void stores_copy(const struct shm_link *link, enum store_kind kind, void *to, co
         memcpy(to, from, length);
 }
 
-/* In picoseconds a byte. A piece may be held up for any time but cannot be fast by accident, so the
- * estimate falls quickly and rises slowly. */
-uint32_t stores_estimate(uint32_t before, uint64_t nanoseconds, size_t length)
-{
-    uint32_t sample = (uint32_t)MIN(nanoseconds * 1000 / length + 1, UINT32_MAX / 8);
-    if (before == 0)
-        return sample;
-    return sample < before ? (before + 3 * sample) / 4 : (3 * before + MIN(sample, 3 * before)) / 4;
-}
-
-static void choose(struct shm_link *link)
-{
-    struct stores *stores = &link->out.stores;
-    uint64_t least = UINT64_MAX;
-    for (enum store_kind kind = 0; kind < STORE_KINDS; kind++) {
-        uint64_t theirs = atomic_load_explicit(&link->theirs->read_cost[kind], memory_order_relaxed);
-        if (theirs && stores->write_cost[kind] && theirs + stores->write_cost[kind] < least) {
-            least = theirs + stores->write_cost[kind];
-            stores->best = kind;
-        }
-    }
-}
-
 enum store_kind stores_next(struct shm_link *link, size_t length, bool *timed)
 {
     struct stores *stores = &link->out.stores;
-    *timed = stores->since_trial < TRIAL_BYTES;
-    enum store_kind kind = *timed ? stores->trials % STORE_KINDS : stores->best;
-    stores->since_trial += length;
-    if (stores->since_trial >= (stores->trials < FIRST_TRIALS ? TRIAL_INTERVAL / 64 : TRIAL_INTERVAL)) {
-        stores->since_trial = 0;
-        stores->trials++;
-        choose(link);
+    /* The receiver's timings of a trial come in after it, so the costs are summed as the run starts. */
+    for (enum store_kind kind = 0; kind < STORE_KINDS && stores->chooser.done < STORE_CHOICE.shortest_run;
+         kind++) {
+        uint32_t theirs = atomic_load_explicit(&link->theirs->read_cost[kind], memory_order_relaxed);
+        stores->chooser.cost[kind] = theirs ? theirs + stores->write_cost[kind] : 0;
     }
+    enum store_kind kind = tp_choose(&shm_port_of(link)->store_choice, &stores->chooser, length);
+    *timed = stores->chooser.in_trial;
     return kind;
 }

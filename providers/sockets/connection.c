@@ -1,4 +1,4 @@
-/* A connection's life: dialling, noticing silence, and closing without loss. */
+/* A connection's life: connecting, noticing silence, and closing without loss. */
 #include <errno.h>
 #include <limits.h>
 #include <linux/sockios.h>
@@ -17,7 +17,8 @@
 
 enum { CLOSING_MAX = 64, CLOSING_CHECK_MS = 50, KEEPALIVE_PROBES = 3, KEEPALIVE_SECONDS_MAX = 32767 };
 
-/* A silent link is given up after four of these, a third of the timeout, which leaves time to redial. */
+/* The time between checks for silence. A silent link is given up after four, which is a third of the timeout
+ * and so leaves time to connect again. */
 static unsigned check_interval_ms(const tp_port *port)
 {
     return MAX(port->timeout_ms / 12, 50U);
@@ -112,8 +113,9 @@ void connection_watch(struct connection *connection, uint32_t events)
 
 /* ---- Starting ---- */
 
-/* Where nobody listens, a dial to this host can be given the very port that it dials, and answer itself. */
-static bool answered_itself(const struct connection *connection)
+/* Where nobody listens, the kernel may give a connect() to this host the very port number that it asks for,
+ * and TCP then connects the socket to itself. */
+static bool connected_to_itself(const struct connection *connection)
 {
     union address near = {0};
     socklen_t size = sizeof near;
@@ -122,12 +124,12 @@ static bool answered_itself(const struct connection *connection)
            address_place(&near) == connection->link.place;
 }
 
-static void finish_dial(struct connection *connection)
+static void finish_connect(struct connection *connection)
 {
     socklen_t size = sizeof connection->error;
     if (!connection->error)
         getsockopt(connection->watch.fd, SOL_SOCKET, SO_ERROR, &connection->error, &size);
-    if (!connection->error && answered_itself(connection))
+    if (!connection->error && connected_to_itself(connection))
         connection->error = ECONNREFUSED;
     if (connection->error)
         connection_fail(connection, connection->error);
@@ -137,9 +139,9 @@ static void finish_dial(struct connection *connection)
 
 static void ready(tp_watch *watch, uint32_t events)
 {
-    struct connection *connection = CONTAINER_OF(watch, struct connection, watch);
+    struct connection *connection = TP_CONTAINER_OF(watch, struct connection, watch);
     if (!connection->link.reached)
-        finish_dial(connection);
+        finish_connect(connection);
     if (events & EPOLLOUT) {
         sockets_of(connection)->room_appeared = true;
         connection_watch(connection, EPOLLIN);
@@ -158,8 +160,10 @@ static struct connection *connection_new(tp_port *port, int fd, const union addr
         *connection = (struct connection){.link = {.port = port, .place = address_place(far)},
                                           .watch = {.ready = ready, .fd = fd},
                                           .far = *far};
-        if (port->host->watch(port, &connection->watch, events) == TP_OK)
+        if (port->host->watch(port, &connection->watch, events) == TP_OK) {
+            sockets_of(connection)->link_count++;
             return connection;
+        }
     }
     int error = errno;
     free(connection);
@@ -168,17 +172,19 @@ static struct connection *connection_new(tp_port *port, int fd, const union addr
     return NULL;
 }
 
-void connection_accept(tp_port *port, int fd, const union address *far)
+void connection_accept(tp_port *port, int fd, const struct sockaddr_storage *far)
 {
-    struct connection *connection = connection_new(port, fd, far, EPOLLIN);
+    union address address;
+    memcpy(&address, far, sizeof address);
+    struct connection *connection = connection_new(port, fd, &address, EPOLLIN);
     if (!connection)
         return;
     connection->link.reached = true;
     port->host->accepted(&connection->link);
 }
 
-int connection_dial(tp_port *port, const unsigned char *identity, const unsigned char *route, size_t length,
-                    unsigned index, tp_link **link)
+int connection_connect(tp_port *port, const unsigned char *identity, const unsigned char *route,
+                       size_t length, unsigned index, tp_link **link)
 {
     (void)identity;
     union address far;
@@ -188,7 +194,7 @@ int connection_dial(tp_port *port, const unsigned char *identity, const unsigned
 
     int fd = socket_open(port, far.any.sa_family);
     if (fd >= 0) {
-        /* A socket that failed at once is ready too, so every outcome reaches the host by one way. */
+        /* A socket that failed at once is ready too, so ready() reports every outcome to the host. */
         int error = connect(fd, &far.any, address_size(&far)) == 0 || errno == EINPROGRESS ? 0 : errno;
         struct connection *connection = connection_new(port, fd, &far, EPOLLOUT);
         if (connection) {
@@ -224,11 +230,11 @@ void connection_expect_acknowledgement(struct connection *connection)
         return;
     connection->listed = true;
     TAILQ_INSERT_TAIL(&sockets_of(connection)->unacknowledged, connection, entry);
-    timer_request(port, check_interval_ms(port));
+    tp_timer_within(port, check_interval_ms(port) * TP_MILLISECOND);
 }
 
 /* Keepalive covers only a connection with nothing to send. A stopped peer's kernel answers retransmissions
- * and probes of its closed window, so it never looks like this. */
+ * and probes of its closed window, so a stopped peer never looks silent. */
 static bool looks_silent(const struct connection *connection, unsigned for_ms)
 {
     struct tcp_info info;
@@ -279,7 +285,7 @@ static void close_socket(struct connection *connection)
 static void close_if_done(tp_watch *watch, uint32_t events)
 {
     (void)events;
-    struct connection *connection = CONTAINER_OF(watch, struct connection, watch);
+    struct connection *connection = TP_CONTAINER_OF(watch, struct connection, watch);
     if (watch->fd >= 0 && (!discard_input(connection) || all_acknowledged(connection)))
         close_socket(connection);
 }
@@ -305,8 +311,9 @@ void connection_disconnect(tp_link *link)
     struct connection *connection = connection_of(link);
     struct sockets *sockets = sockets_of(connection);
     tp_port *port = link->port;
-    receive_cool(connection);
-    loan_abandon(connection);
+    sockets->link_count--;
+    receive_deactivate(connection);
+    zero_copy_abandon(connection);
     stop_checking(connection);
     buffer_release(sockets, &connection->in);
     buffer_release(sockets, &connection->out);
@@ -317,10 +324,10 @@ void connection_disconnect(tp_link *link)
         port->host->watch(port, &connection->watch, EPOLLIN) == TP_OK) {
         shutdown(connection->watch.fd, SHUT_WR);
         connection->watch.ready = close_if_done;
-        connection->close_by_ns = port->host->now_ns() + port->timeout_ms * UINT64_C(1000000);
+        connection->close_by_ns = port->host->now_ns() + port->timeout_ms * TP_MILLISECOND;
         TAILQ_INSERT_TAIL(&sockets->closing, connection, entry);
         sockets->closing_count++;
-        timer_request(port, CLOSING_CHECK_MS);
+        tp_timer_within(port, CLOSING_CHECK_MS * TP_MILLISECOND);
         return;
     }
     close_socket(connection);
@@ -333,13 +340,13 @@ void connections_check(tp_port *port)
     uint64_t now_ns = port->host->now_ns();
     if (now_ns >= sockets->next_check_ns) {
         check_for_silence(port);
-        sockets->next_check_ns = now_ns + check_interval_ms(port) * UINT64_C(900000);
+        sockets->next_check_ns = now_ns + check_interval_ms(port) * TP_MILLISECOND * 9 / 10;
     }
     reap_closing(sockets, now_ns);
     if (!TAILQ_EMPTY(&sockets->unacknowledged))
-        timer_request(port, check_interval_ms(port));
+        tp_timer_within(port, check_interval_ms(port) * TP_MILLISECOND);
     if (sockets->closing_count)
-        timer_request(port, CLOSING_CHECK_MS);
+        tp_timer_within(port, CLOSING_CHECK_MS * TP_MILLISECOND);
 }
 
 void connections_close(tp_port *port)

@@ -6,7 +6,7 @@
 
 #include "sockets.h"
 
-enum { ACCEPTS_MAX = 16, PAUSE_MS = 100, EPHEMERAL_TRIES = 64 };
+enum { EPHEMERAL_TRIES = 64 };
 
 static bool watch_listeners(tp_port *port, uint32_t events)
 {
@@ -17,49 +17,17 @@ static bool watch_listeners(tp_port *port, uint32_t events)
     return all;
 }
 
-/* A connection that cannot be accepted keeps its listener readable, which would make a waiter spin. */
-static void pause_listeners(tp_port *port)
-{
-    struct sockets *sockets = port->state;
-    watch_listeners(port, 0);
-    sockets->listeners_paused = true;
-    timer_request(port, PAUSE_MS);
-}
-
 void listeners_resume(tp_port *port)
 {
     struct sockets *sockets = port->state;
-    if (!sockets->listeners_paused)
-        return;
-    sockets->listeners_paused = false;
-    if (!watch_listeners(port, EPOLLIN))
-        pause_listeners(port);
+    for (unsigned i = 0; i < sockets->listener_count; i++)
+        tp_accept_resume(port, &sockets->listeners[i].watch);
 }
 
 static void accept_some(tp_watch *watch, uint32_t events)
 {
     (void)events;
-    tp_port *port = CONTAINER_OF(watch, struct listener, watch)->port;
-    for (int i = 0; i < ACCEPTS_MAX; i++) {
-        union address far;
-        socklen_t size = sizeof far;
-        int fd = port->host->adopt(accept4(watch->fd, &far.any, &size, SOCK_NONBLOCK | SOCK_CLOEXEC));
-        if (fd >= 0) {
-            connection_accept(port, fd, &far);
-        } else if (errno == EAGAIN) {
-            return;
-        } else if (errno != ECONNABORTED && errno != EINTR) {
-            /* The kernel looks for a free descriptor first, so only the first call proves that a peer waits.
-             */
-            if (i > 0)
-                return;
-            char reason[REASON_SIZE];
-            port->host->log(port, TP_LOG_WARN, "a peer's connection has to wait: %s",
-                            explain_errno(errno, reason));
-            pause_listeners(port);
-            return;
-        }
-    }
+    tp_accept(TP_CONTAINER_OF(watch, struct listener, watch)->port, watch, connection_accept);
 }
 
 void listeners_close(tp_port *port)
@@ -95,7 +63,7 @@ static int add_listener(tp_port *port, union address address, uint16_t *number)
     return 0;
 }
 
-/* Listens everywhere that it should, or nowhere. Returns an errno. */
+/* Listens on every allowed address, or on none if one fails. Returns an errno. */
 static int listen_on(tp_port *port, uint16_t number)
 {
     struct addresses *addresses = &((struct sockets *)port->state)->addresses;
@@ -118,7 +86,8 @@ static int listen_on(tp_port *port, uint16_t number)
 
 int listeners_open(tp_port *port)
 {
-    /* Ranks start at different ports, and go round twice since two that race for one may both lose. */
+    /* Ranks start at different port numbers. They go round twice, since two that race for a number may both
+     * fail to get it. */
     unsigned span = port->last_port - port->first_port + 1U;
     unsigned tries = port->first_port ? 2 * span : EPHEMERAL_TRIES;
     unsigned start = port->identity[0] | (unsigned)port->identity[1] << 8;

@@ -3,18 +3,20 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 
 #include "sockets.h"
 
 enum { EAGER_LIMIT = 512 << 10, DIRECT_MINIMUM = 8 << 10 };
 
-void timer_request(tp_port *port, unsigned delay_ms)
-{
-    uint64_t due_ns = port->host->now_ns() + delay_ms * UINT64_C(1000000);
-    if (!port->due_ns || due_ns < port->due_ns)
-        port->due_ns = due_ns;
-}
+static const tp_setting settings[] = {{"TRANSPORT_SOCKETS_SEND", TP_SETTING_TEXT, "auto", 0, 0,
+                                       "how payloads of 512 KiB or more enter the kernel: copy, zero-copy, "
+                                       "or auto for whichever measures faster"},
+                                      {0}};
+
+static const tp_choice SEND_CHOICE = {.names = {[SEND_COPY] = "copy", [SEND_ZERO_COPY] = "zero-copy"},
+                                      .trial = 8 << 20,
+                                      .shortest_run = 128 << 20,
+                                      .longest_run = 512 << 20};
 
 bool buffer_acquire(struct connection *connection, struct buffer *buffer)
 {
@@ -37,27 +39,23 @@ void buffer_release(struct sockets *sockets, struct buffer *buffer)
 
 const char *explain_errno(int error, char text[REASON_SIZE])
 {
-    struct rlimit limit;
-    if (error == EMFILE && getrlimit(RLIMIT_NOFILE, &limit) == 0)
-        snprintf(text, REASON_SIZE,
-                 "the limit of %llu open files is reached, and each peer needs one; raise `ulimit -n`",
-                 (unsigned long long)limit.rlim_cur);
-    else if (error == ENFILE)
-        snprintf(text, REASON_SIZE, "the host's limit on open files is reached; raise fs.file-max");
-    else if (error == EADDRNOTAVAIL)
+    if (error == EADDRNOTAVAIL)
         snprintf(text, REASON_SIZE,
                  "this host has no address of that kind, or no free port in net.ipv4.ip_local_port_range");
     else
-        snprintf(text, REASON_SIZE, "%s", strerror(error));
+        snprintf(text, REASON_SIZE, "%s%s", strerror(error), tp_limit_remedy(error));
     return text;
 }
 
 static void close_port(tp_port *port)
 {
     struct sockets *sockets = port->state;
+    char counts[REASON_SIZE];
+    if (tp_choice_describe(&sockets->send_choice, counts, sizeof counts))
+        port->host->log(port, TP_LOG_INFO, "sockets: large payloads sent by %s", counts);
     listeners_close(port);
     connections_close(port);
-    loan_close_pipe(port);
+    zero_copy_close_pipe(port);
     while (sockets->spare_count)
         free(sockets->spare_buffers[--sockets->spare_count]);
     free(sockets);
@@ -82,7 +80,13 @@ static int open_port(tp_port *port)
         return port->host->fail(port, TP_ERR_MEMORY, "out of memory");
     TAILQ_INIT(&sockets->unacknowledged);
     TAILQ_INIT(&sockets->closing);
-    int status = addresses_find(port, &sockets->addresses);
+    sockets->send_choice = SEND_CHOICE;
+    const char *method = port->host->setting(port, "TRANSPORT_SOCKETS_SEND");
+    int status = tp_choice_fix(&sockets->send_choice, method)
+                     ? addresses_find(port, &sockets->addresses)
+                     : port->host->fail(
+                           port, TP_ERR_CONFIG,
+                           "TRANSPORT_SOCKETS_SEND is \"%s\", but must be auto, copy or zero-copy", method);
     if (status == TP_OK)
         status = listeners_open(port);
     if (status != TP_OK) {
@@ -115,8 +119,8 @@ static int arm(tp_port *port)
 static void timer(tp_port *port)
 {
     const struct sockets *sockets = port->state;
-    if (!sockets->loan.lender)
-        loan_close_pipe(port);
+    if (!sockets->zero_copy.sender)
+        zero_copy_close_pipe(port);
     connections_check(port);
     listeners_resume(port);
 }
@@ -126,10 +130,11 @@ const tp_provider tp_provider_entry = {
     .abi_major = TP_PROVIDER_ABI_MAJOR,
     .abi_minor = TP_PROVIDER_ABI_MINOR,
     .name = "sockets",
+    .settings = settings,
     .open = open_port,
     .close = close_port,
     .route = write_route,
-    .connect = connection_dial,
+    .connect = connection_connect,
     .disconnect = connection_disconnect,
     .reserve = send_reserve,
     .commit = send_commit,

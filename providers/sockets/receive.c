@@ -1,4 +1,7 @@
-/* Reading records, and choosing which links to poll. */
+/* Reading records, and choosing which links to poll.
+ *
+ * The few links with recent traffic are active: every poll calls recv() on them, which is quicker than asking
+ * epoll first. The others are quiet, and the host is told to ask epoll about them every few polls. */
 #include <errno.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -7,10 +10,15 @@
 #include "sockets.h"
 
 enum {
-    HOT_POLLS = 2048,   /* how long a link is polled after its latest traffic */
-    UNWATCH_READS = 16, /* each packet for a watched socket costs a wake-up call, even with nobody asleep */
-    READS_MAX = 8,      /* for one link in one poll */
-    READ_AHEAD = 256    /* past a payload: enough for the next one's header, so that it lands in place too */
+    ACTIVE_POLLS = 2048, /* how long a link stays active after its latest traffic */
+    /* After so many reads an active socket leaves epoll, where each packet costs a wake-up call even with
+     * nobody asleep. */
+    UNWATCH_READS = 16,
+    /* Polls between looks at the quiet links: while polls are system calls anyway, and while they are not. */
+    QUIET_INTERVAL_SHORT = 8,
+    QUIET_INTERVAL_LONG = 64,
+    READS_MAX = 8,   /* for one link in one poll */
+    READ_AHEAD = 256 /* past a payload: enough for the next one's header, so that it lands in place too */
 };
 
 static void deliver_direct(struct connection *connection, const void *bytes, size_t length)
@@ -44,7 +52,7 @@ static void deliver_buffered(struct connection *connection)
             connection->answer_owed = true;
             send_answer(connection);
             next += PREFIX_SIZE;
-        } else if (prefix == PREFIX_ANSWER && loan_answered(connection)) {
+        } else if (prefix == PREFIX_ANSWER && zero_copy_answered(connection)) {
             next += PREFIX_SIZE;
         } else if (prefix == 0 || prefix > FRAME_SIZE) {
             connection_break(connection, TP_ERR_PROTOCOL, "what it sends is not this library's protocol");
@@ -60,9 +68,9 @@ static void deliver_buffered(struct connection *connection)
         memmove(in->bytes, next, in->end);
 }
 
-/* After so many short reads with no write between, the reader rests a little after each: reading contends
+/* After so many short reads with no write between, the reader backs off after each: reading contends
  * for the socket with the arrival of the next packet, which holds up the sender. */
-enum { TRICKLE_READS = 8, TRICKLE_BYTES = 512, TRICKLE_REST_NS = 8000 };
+enum { BACKOFF_AFTER_READS = 8, SHORT_READ_MAX = 512, BACKOFF_NS = 8000 };
 
 enum outcome { NOTHING, DRAINED, MORE };
 
@@ -86,7 +94,7 @@ static enum outcome read_once(struct connection *connection)
         return DRAINED;
     }
 
-    connection->trickles = (size_t)result <= TRICKLE_BYTES ? connection->trickles + 1 : 0;
+    connection->short_reads = (size_t)result <= SHORT_READ_MAX ? connection->short_reads + 1 : 0;
     size_t landed = MIN((size_t)result, room);
     if (landed)
         deliver_direct(connection, place, landed);
@@ -107,66 +115,66 @@ bool receive_some(struct connection *connection)
     if (!in->end)
         buffer_release(sockets_of(connection), in);
     if (happened)
-        receive_expect(connection);
+        receive_activate(connection);
     return happened;
 }
 
 static void watch_again(struct connection *connection)
 {
-    connection->hot_reads = 0;
+    connection->active_reads = 0;
     connection_watch(connection, connection->watch.events | EPOLLIN);
 }
 
 void receive_watch_all(struct sockets *sockets)
 {
-    for (unsigned i = 0; i < sockets->hot_count; i++)
-        watch_again(sockets->hot[i]);
+    for (unsigned i = 0; i < sockets->active_count; i++)
+        watch_again(sockets->active[i]);
 }
 
-void receive_expect(struct connection *connection)
+void receive_activate(struct connection *connection)
 {
     struct sockets *sockets = sockets_of(connection);
     connection->last_active = sockets->polls;
-    if (connection->hot)
+    if (connection->active)
         return;
     connection->link.port->polling |= TP_POLL_PROGRESS;
-    if (sockets->hot_count < HOT_MAX) {
-        connection->hot = true;
-        sockets->hot[sockets->hot_count++] = connection;
+    if (sockets->active_count < ACTIVE_MAX) {
+        connection->active = true;
+        sockets->active[sockets->active_count++] = connection;
     } else {
         receive_watch_all(sockets);
-        sockets->crowded_until = sockets->polls + HOT_POLLS;
+        sockets->epoll_until = sockets->polls + ACTIVE_POLLS;
         connection->link.port->polling |= TP_POLL_DESCRIPTORS;
     }
 }
 
-void receive_cool(struct connection *connection)
+void receive_deactivate(struct connection *connection)
 {
     struct sockets *sockets = sockets_of(connection);
-    for (unsigned i = 0; connection->hot; i++) {
-        if (sockets->hot[i] == connection) {
-            sockets->hot[i] = sockets->hot[--sockets->hot_count];
-            connection->hot = false;
+    for (unsigned i = 0; connection->active; i++) {
+        if (sockets->active[i] == connection) {
+            sockets->active[i] = sockets->active[--sockets->active_count];
+            connection->active = false;
         }
     }
 }
 
-static bool poll_hot(struct sockets *sockets, struct connection *connection)
+static bool poll_active(struct sockets *sockets, struct connection *connection)
 {
     const tp_host *host = connection->link.port->host;
-    if (connection->trickles >= TRICKLE_READS && host->now_ns() < connection->rest_until)
+    if (connection->short_reads >= BACKOFF_AFTER_READS && host->now_ns() < connection->backoff_until)
         return false;
     if (receive_some(connection)) {
-        if (connection->trickles >= TRICKLE_READS)
-            connection->rest_until = host->now_ns() + TRICKLE_REST_NS;
-        if (++connection->hot_reads > UNWATCH_READS && connection->watch.events == EPOLLIN &&
-            sockets->polls >= sockets->crowded_until)
+        if (connection->short_reads >= BACKOFF_AFTER_READS)
+            connection->backoff_until = host->now_ns() + BACKOFF_NS;
+        if (++connection->active_reads > UNWATCH_READS && connection->watch.events == EPOLLIN &&
+            sockets->polls >= sockets->epoll_until)
             connection_watch(connection, 0);
         return true;
     }
-    if (sockets->polls - connection->last_active > HOT_POLLS) {
+    if (sockets->polls - connection->last_active > ACTIVE_POLLS) {
         watch_again(connection);
-        receive_cool(connection);
+        receive_deactivate(connection);
     }
     return false;
 }
@@ -175,11 +183,14 @@ int receive_progress(tp_port *port)
 {
     struct sockets *sockets = port->state;
     sockets->polls++;
-    if (sockets->polls < sockets->crowded_until)
+    if (sockets->polls < sockets->epoll_until)
         return 0;
-    port->polling = sockets->hot_count ? TP_POLL_PROGRESS : 0;
+    port->polling = sockets->link_count ? TP_POLL_PROGRESS : 0;
+    unsigned interval = sockets->active_count ? QUIET_INTERVAL_SHORT : QUIET_INTERVAL_LONG;
+    if (sockets->link_count > sockets->active_count && (sockets->polls & (interval - 1)) == 0)
+        port->polling |= TP_POLL_DESCRIPTORS;
     int happened = 0;
-    for (unsigned i = sockets->hot_count; i-- > 0;)
-        happened += poll_hot(sockets, sockets->hot[i]);
+    for (unsigned i = sockets->active_count; i-- > 0;)
+        happened += poll_active(sockets, sockets->active[i]);
     return happened;
 }

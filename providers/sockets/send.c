@@ -1,4 +1,4 @@
-/* Gathering frames, and writing them with the payload that follows. */
+/* Coalescing frames in a buffer, and writing them with the payload that follows. */
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <string.h>
@@ -7,52 +7,54 @@
 
 #include "sockets.h"
 
-enum { DIRECT_RECORD_MAX = 1 << 30, LOAN_MINIMUM = 512 << 10 };
+enum { DIRECT_RECORD_MAX = 1 << 30, ZERO_COPY_MINIMUM = 512 << 10 };
 
 static bool writable(const struct connection *connection)
 {
     return connection->link.reached && !connection->error && !connection->ended;
 }
 
-void send_note_write(struct connection *connection, bool socket_full)
+void send_after_write(struct connection *connection, bool socket_full)
 {
     if (!connection->listed)
         connection_expect_acknowledgement(connection);
-    connection->trickles = 0;
-    receive_expect(connection);
+    connection->short_reads = 0;
+    receive_activate(connection);
     if (socket_full)
         connection_watch(connection, EPOLLIN | EPOLLOUT);
 }
 
-/* Writes what is gathered and then the payload, and returns how much of the payload went. */
+/* Writes what is buffered and then the payload, and returns how much of the payload went. */
 static size_t write_out(struct connection *connection, const void *payload, size_t length)
 {
     struct buffer *out = &connection->out;
-    size_t gathered = out->end - out->start;
-    struct iovec pieces[] = {{gathered ? out->bytes + out->start : NULL, gathered},
+    size_t buffered = out->end - out->start;
+    struct iovec pieces[] = {{buffered ? out->bytes + out->start : NULL, buffered},
                              {(void *)payload, length}};
-    /* The end of a payload that follows another may share a packet with the next. */
+    /* In a burst of payloads with no poll between them, MSG_MORE lets one's end share a packet with the next.
+     */
     uint64_t polls = sockets_of(connection)->polls;
     connection->corked = length && connection->last_payload_poll == polls;
     if (length)
         connection->last_payload_poll = polls;
     int fd = connection->watch.fd, flags = MSG_NOSIGNAL | MSG_DONTWAIT | (connection->corked ? MSG_MORE : 0);
     ssize_t result = length ? sendmsg(fd, &(struct msghdr){.msg_iov = pieces, .msg_iovlen = 2}, flags)
-                            : send(fd, pieces[0].iov_base, gathered, flags);
+                            : send(fd, pieces[0].iov_base, buffered, flags);
     if (result < 0 && errno != EAGAIN && errno != EINTR && errno != ENOBUFS && errno != ENOMEM) {
-        /* Frames may still wait to be read, so the reader reports this when it comes to their end. */
+        /* Frames that arrived may still be unread, so read_once() reports the error after it has read them.
+         */
         connection->error = errno;
         shutdown(fd, SHUT_RDWR);
         return 0;
     }
     size_t written = result < 0 ? 0 : (size_t)result;
-    send_note_write(connection, written < gathered + length);
-    if (written < gathered) {
+    send_after_write(connection, written < buffered + length);
+    if (written < buffered) {
         out->start += written;
         return 0;
     }
     buffer_release(sockets_of(connection), out);
-    return written - gathered;
+    return written - buffered;
 }
 
 static void append_prefix(struct buffer *out, uint32_t prefix)
@@ -68,7 +70,7 @@ int send_flush(tp_link *link)
     struct buffer *out = &connection->out;
     if (out->bytes && writable(connection))
         write_out(connection, NULL, 0);
-    if (connection->corked) /* setting this sends what is held, though it was set before */
+    if (connection->corked) /* setting TCP_NODELAY again sends what MSG_MORE held back */
         socket_set(connection->watch.fd, IPPROTO_TCP, TCP_NODELAY, 1);
     connection->corked = false;
     return out->bytes ? TP_PENDING : TP_OK;
@@ -94,7 +96,7 @@ void send_commit(tp_link *link, size_t length)
     out->end += length;
 }
 
-bool send_signal(struct connection *connection, uint32_t prefix)
+bool send_prefix(struct connection *connection, uint32_t prefix)
 {
     if (!send_reserve(&connection->link, 0))
         return false;
@@ -105,7 +107,7 @@ bool send_signal(struct connection *connection, uint32_t prefix)
 
 void send_answer(struct connection *connection)
 {
-    if (connection->answer_owed && send_signal(connection, PREFIX_ANSWER))
+    if (connection->answer_owed && send_prefix(connection, PREFIX_ANSWER))
         connection->answer_owed = false;
 }
 
@@ -130,11 +132,16 @@ size_t send_direct_bytes(struct connection *connection, const void *bytes, size_
 static bool begin_payload(struct connection *connection, size_t length)
 {
     tp_port *port = connection->link.port;
-    if (connection->direct_out || sockets_of(connection)->loan.lender == connection)
+    if (connection->direct_out || sockets_of(connection)->zero_copy.sender == connection)
         return true;
-    bool lend = length >= LOAN_MINIMUM &&
-                method_choose(&connection->chooser, port->host->now_ns(), length) == METHOD_LEND;
-    return (lend && loan_begin(connection, length)) || send_begin_direct(connection, length);
+    if (length < ZERO_COPY_MINIMUM)
+        return send_begin_direct(connection, length);
+    if (!send_reserve(&connection->link, 0)) /* so that a payload that has to wait is not counted twice */
+        return false;
+    enum send_method method = tp_choose(&sockets_of(connection)->send_choice, &connection->chooser, length);
+    connection->timing = (struct timing){method, port->host->now_ns(), length};
+    return (method == SEND_ZERO_COPY && zero_copy_begin(connection, length)) ||
+           send_begin_direct(connection, length);
 }
 
 size_t send_direct(tp_link *link, const void *bytes, size_t length)
@@ -143,15 +150,19 @@ size_t send_direct(tp_link *link, const void *bytes, size_t length)
     size_t done = 0;
     while (done < length && begin_payload(connection, length - done)) {
         const char *next = (const char *)bytes + done;
-        size_t taken = sockets_of(connection)->loan.lender == connection
-                           ? loan_advance(connection, next)
+        size_t taken = sockets_of(connection)->zero_copy.sender == connection
+                           ? zero_copy_advance(connection, next)
                            : send_direct_bytes(connection, next, length - done);
         done += taken;
         if (!taken || connection->direct_out)
             break;
     }
-    if (done == length && connection->chooser.length)
-        method_finished(&connection->chooser, link->port->host->now_ns());
+    struct timing *timing = &connection->timing;
+    if (done == length && timing->length) {
+        tp_cost_update(&connection->chooser.cost[timing->method],
+                       link->port->host->now_ns() - timing->started_ns, timing->length);
+        timing->length = 0;
+    }
     send_answer(connection);
     return done;
 }

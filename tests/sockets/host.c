@@ -47,6 +47,8 @@ static void broken(tp_link *link, int status, const char *format, ...)
 static const char *setting(tp_port *port, const char *name)
 {
     (void)port;
+    if (strcmp(name, "TRANSPORT_SOCKETS_SEND") == 0)
+        return "auto";
     assert_string_equal(name, "TRANSPORT_INTERFACES");
     return host_interfaces ? host_interfaces : "";
 }

@@ -198,7 +198,7 @@ static void a_hot_link_still_wakes_a_sleeper(void)
     assert_int_equal(host_poll(PATIENCE_MS), 1);
 }
 
-static void an_idle_port_is_not_polled(void)
+static void quiet_links_are_looked_at_every_few_polls(void)
 {
     open_both();
     for (int i = 0; i < 4; i++) {
@@ -208,7 +208,12 @@ static void an_idle_port_is_not_polled(void)
     assert_true(near.polling & TP_POLL_DESCRIPTORS);
     for (int i = 0; i < 100000; i++)
         host_poll(0);
-    assert_int_equal(near.polling | far.polling, 0);
+    int looks = 0;
+    for (int i = 0; i < 640; i++) {
+        host_poll(0);
+        looks += (near.polling & TP_POLL_DESCRIPTORS) != 0;
+    }
+    assert_int_equal(looks, 10);
 }
 
 static void a_refusal_names_its_place(void)
@@ -387,7 +392,7 @@ int main(void)
         TEST(lending_to_a_closed_peer_raises_no_sigpipe),
         TEST(the_kernel_is_never_asked_to_hold_a_flushed_frame),
         TEST(a_hot_link_still_wakes_a_sleeper),
-        TEST(an_idle_port_is_not_polled),
+        TEST(quiet_links_are_looked_at_every_few_polls),
         TEST(a_refusal_names_its_place),
         TEST(a_dial_that_fails_at_once_breaks_its_link),
 #ifndef EMULATED /* qemu-user does not pass on ethtool requests */
