@@ -1,14 +1,7 @@
 /* Derived datatypes, checked against MPI_Pack and MPI_Unpack. */
 #include "suite.h"
 
-enum way { NONBLOCKING, PERSISTENT, BUFFERED, MATCHED };
-
-/* Open MPI 5's libfabric layer never unpacks what MPI_Mrecv receives, whatever the provider. */
-#if defined(OPEN_MPI) && OMPI_MAJOR_VERSION == 5
-#define LAST_WAY BUFFERED
-#else
-#define LAST_WAY MATCHED
-#endif
+enum way { NONBLOCKING, PERSISTENT, BUFFERED, MATCHED, MATCHED_NONBLOCKING };
 
 struct buffer {
     char *memory, *base;
@@ -49,6 +42,11 @@ static void receive(enum way way, void *base, int count, MPI_Datatype type, MPI_
     if (way == MATCHED) {
         MPI_Mprobe(previous, 1, WORLD, &message, status);
         MPI_Mrecv(base, count, type, &message, status);
+    } else if (way == MATCHED_NONBLOCKING) {
+        for (int found = false; !found;)
+            MPI_Improbe(previous, 1, WORLD, &found, &message, status);
+        MPI_Imrecv(base, count, type, &message, &request);
+        MPI_Wait(&request, status);
     } else if (way == PERSISTENT) {
         MPI_Recv_init(base, count, type, previous, 1, WORLD, &request);
         MPI_Start(&request);
@@ -121,7 +119,7 @@ static void unlike_types_on_the_two_sides(void)
     free(dense);
 }
 
-void test_datatypes(void)
+static void every_shape(enum way first, enum way last)
 {
     MPI_Datatype types[8];
     /* Its 15 bytes make frames end in the middle of elements. */
@@ -143,12 +141,22 @@ void test_datatypes(void)
     for (int i = 0; i < COUNT_OF(types); i++) {
         MPI_Type_commit(&types[i]);
         for (int count = 1; count <= 10000; count *= 21)
-            for (enum way way = 0; way <= LAST_WAY; way++)
+            for (enum way way = first; way <= last; way++)
                 pass_on(types[i], count, way);
         MPI_Type_free(&types[i]);
     }
     MPI_Buffer_detach(&space, &room);
     free(space);
+}
+
+void test_datatypes(void)
+{
+    every_shape(NONBLOCKING, BUFFERED);
     absolute_addresses();
     unlike_types_on_the_two_sides();
+}
+
+void test_matched_datatypes(void)
+{
+    every_shape(MATCHED, MATCHED_NONBLOCKING);
 }

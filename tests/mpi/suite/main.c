@@ -5,7 +5,8 @@
 static const char usage[] =
     "usage: mpi_suite [--port-file FILE] [GROUP...]\n"
     "Prints \"passed GROUP\" for each group, or ends the job. With no group, runs those marked *.\n"
-    "MPI_THREAD_MULTIPLE is asked for if `threads` is among them.\n";
+    "MPI_THREAD_MULTIPLE is asked for if `threads` is among them.\n"
+    "A job can have only one of the last two groups.\n";
 
 static void test_nothing_but_start(void)
 {
@@ -18,26 +19,37 @@ static void test_nothing_but_start(void)
 static const struct group {
     const char *name;
     void (*run)(void);
-    bool usual;
+    enum { ON_REQUEST, USUAL, LAST } when; /* after a LAST group, some ranks have left MPI */
     const char *summary;
 } groups[] = {
-    {"messages", test_messages, true, "point-to-point of every kind and size"},
-    {"datatypes", test_datatypes, true, "derived datatypes"},
-    {"collectives", test_collectives, true, "blocking, nonblocking, and between groups"},
-    {"windows", test_windows, true, "one-sided operations"},
-    {"threads", test_threads, true, "messages, collectives and windows from several threads"},
+    {"messages", test_messages, USUAL, "point-to-point of every kind and size"},
+    {"datatypes", test_datatypes, USUAL, "derived datatypes"},
+    {"matched-datatypes", test_matched_datatypes, USUAL, "MPI_Mrecv and MPI_Imrecv into derived datatypes"},
+    {"communicators", test_communicators, USUAL, "every constructor, hosts and graphs"},
+    {"collectives", test_collectives, USUAL, "blocking, nonblocking, and between groups"},
+    {"windows", test_windows, USUAL, "one-sided operations"},
+    {"shared-windows", test_shared_windows, USUAL, "the same on MPI_Win_allocate_shared"},
+    {"accumulations", test_accumulations, USUAL, "every predefined type and operation"},
+    {"pair-accumulations", test_pair_accumulations, USUAL, "MPI_MINLOC and MPI_MAXLOC on every pair type"},
+    {"short-accesses", test_short_accesses, USUAL, "puts and gets that do not fill their destination"},
+    {"attachments", test_attachments, USUAL, "MPI_Win_attach during accesses"},
+    {"threads", test_threads, USUAL, "messages, collectives and windows from several threads"},
 #ifdef MPI_SESSION_NULL
-    {"sessions", test_sessions, true, "a communicator from a session"},
+    {"sessions", test_sessions, USUAL, "a communicator from a session"},
 #endif
-    {"spawn", test_spawn, true, "MPI_Comm_spawn"},
-    {"accept", test_accept, false, "writes a port to FILE, and serves a job that connects"},
-    {"connect", test_connect, false, "waits for FILE, and connects"},
-    {"start", test_nothing_but_start, false, "one reduction"},
-    {"all-to-all", test_all_to_all, false, "every rank to every other"},
-    {"wildcard", test_wildcard, false, "every rank receives from all by MPI_ANY_SOURCE"},
-    {"window-extras", test_window_extras, false, "what our Open MPI 4.1 windows do beyond the standard"},
-    {"huge", test_huge, false, "one message of over 4 GiB"},
-    {"death", test_death, false, "the last rank is killed, and the others must get errors"},
+    {"spawn", test_spawn, USUAL, "MPI_Comm_spawn"},
+    {"accept", test_accept, ON_REQUEST, "writes a port to FILE, and serves a job that connects"},
+    {"connect", test_connect, ON_REQUEST, "waits for FILE, and connects"},
+    {"start", test_nothing_but_start, ON_REQUEST, "one reduction"},
+    {"all-to-all", test_all_to_all, ON_REQUEST, "every rank to every other"},
+    {"wildcard", test_wildcard, ON_REQUEST, "every rank receives from all by MPI_ANY_SOURCE"},
+    {"unreceived", test_unreceived, ON_REQUEST, "a message left on a freed communicator stays there"},
+    {"early-free", test_early_free, ON_REQUEST, "a window's memory is freed before the window"},
+    {"window-extras", test_window_extras, ON_REQUEST, "what our Open MPI windows do beyond the standard"},
+    {"huge", test_huge, ON_REQUEST, "one message of over 4 GiB"},
+    {"death", test_death, ON_REQUEST, "the last rank is killed, and the others must get errors"},
+    {"finalized-peer", test_finalized_peer, LAST, "probes and receives that name a finalized rank"},
+    {"late-receiver", test_late_receiver, LAST, "the senders finalize 3 s before rank 0 receives"},
 };
 
 int rank, ranks, next, previous;
@@ -118,7 +130,7 @@ static bool choose(int argc, char **argv, bool *chosen)
         any = chosen[group] = true;
     }
     for (int group = 0; !any && group < COUNT_OF(groups); group++)
-        chosen[group] = groups[group].usual;
+        chosen[group] = groups[group].when == USUAL;
     return true;
 }
 
@@ -128,7 +140,8 @@ int main(int argc, char **argv)
     if (!choose(argc, argv, chosen)) {
         fputs(usage, stderr);
         for (int i = 0; i < COUNT_OF(groups); i++)
-            fprintf(stderr, "  %c %-14s%s\n", groups[i].usual ? '*' : ' ', groups[i].name, groups[i].summary);
+            fprintf(stderr, "  %c %-20s%s\n", groups[i].when == USUAL ? '*' : ' ', groups[i].name,
+                    groups[i].summary);
         return 2;
     }
     int wanted = MPI_THREAD_SINGLE, provided;
@@ -152,10 +165,13 @@ int main(int argc, char **argv)
         if (!chosen[i])
             continue;
         groups[i].run();
-        MPI_Barrier(WORLD);
+        if (groups[i].when != LAST)
+            MPI_Barrier(WORLD);
         if (rank == 0)
             printf("passed %s\n", groups[i].name);
         fflush(stdout);
+        if (groups[i].when == LAST)
+            break;
     }
     return MPI_Finalize();
 }

@@ -33,9 +33,18 @@ void exchange(MPI_Comm comm, int peer, int size, unsigned seed);
 
 void test_messages(void);
 void test_datatypes(void);
+void test_matched_datatypes(void);
+void test_communicators(void);
+void test_unreceived(void);
 void test_collectives(void);
 void test_all_to_all(void);
 void test_windows(void);
+void test_shared_windows(void);
+void test_accumulations(void);
+void test_pair_accumulations(void);
+void test_short_accesses(void);
+void test_attachments(void);
+void test_early_free(void);
 void test_window_extras(void);
 void test_threads(void);
 void test_sessions(void);
@@ -45,6 +54,8 @@ void test_connect(void);
 void test_wildcard(void);
 void test_huge(void);
 void test_death(void);
+void test_finalized_peer(void);
+void test_late_receiver(void);
 void run_as_child(MPI_Comm parent);
 
 #endif

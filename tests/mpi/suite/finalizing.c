@@ -1,0 +1,67 @@
+/* Rank 0 goes on working while the others are in MPI_Finalize, or have left it. */
+#include <unistd.h>
+
+#include "suite.h"
+
+static void nothing_comes_from(int peer, MPI_Request *pending)
+{
+    int found;
+    MPI_Message message;
+    MPI_Iprobe(peer, MPI_ANY_TAG, WORLD, &found, MPI_STATUS_IGNORE);
+    CHECK(!found);
+    MPI_Improbe(peer, 2, WORLD, &found, &message, MPI_STATUS_IGNORE);
+    CHECK(!found);
+    MPI_Test(pending, &found, MPI_STATUS_IGNORE);
+    CHECK(!found);
+}
+
+static void cancel(MPI_Request *request)
+{
+    int cancelled;
+    MPI_Status status;
+    MPI_Cancel(request);
+    MPI_Wait(request, &status);
+    MPI_Test_cancelled(&status, &cancelled);
+    CHECK(cancelled);
+}
+
+void test_finalized_peer(void)
+{
+    int peer = ranks - 1, value;
+    MPI_Request early, late;
+    if (rank == peer)
+        MPI_Ssend(&rank, 1, MPI_INT, 0, 1, WORLD);
+    if (rank != 0)
+        return;
+    MPI_Irecv(&value, 1, MPI_INT, peer, 2, WORLD, &early);
+    MPI_Recv(&value, 1, MPI_INT, peer, 1, WORLD, MPI_STATUS_IGNORE);
+    for (int round = 0; round < 100; round++) {
+        nothing_comes_from(peer, &early);
+        usleep(10000);
+    }
+    MPI_Irecv(&value, 1, MPI_INT, peer, 2, WORLD, &late);
+    nothing_comes_from(peer, &late);
+    cancel(&early);
+    cancel(&late);
+}
+
+void test_late_receiver(void)
+{
+    enum { MESSAGES = 1000, SIZE = 200 };
+    char bytes[SIZE];
+    test_wildcard(); /* so that the sends need not wait for a connection */
+    if (rank != 0) {
+        for (int i = 0; i < MESSAGES; i++) {
+            fill(bytes, SIZE, rank + i);
+            MPI_Send(bytes, SIZE, MPI_BYTE, 0, 1, WORLD);
+        }
+        return;
+    }
+    sleep(3);
+    for (int sender = 1; sender < ranks; sender++) {
+        for (int i = 0; i < MESSAGES; i++) {
+            MPI_Recv(bytes, SIZE, MPI_BYTE, sender, 1, WORLD, MPI_STATUS_IGNORE);
+            CHECK(is_filled(bytes, SIZE, sender + i));
+        }
+    }
+}
