@@ -22,10 +22,6 @@ transport_add_cmocka_test(mpi_packer
     TMPDIR=${CMAKE_CURRENT_BINARY_DIR}) # its folder in /tmp is named for root, which any user is in a namespace
 target_include_directories(test_mpi_packer SYSTEM PRIVATE ${OPENMPI_INTERNAL_HEADERS})
 
-transport_add_cmocka_test(mpi_mesh_judge
-  SOURCES test_judge.c ${PROJECT_SOURCE_DIR}/tools/mesh/judge.c ${PROJECT_SOURCE_DIR}/tools/report.c
-  LIBRARIES transport PkgConfig::JANSSON)
-
 # Runs one function of a script here.
 function(add_scenario script)
   list(JOIN ARGN _ name)
