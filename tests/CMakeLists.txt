@@ -14,7 +14,8 @@ if(TRANSPORT_SANITIZE)
 endif()
 
 # Runs a command as a test, in a network namespace that holds only the loopback device.
-# Labels: "mpi" starts an MPI, "vm" boots the virtual machine, "slow" takes over ten seconds.
+# Labels: "mpi" starts an MPI, "vm" boots the virtual machine, "slow" takes over ten seconds,
+# "threads" runs under ThreadSanitizer too, "emulated" runs under qemu-user too.
 function(transport_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" TIMEOUT "COMMAND;LABELS;ENVIRONMENT")
   if(NOT arg_TIMEOUT)
@@ -36,4 +37,15 @@ function(transport_add_cmocka_test name)
     TIMEOUT ${arg_TIMEOUT} LABELS ${arg_LABELS} ENVIRONMENT ${arg_ENVIRONMENT})
 endfunction()
 
+set(no_site_file TRANSPORT_CONF=/dev/null)
+
+# The usual case: test_NAME.c in this folder, on the library and the harness, with no site file.
+function(transport_add_library_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" TIMEOUT "SOURCES;LIBRARIES;LABELS")
+  transport_add_cmocka_test(${name} SOURCES test_${name}.c ${arg_SOURCES} LIBRARIES test_support ${arg_LIBRARIES}
+    TIMEOUT ${arg_TIMEOUT} LABELS ${arg_LABELS} ENVIRONMENT ${no_site_file})
+endfunction()
+
 transport_add_subfolders()
+# These benchmarks are built on the harness.
+add_subdirectory(${PROJECT_SOURCE_DIR}/bench/providers ${PROJECT_BINARY_DIR}/bench/providers)

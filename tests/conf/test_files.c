@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <transport.h>
 
-#include "host.h"
+#include "tests/support/bare_host.h"
 
 #define DAT "ib u2.0 nonthreadsafe default libdaploucm.so.2 dapl.2.0 "
 #define GOOD DAT "\"mlx5_0 1\" \"\""

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "conf/conf.h"
-#include "host.h"
+#include "tests/support/bare_host.h"
 
 static struct conf *load(const char *setting)
 {

@@ -1,6 +1,7 @@
-# What the engine and the registry promise beyond the conformance suite.
-transport_add_cmocka_test(engine SOURCES test_engine.c LIBRARIES test_support
-  ENVIRONMENT TRANSPORT_CONF=/dev/null)
-add_dependencies(test_engine transport-shm transport-sockets)
-transport_add_cmocka_test(engine_corners SOURCES test_corners.c LIBRARIES test_support Threads::Threads
-  ENVIRONMENT TRANSPORT_CONF=/dev/null)
+transport_add_library_test(close LABELS emulated)
+transport_add_library_test(huge TIMEOUT 400)
+transport_add_library_test(peers LIBRARIES PkgConfig::SODIUM)
+transport_add_library_test(threads LABELS threads)
+transport_add_library_test(waiting)
+
+transport_add_subfolders()

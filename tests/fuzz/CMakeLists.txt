@@ -11,7 +11,7 @@ endfunction()
 set(layers transport_engine transport_registry transport_ports transport_conf transport_base)
 add_puppet(puppet)
 target_link_libraries(puppet PUBLIC ${layers})
-transport_add_cmocka_test(formats SOURCES test_formats.c LIBRARIES puppet)
+transport_add_cmocka_test(formats SOURCES test_formats.c LIBRARIES puppet LABELS emulated)
 transport_optimise(puppet)
 transport_optimise(test_formats)
 
@@ -32,4 +32,14 @@ if(CMAKE_C_COMPILER_ID STREQUAL Clang AND TRANSPORT_SANITIZE MATCHES address)
     target_link_libraries(fuzz_${name} PRIVATE fuzzed_puppet)
     transport_add_test(fuzz_${name} COMMAND $<TARGET_FILE:fuzz_${name}> -seed=1 -runs=3000 -len_control=0 -max_len=400)
   endforeach()
+
+  file(GLOB sources ${PROJECT_SOURCE_DIR}/conf/*.c ${PROJECT_SOURCE_DIR}/registry/module.c
+       ${PROJECT_SOURCE_DIR}/registry/plan.c)
+  add_executable(fuzz_site_file fuzz_site_file.c ${sources})
+  target_compile_definitions(fuzz_site_file PRIVATE $<TARGET_PROPERTY:transport_conf,COMPILE_DEFINITIONS>)
+  target_compile_options(fuzz_site_file PRIVATE -fsanitize=fuzzer)
+  target_link_options(fuzz_site_file PRIVATE -fsanitize=fuzzer)
+  target_link_libraries(fuzz_site_file PRIVATE transport_base ${CMAKE_DL_LIBS})
+  transport_add_test(fuzz_site_file COMMAND $<TARGET_FILE:fuzz_site_file> -seed=1 -runs=3000
+                     -dict=${CMAKE_CURRENT_SOURCE_DIR}/site_file.dict)
 endif()

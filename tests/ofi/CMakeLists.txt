@@ -18,6 +18,7 @@ foreach(topic messages memory waiting)
   transport_add_test(ofi_${topic}_sockets COMMAND $<TARGET_FILE:test_ofi_${topic}>
     ENVIRONMENT ${use_provider} TRANSPORT_PROVIDERS=sockets)
 endforeach()
+set_tests_properties(ofi_waiting ofi_waiting_sockets PROPERTIES LABELS threads)
 
 # Stock programs cannot load a sanitized provider.
 if(TRANSPORT_SANITIZE)

@@ -13,8 +13,13 @@ void assert_status_at(int actual, int expected, const char *error, const char *f
 
 tp_endpoint *open_endpoint(const char *const *settings)
 {
+    return open_endpoint_with(0, settings);
+}
+
+tp_endpoint *open_endpoint_with(unsigned flags, const char *const *settings)
+{
     tp_endpoint *endpoint = NULL;
-    assert_status(tp_open(&(tp_options){.size = sizeof(tp_options), .settings = settings}, &endpoint), TP_OK);
+    assert_status(tp_open(&(tp_options){sizeof(tp_options), flags, settings}, &endpoint), TP_OK);
     return endpoint;
 }
 

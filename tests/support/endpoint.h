@@ -6,8 +6,13 @@
 
 #include "support.h"
 
+enum { KIB = 1024, MIB = KIB * KIB };
+
 /* A list for tp_options: SETTINGS("TRANSPORT_PROVIDERS=shm", "TRANSPORT_LOG=info"). */
 #define SETTINGS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+#define ONLY_SHM "TRANSPORT_PROVIDERS=shm"
+#define ONLY_SOCKETS "TRANSPORT_PROVIDERS=sockets"
 
 /* Compares statuses, and shows tp_last_error() if they differ. */
 #define assert_status(actual, expected) assert_status_at(actual, expected, NULL, __FILE__, __LINE__)
@@ -15,6 +20,7 @@ void assert_status_at(int actual, int expected, const char *error, const char *f
 
 /* `settings` may be NULL. */
 tp_endpoint *open_endpoint(const char *const *settings);
+tp_endpoint *open_endpoint_with(unsigned flags, const char *const *settings);
 tp_peer *add_peer(tp_endpoint *endpoint, const tp_card *card);
 void tell_card(struct child *other, tp_endpoint *endpoint);
 tp_peer *hear_card(struct child *other, tp_endpoint *endpoint);

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/capability.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -69,6 +70,30 @@ unsigned limit_descriptors(int spare)
         limit.rlim_cur++;
     assert_int_equal(setrlimit(RLIMIT_NOFILE, &limit), 0);
     return limit.rlim_cur;
+}
+
+extern size_t __sanitizer_get_current_allocated_bytes(void) __attribute__((weak));
+
+/* A sanitizer's own memory would swamp what is resident, so its count of the heap stands in for that. */
+long resident_bytes(void)
+{
+    FILE *status = fopen("/proc/self/status", "r");
+    long total =
+        __sanitizer_get_current_allocated_bytes ? (long)__sanitizer_get_current_allocated_bytes() : 0;
+    assert_non_null(status);
+    for (char line[256]; fgets(line, sizeof line, status);) {
+        if (strstr(line, "RssShmem:") ||
+            (strstr(line, "RssAnon:") && !__sanitizer_get_current_allocated_bytes))
+            total += strtol(strchr(line, ':') + 1, NULL, 10) * 1024;
+    }
+    fclose(status);
+    return total;
+}
+
+long resident_after_trim(void)
+{
+    malloc_trim(0);
+    return resident_bytes();
 }
 
 void drop_root(void)
@@ -161,4 +186,15 @@ int support_teardown(void **state)
     children_kill();
     nodes_remove();
     return 0;
+}
+
+int choose_provider(void **state)
+{
+    return setenv("TRANSPORT_PROVIDERS", *state, 1);
+}
+
+int forget_provider(void **state)
+{
+    unsetenv("TRANSPORT_PROVIDERS");
+    return support_teardown(state);
 }

@@ -31,6 +31,11 @@ int count_descriptors(pid_t pid);
  * limit. With a negative `spare`, raises it to the hard limit. */
 unsigned limit_descriptors(int spare);
 
+/* This process's resident heap and shared memory. The second first returns free heap to the kernel, so
+ * that what earlier tests freed hides no growth. */
+long resident_bytes(void);
+long resident_after_trim(void);
+
 /* Gives up every capability. It stays the same user, since another might not see the build tree. */
 void drop_root(void);
 
@@ -91,5 +96,14 @@ void await_step(struct child *other);
 /* A cmocka teardown: kills the children that are left, removes the nodes and ends a capture. */
 int support_teardown(void **state);
 #define support_test(function) cmocka_unit_test_teardown(function, support_teardown)
+
+/* Lists a test twice. Its state is the provider's name, and TRANSPORT_PROVIDERS says the same. */
+#define on_shm_and_sockets(function) on_provider(function, "shm"), on_provider(function, "sockets")
+#define on_provider(function, name)                                                                          \
+    {                                                                                                        \
+#function " on " name, function, choose_provider, forget_provider, name                              \
+    }
+int choose_provider(void **state);
+int forget_provider(void **state);
 
 #endif

@@ -1,7 +1,24 @@
-if(TARGET transportctl)
-  transport_add_cmocka_test(tools_commands SOURCES test_commands.c LIBRARIES test_bare_host test_support)
-  transport_add_cmocka_test(tools_doctor SOURCES test_doctor.c LIBRARIES test_bare_host)
-  transport_add_cmocka_test(tools_mesh_judge
-    SOURCES test_judge.c ${PROJECT_SOURCE_DIR}/tools/mesh/judge.c ${PROJECT_SOURCE_DIR}/tools/report.c
-    LIBRARIES transport PkgConfig::JANSSON)
+if(NOT TARGET transportctl)
+  return()
 endif()
+
+transport_add_cmocka_test(tools_commands SOURCES test_commands.c LIBRARIES test_bare_host test_support)
+transport_add_cmocka_test(tools_doctor SOURCES test_doctor.c LIBRARIES test_bare_host)
+transport_add_cmocka_test(tools_mesh_judge
+  SOURCES test_judge.c ${PROJECT_SOURCE_DIR}/tools/mesh/judge.c ${PROJECT_SOURCE_DIR}/tools/report.c
+  LIBRARIES transport PkgConfig::JANSSON)
+
+transport_add_test(verify_command ENVIRONMENT ${no_site_file}
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/verify-command $<TARGET_FILE:transportctl> $<TARGET_FILE:transport-faulty>)
+
+set(verify $<TARGET_FILE:transportctl> verify)
+foreach(fault drop reorder corrupt block)
+  add_library(example_${fault}s MODULE broken.c)
+  target_include_directories(example_${fault}s PRIVATE ${PROJECT_SOURCE_DIR})
+  target_compile_definitions(example_${fault}s PRIVATE FAULT=${fault})
+  set_target_properties(example_${fault}s PROPERTIES
+    OUTPUT_NAME transport-example LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-modules/${fault}s)
+  transport_add_test(verify_catches_${fault} ENVIRONMENT ${no_site_file}
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/expect-symptom ${fault}s
+            ${verify} $<TARGET_FILE:example_${fault}s> --watchdog 2 --rules connect,once,order,nonblocking)
+endforeach()

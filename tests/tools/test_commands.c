@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tests/conf/host.h"
+#include "tests/support/bare_host.h"
 #include "tests/support/endpoint.h"
 
 static void usage_is_explained(void **state)

@@ -9,7 +9,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "tests/conf/host.h"
+#include "tests/support/bare_host.h"
 
 /* The exit status may also reflect this machine's own limits, so only a problem's is asserted. */
 static const struct outcome *doctor(const char *before)

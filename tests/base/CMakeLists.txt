@@ -1,0 +1,2 @@
+transport_add_library_test(descriptors)
+transport_add_library_test(log)

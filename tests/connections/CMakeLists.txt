@@ -1,0 +1,5 @@
+transport_add_library_test(connect TIMEOUT 300)
+transport_add_library_test(fallback LABELS emulated)
+transport_add_library_test(handshake)
+transport_add_library_test(liveness TIMEOUT 300)
+transport_add_library_test(routes TIMEOUT 300)

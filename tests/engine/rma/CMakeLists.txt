@@ -1,0 +1,1 @@
+transport_add_library_test(regions)

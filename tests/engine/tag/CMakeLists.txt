@@ -1,0 +1,3 @@
+transport_add_library_test(matching)
+transport_add_library_test(multi_receive)
+transport_add_library_test(rendezvous)

@@ -1,0 +1,54 @@
+transport_add_library_test(guest TIMEOUT 300)
+transport_add_library_test(scarcity SOURCES scarcity.c LIBRARIES ${CMAKE_DL_LIBS})
+set_target_properties(test_scarcity PROPERTIES ENABLE_EXPORTS ON)
+
+foreach(provider shm sockets)
+  transport_add_test(example_${provider} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-example $<TARGET_FILE:ping-pong>
+    LABELS emulated ENVIRONMENT TRANSPORT_PROVIDERS=${provider})
+endforeach()
+
+# What a user gets besides the code. None of it depends on a sanitizer.
+if(TARGET man AND NOT TRANSPORT_SANITIZE)
+  foreach(scenario moved_tree fetched_source samples man_pages completion include_check)
+    transport_add_test(release_${scenario} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/release ${scenario} TIMEOUT 300
+      ENVIRONMENT BUILD=${PROJECT_BINARY_DIR} CC=${CMAKE_C_COMPILER})
+  endforeach()
+endif()
+
+set(with_fake_hfi ${PROJECT_SOURCE_DIR}/tests/providers/psm/with-fake-hfi)
+set(on_scif_double LD_LIBRARY_PATH=$<TARGET_FILE_DIR:scif_double>)
+
+if(TARGET transport-psm)
+  add_executable(test_mixed test_mixed.c)
+  target_link_libraries(test_mixed PRIVATE test_support)
+  transport_add_test(mixed_providers COMMAND ${with_fake_hfi} $<TARGET_FILE:test_mixed>
+    ENVIRONMENT ${no_site_file} ${on_scif_double})
+endif()
+
+if(NOT TARGET transportctl)
+  return()
+endif()
+
+# ---- Under Open MPI ----
+
+set(jobs)
+if(TARGET mca_pml_transport)
+  set(jobs spawn)
+  if(NOT TRANSPORT_SANITIZE) # a stock program cannot load a sanitized component
+    list(APPEND jobs netpipe)
+  endif()
+endif()
+set(for_jobs ASAN_OPTIONS=detect_leaks=0 BUILD=${PROJECT_BINARY_DIR}) # Open MPI leaks at exit
+set(mpi_jobs ${CMAKE_CURRENT_SOURCE_DIR}/mpi-jobs)
+
+transport_add_test(installed_example COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/installed-example ${PROJECT_BINARY_DIR} ${jobs}
+  LABELS mpi ENVIRONMENT ${for_jobs} ${no_site_file} CC=${CMAKE_C_COMPILER}
+  CFLAGS=$<$<BOOL:$<1:${TRANSPORT_SANITIZE}>>:-fsanitize=${TRANSPORT_SANITIZE}>)
+if(jobs)
+  transport_add_test(mpi_over_scif COMMAND ${mpi_jobs} scif scif ${jobs}
+    LABELS mpi ENVIRONMENT ${for_jobs} ${no_site_file} ${on_scif_double})
+endif()
+if(jobs AND TARGET transport-psm)
+  transport_add_test(mpi_over_psm COMMAND ${with_fake_hfi} ${mpi_jobs} psm2 psm ${jobs}
+    LABELS mpi ENVIRONMENT ${for_jobs} TRANSPORT_CONF=${PROJECT_SOURCE_DIR}/tests/providers/psm/tmi.conf)
+endif()
