@@ -93,7 +93,7 @@ __attribute__((visibility("default"))) const tp_provider tp_provider_entry = {
     .open = open_port,
     .close = close_port,
     .route = route,
-    .connect = dial,
+    .connect = connect_link,
     .disconnect = faulty_disconnect,
     .reserve = faulty_reserve,
     .commit = faulty_commit,
@@ -101,5 +101,5 @@ __attribute__((visibility("default"))) const tp_provider tp_provider_entry = {
     .progress = progress,
     .arm = arm,
     .delivered = faulty_delivered,
-    .timer = listen_again,
+    .timer = timer,
 };
