@@ -28,7 +28,7 @@ extern "C" {
 /* A module loads if its major equals the host's. Minors only append to tp_provider, tp_host and
  * tp_port; each begins with its size, and operations past a module's size count as NULL. */
 #define TP_PROVIDER_ABI_MAJOR 1
-#define TP_PROVIDER_ABI_MINOR 0
+#define TP_PROVIDER_ABI_MINOR 1
 
 #define TP_IDENTITY_SIZE 16 /* bytes in an endpoint's public identity */
 #define TP_ROUTE_MAX 127    /* the most bytes in a route */
@@ -263,6 +263,11 @@ typedef struct tp_provider {
     void (*pin)(tp_port *port, void *memory, size_t length, int fd);
     /* Undoes one pin() of the same range. A transfer or window within it may still be open. */
     void (*unpin)(tp_port *port, void *memory, size_t length);
+
+    /* Asked about each payload that is longer than a frame, before it is sent. True means that the port's
+     * buffers are spread over many links: the host then exposes the payload and has the far side get() it,
+     * whatever eager_limit and bulk_minimum say. Since minor version 1. */
+    bool (*prefers_rendezvous)(tp_link *link, size_t length);
 } tp_provider;
 
 /* A module's one exported symbol. */
