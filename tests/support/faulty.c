@@ -353,13 +353,19 @@ static int arm(tp_port *port)
 }
 
 /* The host knows only our settings, so the real provider's keep their defaults. */
+static const char *real_setting(tp_port *port, const char *name)
+{
+    for (const tp_setting *setting = faulty_of(port)->real->settings; setting && setting->name; setting++) {
+        if (strcmp(setting->name, name) == 0)
+            return setting->fallback;
+    }
+    return faulty_of(port)->host->setting(port, name);
+}
+
 static uint64_t real_number(tp_port *port, const char *name)
 {
-    const tp_setting *setting = faulty_of(port)->real->settings;
-    while (strcmp(setting->name, name) != 0)
-        setting++;
     char *unit;
-    uint64_t number = strtoull(setting->fallback, &unit, 10);
+    uint64_t number = strtoull(real_setting(port, name), &unit, 10);
     return strcmp(unit, "on") == 0 ? 1 : number << (*unit == 'M' ? 20 : *unit == 'K' ? 10 : 0);
 }
 
@@ -397,6 +403,7 @@ static int open_port(tp_port *port)
                               .down_after = host->number(port, "TRANSPORT_FAULTY_DOWN_AFTER")};
     STAILQ_INIT(&faulty->delayed);
     faulty->shim.number = real_number;
+    faulty->shim.setting = real_setting;
     port->host = &faulty->shim;
     int status = faulty->real->open(port);
     if (status != TP_OK) {
