@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "engine/engine.h"
+#include "engine/rma/arithmetic.h"
 
 /* Returns TP_ERR_ARGUMENT from the function, with a sentence that names it, unless the condition holds. */
 #define REQUIRE(condition, fault)                                                                            \
@@ -348,8 +349,8 @@ int tp_atomic(tp_peer *peer, const tp_atomic_spec *spec, unsigned flags, void *c
     REQUIRE_SET(peer);
     REQUIRE_SIZED(spec);
     REQUIRE_FLAGS(flags, TP_SILENT);
-    REQUIRE((unsigned)spec->kind <= TP_ATOMIC_XOR, "the kind is unknown");
-    REQUIRE(spec->width == sizeof(uint32_t) || spec->width == sizeof(uint64_t), "the width must be 4 or 8");
+    REQUIRE(atomic_is_valid(spec->kind, spec->width),
+            "the kind is unknown, or not for this width, which must be 1, 2, 4 or 8");
     RETURN_LOCKED(peer->endpoint, rma_atomic(peer, spec, flags, context));
 }
 

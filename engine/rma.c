@@ -1,5 +1,6 @@
 /* One-sided operations. The target's engine checks and serves each one, on every provider alike. */
 #include "engine/internal.h"
+#include "engine/rma/arithmetic.h"
 
 int rma_put(tp_peer *peer, struct payload *payload, uint64_t key, uint64_t address, uint32_t data,
             unsigned flags, void *context)
@@ -42,12 +43,11 @@ int rma_flush(tp_peer *peer, unsigned flags, void *context)
 
 void rma_replied(struct op *op, const struct head *done)
 {
-    uint32_t narrow = (uint32_t)done->tag;
     if (done->data != 0) {
         op->result.status = TP_ERR_ACCESS;
     } else if (op->kind == OP_ATOMIC) {
-        payload_write(&op->payload, 0, op->total == sizeof narrow ? (const void *)&narrow : &done->tag,
-                      op->total);
+        if (op->total)
+            atomic_copy_out(op->payload.bytes, (unsigned)op->total, done->tag);
     } else if (op->kind == OP_FLUSH) {
         op->result.status = op->conn->inject_status;
         op->conn->inject_status = TP_OK;
@@ -63,53 +63,16 @@ static void reply(struct conn *conn, uint64_t id, bool refused, uint64_t value)
         transmit_control(conn, &(struct head){.type = RECORD_DONE, .data = refused, .tag = value, .id = id});
 }
 
-static uint64_t combine(const struct head *head, uint64_t old, uint64_t mask)
-{
-    switch (head->data) {
-    case TP_ATOMIC_ADD:
-        return old + head->operand;
-    case TP_ATOMIC_COMPARE_SWAP:
-        return old == (head->expected & mask) ? head->operand : old;
-    case TP_ATOMIC_AND:
-        return old & head->operand;
-    case TP_ATOMIC_OR:
-        return old | head->operand;
-    case TP_ATOMIC_XOR:
-        return old ^ head->operand;
-    default:
-        return head->operand;
-    }
-}
-
-/* Returns the earlier value. A read must not store: the region may be read-only memory. */
-static uint64_t apply_atomic(const struct head *head, void *target)
-{
-    bool changes = head->data != TP_ATOMIC_READ;
-    if (head->length == sizeof(uint32_t)) {
-        _Atomic uint32_t *word = target;
-        uint32_t old = atomic_load(word);
-        while (changes &&
-               !atomic_compare_exchange_weak(word, &old, (uint32_t)combine(head, old, UINT32_MAX))) {
-        }
-        return old;
-    }
-    _Atomic uint64_t *word = target;
-    uint64_t old = atomic_load(word);
-    while (changes && !atomic_compare_exchange_weak(word, &old, combine(head, old, UINT64_MAX))) {
-    }
-    return old;
-}
-
 static void serve_atomic(struct conn *conn, const struct head *head)
 {
-    bool fetches = head->flags & WIRE_DATA, reads_only = head->data == TP_ATOMIC_READ;
+    bool fetches = head->flags & WIRE_DATA, reads_only = atomic_only_reads(head->data);
     unsigned access = (fetches || reads_only ? TP_REMOTE_READ : 0U) | (reads_only ? 0U : TP_REMOTE_WRITE);
     char *target = NULL;
-    bool allowed = head->data <= TP_ATOMIC_XOR &&
-                   (head->length == sizeof(uint32_t) || head->length == sizeof(uint64_t)) &&
+    bool allowed = atomic_is_valid(head->data, head->length) &&
                    memory_resolve(conn->endpoint, head->tag, head->address, head->length, access, &target) &&
                    (uintptr_t)target % head->length == 0;
-    uint64_t old = allowed ? apply_atomic(head, target) : 0;
+    uint64_t old =
+        allowed ? atomic_apply(target, head->data, (unsigned)head->length, head->operand, head->expected) : 0;
     reply(conn, head->id, !allowed, fetches ? old : 0);
 }
 

@@ -321,20 +321,36 @@ typedef enum tp_atomic_kind {
     TP_ATOMIC_COMPARE_SWAP,
     TP_ATOMIC_AND,
     TP_ATOMIC_OR,
-    TP_ATOMIC_XOR
+    TP_ATOMIC_XOR,
+    TP_ATOMIC_MULTIPLY,
+    TP_ATOMIC_MIN,
+    TP_ATOMIC_MAX,
+    TP_ATOMIC_LOGICAL_AND, /* these three leave 0 or 1 */
+    TP_ATOMIC_LOGICAL_OR,
+    TP_ATOMIC_LOGICAL_XOR,
+    TP_ATOMIC_COMPARE_SWAP_NE, /* these five swap if `expected` is !=, <, <=, > or >= the target */
+    TP_ATOMIC_COMPARE_SWAP_LT,
+    TP_ATOMIC_COMPARE_SWAP_LE,
+    TP_ATOMIC_COMPARE_SWAP_GT,
+    TP_ATOMIC_COMPARE_SWAP_GE,
+    TP_ATOMIC_MASKED_SWAP, /* swaps the bits that are set in `expected` */
+
+    /* The target is an unsigned integer, unless one of these is or'ed to the kind. */
+    TP_ATOMIC_SIGNED = 1 << 8,
+    TP_ATOMIC_FLOAT = 1 << 9 /* a float or double, whose bits are in the operands; no bitwise kinds */
 } tp_atomic_kind;
 
 typedef struct tp_atomic_spec {
     size_t size; /* sizeof(tp_atomic_spec) */
     tp_atomic_kind kind;
-    unsigned width; /* 4 or 8 bytes; the target must be aligned to it */
+    unsigned width; /* 1, 2, 4 or 8 bytes; the target must be aligned to it */
     uint64_t key, address;
     uint64_t operand;
-    uint64_t expected; /* TP_ATOMIC_COMPARE_SWAP only */
+    uint64_t expected; /* for the compare and masked swaps */
     void *previous;    /* NULL, or `width` bytes that receive the earlier value */
 } tp_atomic_spec;
 
-/* Changes an integer in a peer's region, atomically also against that host's CPUs. Flags: TP_SILENT. */
+/* Changes a number in a peer's region, atomically also against that host's CPUs. Flags: TP_SILENT. */
 int tp_atomic(tp_peer *peer, const tp_atomic_spec *spec, unsigned flags, void *context);
 
 /* Completes once every put, get and atomic posted to this peer before it has. Flags: TP_SILENT. */

@@ -1,4 +1,4 @@
-/* Atomics: the operations that libtransport has, on integers of 32 and 64 bits, one element at a time. */
+/* Atomics: every operation on integers of up to 64 bits, floats and doubles, posted one element at a time. */
 #include "operation.h"
 
 #include <string.h>
@@ -26,41 +26,51 @@ struct elements {
                              .op = (operator),                                                               \
                              .context = (caller_context)})
 
+static const struct {
+    unsigned width, modifier;
+} types[] = {
+    [FI_INT8] = {1, TP_ATOMIC_SIGNED},  [FI_UINT8] = {1, 0},
+    [FI_INT16] = {2, TP_ATOMIC_SIGNED}, [FI_UINT16] = {2, 0},
+    [FI_INT32] = {4, TP_ATOMIC_SIGNED}, [FI_UINT32] = {4, 0},
+    [FI_INT64] = {8, TP_ATOMIC_SIGNED}, [FI_UINT64] = {8, 0},
+    [FI_FLOAT] = {4, TP_ATOMIC_FLOAT},  [FI_DOUBLE] = {8, TP_ATOMIC_FLOAT},
+};
+
+static const struct {
+    tp_atomic_kind kind;
+    bool compares, bitwise;
+} operations[] = {
+    [FI_MIN] = {.kind = TP_ATOMIC_MIN},
+    [FI_MAX] = {.kind = TP_ATOMIC_MAX},
+    [FI_SUM] = {.kind = TP_ATOMIC_ADD},
+    [FI_PROD] = {.kind = TP_ATOMIC_MULTIPLY},
+    [FI_LOR] = {.kind = TP_ATOMIC_LOGICAL_OR},
+    [FI_LAND] = {.kind = TP_ATOMIC_LOGICAL_AND},
+    [FI_LXOR] = {.kind = TP_ATOMIC_LOGICAL_XOR},
+    [FI_BOR] = {TP_ATOMIC_OR, .bitwise = true},
+    [FI_BAND] = {TP_ATOMIC_AND, .bitwise = true},
+    [FI_BXOR] = {TP_ATOMIC_XOR, .bitwise = true},
+    [FI_ATOMIC_READ] = {.kind = TP_ATOMIC_READ},
+    [FI_ATOMIC_WRITE] = {.kind = TP_ATOMIC_SWAP},
+    [FI_CSWAP] = {TP_ATOMIC_COMPARE_SWAP, .compares = true},
+    [FI_CSWAP_NE] = {TP_ATOMIC_COMPARE_SWAP_NE, .compares = true},
+    [FI_CSWAP_LE] = {TP_ATOMIC_COMPARE_SWAP_LE, .compares = true},
+    [FI_CSWAP_LT] = {TP_ATOMIC_COMPARE_SWAP_LT, .compares = true},
+    [FI_CSWAP_GE] = {TP_ATOMIC_COMPARE_SWAP_GE, .compares = true},
+    [FI_CSWAP_GT] = {TP_ATOMIC_COMPARE_SWAP_GT, .compares = true},
+    [FI_MSWAP] = {TP_ATOMIC_MASKED_SWAP, .compares = true, .bitwise = true},
+};
+
 /* Sets the kind and width. `family` is 0, FI_FETCH_ATOMIC or FI_COMPARE_ATOMIC. */
 static bool translate(enum fi_datatype type, enum fi_op op, uint64_t family, tp_atomic_spec *spec)
 {
-    if (type == FI_INT32 || type == FI_UINT32)
-        spec->width = sizeof(uint32_t);
-    else if (type == FI_INT64 || type == FI_UINT64)
-        spec->width = sizeof(uint64_t);
-    else
+    if (type >= sizeof types / sizeof *types || op >= sizeof operations / sizeof *operations)
         return false;
-    switch (op) {
-    case FI_CSWAP:
-        spec->kind = TP_ATOMIC_COMPARE_SWAP;
-        return family == FI_COMPARE_ATOMIC;
-    case FI_ATOMIC_READ:
-        spec->kind = TP_ATOMIC_READ;
-        return family == FI_FETCH_ATOMIC;
-    case FI_ATOMIC_WRITE:
-        spec->kind = TP_ATOMIC_SWAP;
-        break;
-    case FI_SUM:
-        spec->kind = TP_ATOMIC_ADD;
-        break;
-    case FI_BAND:
-        spec->kind = TP_ATOMIC_AND;
-        break;
-    case FI_BOR:
-        spec->kind = TP_ATOMIC_OR;
-        break;
-    case FI_BXOR:
-        spec->kind = TP_ATOMIC_XOR;
-        break;
-    default:
-        return false;
-    }
-    return family != FI_COMPARE_ATOMIC;
+    spec->kind = operations[op].kind | types[type].modifier;
+    spec->width = types[type].width;
+    return operations[op].compares == (family == FI_COMPARE_ATOMIC) &&
+           (op != FI_ATOMIC_READ || family == FI_FETCH_ATOMIC) &&
+           !(operations[op].bitwise && types[type].modifier == TP_ATOMIC_FLOAT);
 }
 
 static size_t count_of_elements(struct elements elements)
@@ -81,11 +91,13 @@ static void *next_element(struct elements *elements, unsigned width)
 static uint64_t next_value(struct elements *elements, unsigned width)
 {
     union {
-        uint32_t narrow;
-        uint64_t wide;
-    } value = {0};
+        uint8_t u8;
+        uint16_t u16;
+        uint32_t u32;
+        uint64_t u64;
+    } value = {.u64 = 0};
     memcpy(&value, next_element(elements, width), width);
-    return width == sizeof value.narrow ? value.narrow : value.wide;
+    return width == 8 ? value.u64 : width == 4 ? value.u32 : width == 2 ? value.u16 : value.u8;
 }
 
 static ssize_t post_atomic(struct endpoint *endpoint, const struct fi_msg_atomic *call,
@@ -94,7 +106,7 @@ static ssize_t post_atomic(struct endpoint *endpoint, const struct fi_msg_atomic
     tp_atomic_spec spec = {.size = sizeof spec};
     if (!translate(call->datatype, call->op, family, &spec))
         return -FI_EOPNOTSUPP;
-    bool reads_only = spec.kind == TP_ATOMIC_READ, compares_first = family == FI_COMPARE_ATOMIC;
+    bool reads_only = call->op == FI_ATOMIC_READ, compares_first = family == FI_COMPARE_ATOMIC;
     struct elements operands = RUNS(call->msg_iov, call->iov_count);
     size_t count = count_of_elements(reads_only ? results : operands);
     if (count > ATOMIC_LIMIT)
@@ -108,7 +120,7 @@ static ssize_t post_atomic(struct endpoint *endpoint, const struct fi_msg_atomic
     if (error)
         return error;
     struct operation *operation =
-        operation_start(endpoint, family ? OUTLET_READ : OUTLET_WRITE,
+        operation_start(endpoint, family ? BINDING_READ : BINDING_WRITE,
                         flags | FI_ATOMIC | (family ? FI_READ : FI_WRITE), count * spec.width, call->context);
     if (!operation)
         return -FI_ENOMEM;

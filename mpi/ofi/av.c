@@ -41,9 +41,9 @@ int av_add_peer(struct endpoint *endpoint, fi_addr_t address, tp_peer **peer)
 
 fi_addr_t av_address_of(struct endpoint *endpoint, const tp_peer *peer)
 {
-    while (!tp_peer_context(peer) && endpoint->av && endpoint->first_unnamed < endpoint->av->count) {
+    while (!tp_peer_context(peer) && endpoint->av && endpoint->first_unresolved < endpoint->av->count) {
         tp_peer *added;
-        av_add_peer(endpoint, endpoint->first_unnamed++, &added);
+        av_add_peer(endpoint, endpoint->first_unresolved++, &added);
     }
     uintptr_t context = (uintptr_t)tp_peer_context(peer);
     return context ? context - 1 : FI_ADDR_NOTAVAIL;
@@ -56,12 +56,12 @@ static void forget_address(struct av *av, fi_addr_t address)
     LIST_FOREACH (endpoint, &av->domain->endpoints, link) {
         if (endpoint->av != av)
             continue;
-        if (address < endpoint->first_unnamed)
-            endpoint->first_unnamed = address;
+        if (address < endpoint->first_unresolved)
+            endpoint->first_unresolved = address;
         if (address < endpoint->peer_capacity && endpoint->peers[address]) {
             tp_peer_set_context(endpoint->peers[address], NULL);
             endpoint->peers[address] = NULL;
-            endpoint->first_unnamed = 0; /* the same card may be at another address too */
+            endpoint->first_unresolved = 0; /* the same card may be at another address too */
         }
     }
 }

@@ -21,8 +21,8 @@ struct domain {
     bool locks;
     _Atomic(struct sleeper *) sleepers;
     LIST_HEAD(, endpoint) endpoints;
-    struct operation *spare_operations;
-    size_t spare_count;
+    struct operation *free_operations;
+    size_t free_count;
     struct slab *slabs;
     pthread_mutex_t lock;
     pthread_mutex_t sleepers_lock; /* always taken, since any thread may call fi_cq_signal() */
@@ -35,18 +35,18 @@ struct domain {
 
 /* ---- Waiting (wait.c) ---- */
 
-/* A descriptor that is readable when an endpoint has work, or when its bell was rung. */
+/* A descriptor that is readable when an endpoint has work, or when its eventfd was written. */
 struct sleeper {
-    int descriptor, bell;
+    int descriptor, eventfd;
     bool listed;
     struct sleeper *next;
 };
 
-/* What completion queues and counters share: a caller can wait until they have news. */
+/* What completion queues and counters share: a caller can wait until they have something to read. */
 struct watched {
     struct domain *domain;
     struct fid *fid;
-    bool (*has_news)(const struct fid *fid);
+    bool (*is_ready)(const struct fid *fid);
     enum fi_wait_obj kind;
     struct sleeper sleeper; /* opened by FI_GETWAIT */
     size_t users;
@@ -54,7 +54,7 @@ struct watched {
 
 bool wait_kind_supported(enum fi_wait_obj kind);
 int watched_init(struct watched *watched, struct fid_domain *domain, struct fid *fid, enum fi_wait_obj kind,
-                 bool (*has_news)(const struct fid *fid));
+                 bool (*is_ready)(const struct fid *fid));
 /* NULL unless this is a completion queue or a counter. */
 struct watched *watched_of(struct fid *fid);
 /* -FI_EBUSY while something is bound to it. */
@@ -123,13 +123,13 @@ struct av {
 };
 
 /* Where one kind of operation reports. */
-struct outlet {
+struct binding {
     struct cq *cq;
     struct counter *counter;
     bool selective; /* success gives an entry only with FI_COMPLETION */
 };
 
-enum { OUTLET_SEND, OUTLET_RECV, OUTLET_READ, OUTLET_WRITE, OUTLET_COUNT };
+enum { BINDING_SEND, BINDING_RECV, BINDING_READ, BINDING_WRITE, BINDING_COUNT };
 
 struct endpoint {
     struct fid_ep fid;
@@ -139,14 +139,14 @@ struct endpoint {
     size_t peer_capacity;
     uint64_t tx_defaults, rx_defaults;
     bool directs_receives;
-    struct outlet outlets[OUTLET_COUNT];
+    struct binding bindings[BINDING_COUNT];
     TAILQ_HEAD(, operation) receives; /* pending, oldest first */
     LIST_ENTRY(endpoint) link;
     struct av *av;
-    size_t first_unnamed; /* the peer of every address below it knows its address */
+    size_t first_unresolved; /* the peer of every address below it knows its address */
     size_t min_multi_recv;
     bool explained_failure;
-    struct grant *grants; /* its registrations of the domain's regions, hashed by key */
+    struct registration *registrations; /* its registrations of the domain's regions, hashed by key */
 };
 
 int domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **result, void *context);
@@ -169,7 +169,7 @@ extern struct fi_ops_atomic atomic_ops;
 void counter_mark_seen(struct counter *counter);
 
 /* Opens the domain's regions through a new endpoint. */
-int regions_grant(struct endpoint *endpoint);
+int regions_register_with(struct endpoint *endpoint);
 /* Forgets the registrations of an endpoint that is closing. */
 void regions_forget(struct endpoint *endpoint);
 

@@ -7,26 +7,26 @@
 
 enum { DEFAULT_MIN_MULTI_RECV = 64 };
 
-/* The flag by which fi_ep_bind() names each outlet's counter, and its completion queue. */
+/* The flag by which fi_ep_bind() names each binding's counter, and its completion queue. */
 static const struct {
     uint64_t counter, cq;
-} bind_flags[OUTLET_COUNT] = {[OUTLET_SEND] = {FI_SEND, FI_TRANSMIT},
-                              [OUTLET_RECV] = {FI_RECV, FI_RECV},
-                              [OUTLET_READ] = {FI_READ, FI_TRANSMIT},
-                              [OUTLET_WRITE] = {FI_WRITE, FI_TRANSMIT}};
+} bind_flags[BINDING_COUNT] = {[BINDING_SEND] = {FI_SEND, FI_TRANSMIT},
+                               [BINDING_RECV] = {FI_RECV, FI_RECV},
+                               [BINDING_READ] = {FI_READ, FI_TRANSMIT},
+                               [BINDING_WRITE] = {FI_WRITE, FI_TRANSMIT}};
 
 static int bind_cq(struct endpoint *endpoint, struct cq *cq, uint64_t flags)
 {
     if (!(flags & (FI_TRANSMIT | FI_RECV)) || (flags & ~(FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION)))
         return -FI_EBADFLAGS;
-    for (int i = 0; i < OUTLET_COUNT; i++) {
-        if ((flags & bind_flags[i].cq) && endpoint->outlets[i].cq)
+    for (int i = 0; i < BINDING_COUNT; i++) {
+        if ((flags & bind_flags[i].cq) && endpoint->bindings[i].cq)
             return -FI_EINVAL;
     }
-    for (int i = 0; i < OUTLET_COUNT; i++) {
+    for (int i = 0; i < BINDING_COUNT; i++) {
         if (flags & bind_flags[i].cq) {
-            endpoint->outlets[i].cq = cq;
-            endpoint->outlets[i].selective = flags & FI_SELECTIVE_COMPLETION;
+            endpoint->bindings[i].cq = cq;
+            endpoint->bindings[i].selective = flags & FI_SELECTIVE_COMPLETION;
             cq->watched.users++;
         }
     }
@@ -37,13 +37,13 @@ static int bind_counter(struct endpoint *endpoint, struct counter *counter, uint
 {
     if (flags & ~(FI_SEND | FI_RECV | FI_READ | FI_WRITE))
         return -FI_EBADFLAGS;
-    for (int i = 0; i < OUTLET_COUNT; i++) {
-        if ((flags & bind_flags[i].counter) && endpoint->outlets[i].counter)
+    for (int i = 0; i < BINDING_COUNT; i++) {
+        if ((flags & bind_flags[i].counter) && endpoint->bindings[i].counter)
             return -FI_EINVAL;
     }
-    for (int i = 0; i < OUTLET_COUNT; i++) {
+    for (int i = 0; i < BINDING_COUNT; i++) {
         if (flags & bind_flags[i].counter) {
-            endpoint->outlets[i].counter = counter;
+            endpoint->bindings[i].counter = counter;
             counter->watched.users++;
         }
     }
@@ -93,8 +93,8 @@ static int check_bindings(const struct endpoint *endpoint)
 {
     if (!endpoint->av)
         return -FI_ENOAV;
-    for (int i = 0; i < OUTLET_COUNT; i++) {
-        if (endpoint->outlets[i].cq || endpoint->outlets[i].counter)
+    for (int i = 0; i < BINDING_COUNT; i++) {
+        if (endpoint->bindings[i].cq || endpoint->bindings[i].counter)
             return 0;
     }
     return -FI_ENOCQ;
@@ -164,11 +164,11 @@ static int endpoint_getname(struct fid *fid, void *buffer, size_t *size)
 
 static void unbind(struct endpoint *endpoint)
 {
-    for (int i = 0; i < OUTLET_COUNT; i++) {
-        if (endpoint->outlets[i].cq)
-            endpoint->outlets[i].cq->watched.users--;
-        if (endpoint->outlets[i].counter)
-            endpoint->outlets[i].counter->watched.users--;
+    for (int i = 0; i < BINDING_COUNT; i++) {
+        if (endpoint->bindings[i].cq)
+            endpoint->bindings[i].cq->watched.users--;
+        if (endpoint->bindings[i].counter)
+            endpoint->bindings[i].counter->watched.users--;
     }
     if (endpoint->av)
         endpoint->av->users--;
@@ -252,7 +252,7 @@ int endpoint_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep **
 
     domain_lock(domain);
     LIST_INSERT_HEAD(&domain->endpoints, endpoint, link);
-    int error = regions_grant(endpoint);
+    int error = regions_register_with(endpoint);
     domain_unlock(domain);
     if (error)
         endpoint_close(&endpoint->fid.fid);

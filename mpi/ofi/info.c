@@ -36,7 +36,7 @@ enum {
 };
 
 /* A caller's hints, with zeroes for the parts that it left out. */
-struct wishes {
+struct hints {
     struct fi_info info;
     struct fi_tx_attr tx;
     struct fi_rx_attr rx;
@@ -45,23 +45,23 @@ struct wishes {
     struct fi_fabric_attr fabric;
 };
 
-static struct wishes gather(const struct fi_info *hints)
+static struct hints gather(const struct fi_info *hints)
 {
-    struct wishes wishes = {0};
+    struct hints wanted = {0};
     if (!hints)
-        return wishes;
-    wishes.info = *hints;
+        return wanted;
+    wanted.info = *hints;
     if (hints->tx_attr)
-        wishes.tx = *hints->tx_attr;
+        wanted.tx = *hints->tx_attr;
     if (hints->rx_attr)
-        wishes.rx = *hints->rx_attr;
+        wanted.rx = *hints->rx_attr;
     if (hints->ep_attr)
-        wishes.ep = *hints->ep_attr;
+        wanted.ep = *hints->ep_attr;
     if (hints->domain_attr)
-        wishes.domain = *hints->domain_attr;
+        wanted.domain = *hints->domain_attr;
     if (hints->fabric_attr)
-        wishes.fabric = *hints->fabric_attr;
-    return wishes;
+        wanted.fabric = *hints->fabric_attr;
+    return wanted;
 }
 
 static bool names_another(const char *name)
@@ -75,7 +75,7 @@ static size_t larger(size_t a, size_t b)
 }
 
 /* The first hint that cannot be met, or NULL. */
-static const char *unmet(const struct wishes *w)
+static const char *unmet(const struct hints *w)
 {
     const struct {
         bool refused;
@@ -113,7 +113,7 @@ static const char *unmet(const struct wishes *w)
     return NULL;
 }
 
-static uint64_t grant_caps(uint64_t wanted)
+static uint64_t offer_caps(uint64_t wanted)
 {
     if (!wanted)
         return CAPS;
@@ -129,7 +129,7 @@ static uint64_t grant_caps(uint64_t wanted)
 
 /* Every mode works. Virtual addresses are taken where offered, because without them Intel MPI registers
  * its whole address space. An open domain's mode is settled: Open MPI 5 shares one between two users. */
-static int grant_mr_mode(uint32_t version, const struct fi_domain_attr *wanted)
+static int offer_mr_mode(uint32_t version, const struct fi_domain_attr *wanted)
 {
     if (wanted->domain && wanted->domain->mr == &region_ops)
         return ((const struct domain *)wanted->domain)->mr_mode;
@@ -156,19 +156,19 @@ bool info_awaits_delivery(void)
     return awaits;
 }
 
-static size_t grant_inject_size(size_t wanted)
+static size_t offer_inject_size(size_t wanted)
 {
     size_t size = DEFAULT_INJECT_SIZE;
     fi_param_get_size_t(&provider, "inject_size", &size);
     return larger(wanted, size < TP_INJECT_MAX ? size : TP_INJECT_MAX);
 }
 
-static void grant_endpoint(struct fi_info *info, const struct wishes *w)
+static void offer_endpoint(struct fi_info *info, const struct hints *w)
 {
     *info->tx_attr = (struct fi_tx_attr){.caps = info->caps & TX_CAPS,
                                          .op_flags = w->tx.op_flags,
                                          .msg_order = ORDER,
-                                         .inject_size = grant_inject_size(w->tx.inject_size),
+                                         .inject_size = offer_inject_size(w->tx.inject_size),
                                          .size = larger(w->tx.size, QUEUE_SIZE),
                                          .iov_limit = IOV_LIMIT,
                                          .rma_iov_limit = 1};
@@ -190,7 +190,7 @@ static void grant_endpoint(struct fi_info *info, const struct wishes *w)
                             .rx_ctx_cnt = 1};
 }
 
-static struct fi_domain_attr grant_domain(uint32_t version, const struct fi_domain_attr *wanted)
+static struct fi_domain_attr offer_domain(uint32_t version, const struct fi_domain_attr *wanted)
 {
     return (struct fi_domain_attr){.domain = wanted->domain,
                                    .threading = wanted->threading ? wanted->threading : FI_THREAD_SAFE,
@@ -199,7 +199,7 @@ static struct fi_domain_attr grant_domain(uint32_t version, const struct fi_doma
                                    .data_progress = FI_PROGRESS_MANUAL,
                                    .resource_mgmt = FI_RM_ENABLED,
                                    .av_type = wanted->av_type ? wanted->av_type : FI_AV_TABLE,
-                                   .mr_mode = grant_mr_mode(version, wanted),
+                                   .mr_mode = offer_mr_mode(version, wanted),
                                    .mr_key_size = sizeof(uint64_t),
                                    .cq_data_size = sizeof(uint32_t),
                                    .cq_cnt = larger(wanted->cq_cnt, OBJECT_COUNT),
@@ -216,7 +216,7 @@ static struct fi_domain_attr grant_domain(uint32_t version, const struct fi_doma
 }
 
 /* False if memory ran out; fi_freeinfo() then frees what there is. */
-static bool grant(struct fi_info *info, uint32_t version, const struct wishes *w)
+static bool fill_info(struct fi_info *info, uint32_t version, const struct hints *w)
 {
     info->tx_attr = calloc(1, PART_SIZE);
     info->rx_attr = calloc(1, PART_SIZE);
@@ -225,9 +225,9 @@ static bool grant(struct fi_info *info, uint32_t version, const struct wishes *w
     info->fabric_attr = calloc(1, PART_SIZE);
     if (!info->tx_attr || !info->rx_attr || !info->ep_attr || !info->domain_attr || !info->fabric_attr)
         return false;
-    info->caps = grant_caps(w->info.caps);
-    grant_endpoint(info, w);
-    *info->domain_attr = grant_domain(version, &w->domain);
+    info->caps = offer_caps(w->info.caps);
+    offer_endpoint(info, w);
+    *info->domain_attr = offer_domain(version, &w->domain);
     info->domain_attr->name = strdup(PROVIDER_NAME);
     info->fabric_attr->name = strdup(PROVIDER_NAME);
     info->fabric_attr->fabric = w->fabric.fabric;
@@ -243,18 +243,18 @@ static bool grant(struct fi_info *info, uint32_t version, const struct wishes *w
 int info_get(uint32_t version, const char *node, const char *service, uint64_t flags,
              const struct fi_info *hints, struct fi_info **result)
 {
-    struct wishes wishes = gather(hints);
-    const char *hint = unmet(&wishes);
+    struct hints wanted = gather(hints);
+    const char *hint = unmet(&wanted);
     tp_card destination;
     /* A host name is no obstacle, but only a card's text gives a dest_addr. */
     if (node && !(flags & FI_SOURCE) && tp_card_parse(node, &destination) == TP_OK)
-        wishes.info.dest_addr = &destination;
+        wanted.info.dest_addr = &destination;
     if (hint) {
         FI_INFO(&provider, FI_LOG_CORE, "cannot offer the requested %s\n", hint);
         return -FI_ENODATA;
     }
     struct fi_info *info = calloc(1, PART_SIZE);
-    if (!info || !grant(info, version, &wishes)) {
+    if (!info || !fill_info(info, version, &wanted)) {
         fi_freeinfo(info);
         return -FI_ENOMEM; // NOLINT(clang-analyzer-unix.Malloc): fi_freeinfo() has freed it
     }

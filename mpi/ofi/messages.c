@@ -49,7 +49,7 @@ SPECIALISED ssize_t post_send(struct endpoint *endpoint, const struct fi_msg_tag
     /* A caller that expects no entry may not poll again, so its message must leave now. */
     if (!(flags & (FI_COMPLETION | ACKNOWLEDGED)) && length <= TP_INJECT_MAX) {
         int status = send_native(peer, message, flags, TP_INJECT, NULL);
-        struct counter *counter = endpoint->outlets[OUTLET_SEND].counter;
+        struct counter *counter = endpoint->bindings[BINDING_SEND].counter;
         if (status == TP_OK && counter)
             counter->value++;
         if (status == TP_OK)
@@ -59,7 +59,7 @@ SPECIALISED ssize_t post_send(struct endpoint *endpoint, const struct fi_msg_tag
     }
 
     struct operation *operation =
-        operation_start(endpoint, OUTLET_SEND, flags | FI_SEND, length, message->context);
+        operation_start(endpoint, BINDING_SEND, flags | FI_SEND, length, message->context);
     if (!operation)
         return -FI_ENOMEM;
     if (flags & FI_INJECT) {
@@ -138,10 +138,10 @@ SPECIALISED ssize_t post_recv(struct endpoint *endpoint, const struct fi_msg_tag
     }
     const struct iovec *iov = message->msg_iov;
     size_t length = flags & (FI_PEEK | FI_DISCARD) ? 0 : iov_length(iov, message->iov_count);
-    if (!endpoint->outlets[OUTLET_RECV].selective)
+    if (!endpoint->bindings[BINDING_RECV].selective)
         flags |= FI_COMPLETION;
     struct operation *operation =
-        operation_start(endpoint, OUTLET_RECV, flags | FI_RECV, length, message->context);
+        operation_start(endpoint, BINDING_RECV, flags | FI_RECV, length, message->context);
     if (!operation)
         return -FI_ENOMEM;
     if (flags & (FI_PEEK | FI_CLAIM))

@@ -113,7 +113,7 @@ static void fail(struct operation *operation, int status, const char *sentence)
 
 void operation_report(struct operation *operation)
 {
-    struct cq *cq = operation->endpoint->outlets[operation->outlet].cq;
+    struct cq *cq = operation->endpoint->bindings[operation->binding].cq;
     if (cq && (operation->reported || operation->status != TP_OK))
         STAILQ_INSERT_TAIL(&cq->entries, operation, link);
     else
@@ -122,7 +122,7 @@ void operation_report(struct operation *operation)
 
 void operation_finish(struct operation *operation)
 {
-    struct counter *counter = operation->endpoint->outlets[operation->outlet].counter;
+    struct counter *counter = operation->endpoint->bindings[operation->binding].counter;
     if (counter && operation->status == TP_OK)
         counter->value++;
     else if (counter)
@@ -169,7 +169,7 @@ void operation_describe(struct operation *operation, const tp_completion *comple
 
 static void deliver_remote_put(struct endpoint *endpoint, const tp_completion *completion)
 {
-    struct operation *event = operation_start(endpoint, OUTLET_RECV, FI_RMA | FI_COMPLETION, 0, NULL);
+    struct operation *event = operation_start(endpoint, BINDING_RECV, FI_RMA | FI_COMPLETION, 0, NULL);
     event->entry.flags |= FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA;
     operation_describe(event, completion);
     operation_report(event);
@@ -184,7 +184,7 @@ static void deliver_into_multi(struct operation *buffer, const tp_completion *co
         buffer->pending_parts = 0;
         buffer->reported = true;
     } else {
-        event = operation_start(buffer->endpoint, OUTLET_RECV, FI_MSG | FI_RECV, buffer->entry.len,
+        event = operation_start(buffer->endpoint, BINDING_RECV, FI_MSG | FI_RECV, buffer->entry.len,
                                 buffer->entry.op_context);
         event->reported = buffer->reported;
     }
@@ -211,7 +211,7 @@ static inline void deliver(struct endpoint *endpoint, const tp_completion *compl
         deliver_into_multi(operation, completion);
         return;
     }
-    if (operation->outlet == OUTLET_RECV) {
+    if (operation->binding == BINDING_RECV) {
         TAILQ_REMOVE(&endpoint->receives, operation, in_receives);
         operation_describe(operation, completion);
     }
@@ -226,8 +226,8 @@ void domain_progress(struct domain *domain)
     struct endpoint *endpoint;
     LIST_FOREACH (endpoint, &domain->endpoints, link) {
         /* Each completion may need an operation. Without memory they wait in the library. */
-        int room = domain->spare_count >= POLL_BATCH || operations_grow(domain) ? POLL_BATCH
-                                                                                : (int)domain->spare_count;
+        int room = domain->free_count >= POLL_BATCH || operations_grow(domain) ? POLL_BATCH
+                                                                               : (int)domain->free_count;
         tp_completion completions[POLL_BATCH];
         int count = tp_poll(endpoint->native, completions, room);
         for (int i = 0; i < count; i++)

@@ -9,12 +9,12 @@ struct operation {
     struct fi_cq_tagged_entry entry; /* while a receive is pending, `len` is its capacity */
     union {
         STAILQ_ENTRY(operation) link;
-        struct operation *next_spare;
+        struct operation *next_free;
     };
     int status;
     unsigned short pending_parts;
-    unsigned char outlet;
-    struct endpoint *endpoint; /* NULL while spare, and once the endpoint has closed */
+    unsigned char binding;
+    struct endpoint *endpoint; /* NULL while on the free list, and once the endpoint has closed */
     tp_peer *source;
     /* Success gives an entry too. Beside `status`, the two would be read in one load, which stalls. */
     bool reported;
@@ -66,7 +66,7 @@ static inline size_t iov_length(const struct iovec *iov, size_t count)
 /* The flags that govern a send, read, write or atomic whose caller gave `flags`. */
 static inline uint64_t tx_flags(const struct fid_ep *fid, uint64_t flags)
 {
-    bool selective = ((const struct endpoint *)fid)->outlets[OUTLET_SEND].selective;
+    bool selective = ((const struct endpoint *)fid)->bindings[BINDING_SEND].selective;
     return (flags & ~ENTRY_FLAGS) | (selective ? 0 : FI_COMPLETION);
 }
 
@@ -77,20 +77,20 @@ static inline uint64_t tx_default_flags(const struct fid_ep *fid)
 }
 
 /* NULL if memory ran out. FI_COMPLETION in `flags` asks for an entry on success. */
-static inline struct operation *operation_start(struct endpoint *endpoint, unsigned char outlet,
+static inline struct operation *operation_start(struct endpoint *endpoint, unsigned char binding,
                                                 uint64_t flags, size_t length, void *context)
 {
     struct domain *domain = endpoint->domain;
-    if (!domain->spare_count && !operations_grow(domain))
+    if (!domain->free_count && !operations_grow(domain))
         return NULL;
-    struct operation *operation = domain->spare_operations;
-    domain->spare_operations = operation->next_spare;
-    domain->spare_count--;
+    struct operation *operation = domain->free_operations;
+    domain->free_operations = operation->next_free;
+    domain->free_count--;
     operation->entry =
         (struct fi_cq_tagged_entry){.op_context = context, .flags = flags & ENTRY_FLAGS, .len = length};
     operation->status = TP_OK;
     operation->pending_parts = 0;
-    operation->outlet = outlet;
+    operation->binding = binding;
     operation->reported = flags & FI_COMPLETION;
     operation->endpoint = endpoint;
     operation->source = NULL;
@@ -102,9 +102,9 @@ static inline void operation_release(struct domain *domain, struct operation *op
     if (operation->error || operation->gathered)
         operation_free_extras(operation);
     operation->endpoint = NULL;
-    operation->next_spare = domain->spare_operations;
-    domain->spare_operations = operation;
-    domain->spare_count++;
+    operation->next_free = domain->free_operations;
+    domain->free_operations = operation;
+    domain->free_count++;
 }
 
 /* Takes the result of posting an operation in one part. Returns what the libfabric call should. */
@@ -112,7 +112,7 @@ static inline int operation_posted(struct operation *operation, int status)
 {
     if (status == TP_PENDING) {
         operation->pending_parts = 1;
-        if (operation->outlet == OUTLET_RECV)
+        if (operation->binding == BINDING_RECV)
             TAILQ_INSERT_TAIL(&operation->endpoint->receives, operation, in_receives);
         return 0;
     }

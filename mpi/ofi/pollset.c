@@ -23,7 +23,7 @@ static int pollset_poll(struct fid_poll *fid, void **contexts, int capacity)
     for (struct member *member = LIST_FIRST(&set->members); member && count < capacity;
          member = LIST_NEXT(member, link)) {
         struct fid *object = member->watched->fid;
-        if (!member->watched->has_news(object))
+        if (!member->watched->is_ready(object))
             continue;
         contexts[count++] = object->context;
         if (object->fclass == FI_CLASS_CNTR)

@@ -1,5 +1,5 @@
 /* Memory regions. A libfabric region belongs to a domain and may be older than any endpoint, whereas a
- * libtransport region belongs to one endpoint. So each endpoint has a grant for each region. */
+ * libtransport region belongs to one endpoint. So each endpoint has a registration for each region. */
 #include "domain.h"
 
 #include <stdlib.h>
@@ -14,7 +14,7 @@ struct region {
     UT_hash_handle hh;
 };
 
-struct grant {
+struct registration {
     uint64_t key;
     tp_region *native;
     UT_hash_handle hh;
@@ -26,39 +26,39 @@ static bool is_remote(const struct region *region)
     return region->spec.flags & (TP_REMOTE_READ | TP_REMOTE_WRITE);
 }
 
-static int grant_region(struct endpoint *endpoint, struct region *region)
+static int register_with(struct endpoint *endpoint, struct region *region)
 {
-    struct grant *grant = calloc(1, sizeof *grant);
-    if (!grant)
+    struct registration *registration = calloc(1, sizeof *registration);
+    if (!registration)
         return -FI_ENOMEM;
-    grant->key = region->spec.key;
-    int status = tp_register(endpoint->native, &region->spec, &grant->native);
+    registration->key = region->spec.key;
+    int status = tp_register(endpoint->native, &region->spec, &registration->native);
     if (status == TP_OK) {
-        HASH_ADD(hh, endpoint->grants, key, sizeof grant->key, grant);
-        if (grant->hh.tbl)
+        HASH_ADD(hh, endpoint->registrations, key, sizeof registration->key, registration);
+        if (registration->hh.tbl)
             return 0;
-        tp_deregister(grant->native);
+        tp_deregister(registration->native);
         status = TP_ERR_MEMORY;
     }
-    free(grant);
+    free(registration);
     return -error_number(status);
 }
 
-int regions_grant(struct endpoint *endpoint)
+int regions_register_with(struct endpoint *endpoint)
 {
     int error = 0;
     for (struct region *region = endpoint->domain->regions; region && !error; region = region->hh.next)
-        error = grant_region(endpoint, region);
+        error = register_with(endpoint, region);
     return error;
 }
 
 void regions_forget(struct endpoint *endpoint)
 {
-    struct grant *grant = endpoint->grants;
-    HASH_CLEAR(hh, endpoint->grants);
-    for (struct grant *next; grant; grant = next) {
-        next = grant->hh.next;
-        free(grant);
+    struct registration *registration = endpoint->registrations;
+    HASH_CLEAR(hh, endpoint->registrations);
+    for (struct registration *next; registration; registration = next) {
+        next = registration->hh.next;
+        free(registration);
     }
 }
 
@@ -66,13 +66,13 @@ static void withdraw(struct region *region)
 {
     struct endpoint *endpoint;
     LIST_FOREACH (endpoint, &region->domain->endpoints, link) {
-        struct grant *grant;
-        HASH_FIND(hh, endpoint->grants, &region->spec.key, sizeof region->spec.key, grant);
-        if (!grant)
+        struct registration *registration;
+        HASH_FIND(hh, endpoint->registrations, &region->spec.key, sizeof region->spec.key, registration);
+        if (!registration)
             continue;
-        tp_deregister(grant->native);
-        HASH_DELETE(hh, endpoint->grants, grant);
-        free(grant);
+        tp_deregister(registration->native);
+        HASH_DELETE(hh, endpoint->registrations, registration);
+        free(registration);
     }
     HASH_DELETE(hh, region->domain->regions, region);
 }
@@ -89,7 +89,7 @@ static int publish(struct region *region)
         return -FI_ENOMEM;
     struct endpoint *endpoint;
     LIST_FOREACH (endpoint, &domain->endpoints, link) {
-        int error = grant_region(endpoint, region);
+        int error = register_with(endpoint, region);
         if (error) {
             withdraw(region);
             return error;

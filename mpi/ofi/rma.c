@@ -44,14 +44,14 @@ static ssize_t post_transfer(struct endpoint *endpoint, const struct fi_msg_rma 
         return error;
 
     /* Nothing will tell this caller when the write is done, so it must leave now. */
-    if (injects && count == 1 && !(flags & FI_COMPLETION) && !endpoint->outlets[OUTLET_WRITE].counter) {
+    if (injects && count == 1 && !(flags & FI_COMPLETION) && !endpoint->bindings[BINDING_WRITE].counter) {
         int status =
             tp_put(peer, iov->iov_base, length, transfer->rma_iov->key, transfer->rma_iov->addr,
                    (uint32_t)transfer->data, TP_INJECT | (flags & FI_REMOTE_CQ_DATA ? TP_DATA : 0U), NULL);
         return status == TP_OK ? 0 : endpoint_refusal(endpoint, status);
     }
 
-    struct operation *operation = operation_start(endpoint, writes ? OUTLET_WRITE : OUTLET_READ,
+    struct operation *operation = operation_start(endpoint, writes ? BINDING_WRITE : BINDING_READ,
                                                   flags | FI_RMA, length, transfer->context);
     if (!operation)
         return -FI_ENOMEM;

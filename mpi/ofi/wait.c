@@ -1,7 +1,7 @@
 /* Blocking reads and wait descriptors.
  *
  * Each sleeper has a descriptor of its own, so that no thread can swallow another's wake-up. It is
- * listed in the domain before it looks for news a last time, and rung when anything changes. */
+ * listed in the domain before it checks a last time, and woken when anything changes. */
 #include "operation.h"
 
 #include <errno.h>
@@ -13,7 +13,7 @@
 
 enum { SPIN_NS = 50000, NS_PER_MS = 1000000 };
 
-static const struct sleeper unopened = {.descriptor = -1, .bell = -1};
+static const struct sleeper unopened = {.descriptor = -1, .eventfd = -1};
 
 static int64_t now_ns(void)
 {
@@ -41,7 +41,7 @@ void domain_wake(struct domain *domain)
     for (struct sleeper *sleeper = atomic_exchange(&domain->sleepers, NULL); sleeper;
          sleeper = sleeper->next) {
         sleeper->listed = false;
-        eventfd_write(sleeper->bell, 1);
+        eventfd_write(sleeper->eventfd, 1);
     }
     pthread_mutex_unlock(&domain->sleepers_lock);
 }
@@ -58,8 +58,8 @@ static void sleeper_close(struct domain *domain, struct sleeper *sleeper)
         return;
     domain_wake(domain); /* takes it off the list */
     close(sleeper->descriptor);
-    if (sleeper->bell >= 0)
-        close(sleeper->bell);
+    if (sleeper->eventfd >= 0)
+        close(sleeper->eventfd);
     *sleeper = unopened;
 }
 
@@ -69,8 +69,8 @@ static int sleeper_open(struct domain *domain, struct sleeper *sleeper)
         return 0;
     if ((sleeper->descriptor = epoll_create1(EPOLL_CLOEXEC)) < 0)
         return -errno;
-    sleeper->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    int error = sleeper->bell < 0 ? -errno : sleeper_watch(sleeper, sleeper->bell);
+    sleeper->eventfd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    int error = sleeper->eventfd < 0 ? -errno : sleeper_watch(sleeper, sleeper->eventfd);
     if (error)
         sleeper_close(domain, sleeper);
     return error;
@@ -84,8 +84,8 @@ static int sleeper_arm(struct domain *domain, struct sleeper *sleeper)
         return error;
     pthread_mutex_lock(&domain->sleepers_lock);
     if (!sleeper->listed) {
-        eventfd_t rings;
-        eventfd_read(sleeper->bell, &rings);
+        eventfd_t wakeups;
+        eventfd_read(sleeper->eventfd, &wakeups);
         sleeper->listed = true;
         sleeper->next = atomic_exchange(&domain->sleepers, sleeper);
     }
@@ -110,8 +110,8 @@ int domain_wait(struct domain *domain, bool (*done)(const void *state), const vo
     int error = 0;
     for (domain_progress(domain); !done(state); domain_progress(domain)) {
         int64_t now = now_ns();
-        bool tired = now >= spin_until;
-        int armed = tired ? sleeper_arm(domain, &sleeper) : -FI_EAGAIN;
+        bool spun_enough = now >= spin_until;
+        int armed = spun_enough ? sleeper_arm(domain, &sleeper) : -FI_EAGAIN;
         if (now >= deadline || (armed && armed != -FI_EAGAIN)) {
             error = now >= deadline ? -FI_ETIMEDOUT : armed;
             break;
@@ -122,7 +122,7 @@ int domain_wait(struct domain *domain, bool (*done)(const void *state), const vo
         if (sleeps)
             poll(&(struct pollfd){sleeper.descriptor, POLLIN, 0}, 1, deadline_remaining_ms(deadline));
         domain_lock(domain);
-        if (tired)
+        if (spun_enough)
             spin_until = now_ns() + SPIN_NS;
     }
     sleeper_close(domain, &sleeper);
@@ -135,11 +135,11 @@ bool wait_kind_supported(enum fi_wait_obj kind)
 }
 
 int watched_init(struct watched *watched, struct fid_domain *domain, struct fid *fid, enum fi_wait_obj kind,
-                 bool (*has_news)(const struct fid *fid))
+                 bool (*is_ready)(const struct fid *fid))
 {
     if (!wait_kind_supported(kind))
         return -FI_ENOSYS;
-    *watched = (struct watched){(struct domain *)domain, fid, has_news, kind, unopened, 0};
+    *watched = (struct watched){(struct domain *)domain, fid, is_ready, kind, unopened, 0};
     watched->domain->users++;
     return 0;
 }
@@ -183,7 +183,7 @@ int watched_trywait(struct watched *watched)
     struct domain *domain = watched->domain;
     domain_lock(domain);
     int error = sleeper_arm(domain, &watched->sleeper);
-    if (!error && watched->has_news(watched->fid))
+    if (!error && watched->is_ready(watched->fid))
         error = -FI_EAGAIN;
     if (error)
         domain_unlock(domain);

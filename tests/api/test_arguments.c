@@ -137,7 +137,7 @@ static void memory_and_one_sided_operations(void **state)
     assert_refused(tp_get(self, NULL, 1, 0, 0, 0, NULL), "buffer is NULL");
     assert_refused(tp_get(self, bytes, 1, 0, 0, TP_INJECT, NULL), "flag");
     assert_refused(tp_atomic(self, NULL, 0, NULL), "spec is NULL");
-    assert_refused(tp_atomic(self, &(tp_atomic_spec){atomic_size, .width = 2}, 0, NULL), "4 or 8");
+    assert_refused(tp_atomic(self, &(tp_atomic_spec){atomic_size, .width = 3}, 0, NULL), "4 or 8");
     assert_refused(tp_atomic(self, &(tp_atomic_spec){atomic_size, 99, .width = 8}, 0, NULL), "kind");
     assert_refused(tp_flush(NULL, 0, NULL), "peer is NULL");
     assert_refused(tp_flush(self, TP_DATA, NULL), "flag");

@@ -136,39 +136,131 @@ static void an_injected_write_counts_only_once_it_has_landed(void **state)
     expect_silence(&a);
 }
 
-static void every_advertised_atomic_works(void **state)
+/* What fi_atomic(3) says of each operation, in the C type itself. `BITS` is an integer type. */
+#define DEFINE_CHECK(name, TYPE, BITS)                                                                       \
+    static TYPE after_##name(enum fi_op op, TYPE old, TYPE operand, TYPE compare)                            \
+    {                                                                                                        \
+        switch (op) {                                                                                        \
+        case FI_MIN:                                                                                         \
+            return operand < old ? operand : old;                                                            \
+        case FI_MAX:                                                                                         \
+            return operand > old ? operand : old;                                                            \
+        case FI_SUM:                                                                                         \
+            return (TYPE)(old + operand);                                                                    \
+        case FI_PROD:                                                                                        \
+            return (TYPE)(old * operand);                                                                    \
+        case FI_LOR:                                                                                         \
+            return old != 0 || operand != 0;                                                                 \
+        case FI_LAND:                                                                                        \
+            return old != 0 && operand != 0;                                                                 \
+        case FI_LXOR:                                                                                        \
+            return (old != 0) != (operand != 0);                                                             \
+        case FI_BOR:                                                                                         \
+            return (TYPE)((BITS)old | (BITS)operand);                                                        \
+        case FI_BAND:                                                                                        \
+            return (TYPE)((BITS)old & (BITS)operand);                                                        \
+        case FI_BXOR:                                                                                        \
+            return (TYPE)((BITS)old ^ (BITS)operand);                                                        \
+        case FI_ATOMIC_WRITE:                                                                                \
+            return operand;                                                                                  \
+        case FI_CSWAP:                                                                                       \
+            return compare == old ? operand : old;                                                           \
+        case FI_CSWAP_NE:                                                                                    \
+            return compare != old ? operand : old;                                                           \
+        case FI_CSWAP_LE:                                                                                    \
+            return compare <= old ? operand : old;                                                           \
+        case FI_CSWAP_LT:                                                                                    \
+            return compare < old ? operand : old;                                                            \
+        case FI_CSWAP_GE:                                                                                    \
+            return compare >= old ? operand : old;                                                           \
+        case FI_CSWAP_GT:                                                                                    \
+            return compare > old ? operand : old;                                                            \
+        case FI_MSWAP:                                                                                       \
+            return (TYPE)(((BITS)operand & (BITS)compare) | ((BITS)old & ~(BITS)compare));                   \
+        default:                                                                                             \
+            return old;                                                                                      \
+        }                                                                                                    \
+    }                                                                                                        \
+    static void check_##name(enum fi_op op, const TYPE values[VALUES])                                       \
+    {                                                                                                        \
+        for (int i = 0; i < VALUES * VALUES * VALUES; i++) {                                                 \
+            TYPE old = values[i % VALUES], operand = values[i / VALUES % VALUES],                            \
+                 compare = values[i / VALUES / VALUES];                                                      \
+            TYPE after = after_##name(op, old, operand, compare);                                            \
+            check_atomic(FI_##name, op, sizeof old, &old, &operand, &compare, &after);                       \
+        }                                                                                                    \
+    }
+
+enum { VALUES = 4 };
+
+/* The element lies between two others, which must not change. */
+static void check_atomic(enum fi_datatype type, enum fi_op op, size_t width, const void *old,
+                         const void *operand, const void *compare, const void *after)
+{
+    unsigned char expected[3 * sizeof(uint64_t)], previous[sizeof(uint64_t) + 1];
+    memset(previous, 0x5a, sizeof previous);
+    memset(expected, 0xa5, sizeof expected);
+    memcpy(expected + width, old, width);
+    memcpy(&target, expected, sizeof expected);
+    memcpy(expected + width, after, width);
+    if (op >= FI_CSWAP)
+        post(fi_compare_atomic(a.ep, operand, 1, NULL, compare, NULL, previous, NULL, OTHER, width, KEY, type,
+                               op, &context));
+    else
+        post(fi_fetch_atomic(a.ep, operand, 1, NULL, previous, NULL, OTHER, width, KEY, type, op, &context));
+    assert_int_equal(expect_entry(&a, &context).flags, FI_ATOMIC | FI_READ);
+    assert_memory_equal(previous, old, width);
+    assert_int_equal(previous[width], 0x5a);
+    assert_memory_equal(&target, expected, sizeof expected);
+}
+
+DEFINE_CHECK(INT8, int8_t, int8_t)
+DEFINE_CHECK(UINT8, uint8_t, uint8_t)
+DEFINE_CHECK(INT16, int16_t, int16_t)
+DEFINE_CHECK(UINT16, uint16_t, uint16_t)
+DEFINE_CHECK(INT32, int32_t, int32_t)
+DEFINE_CHECK(UINT32, uint32_t, uint32_t)
+DEFINE_CHECK(INT64, int64_t, int64_t)
+DEFINE_CHECK(UINT64, uint64_t, uint64_t)
+DEFINE_CHECK(FLOAT, float, int)
+DEFINE_CHECK(DOUBLE, double, int)
+
+static void every_atomic_works_on_integers_and_floats(void **state)
 {
     open_sides((struct choices){0});
     expose(READ_WRITE);
-    const uint64_t start = 0xc0000000ffffffff, operand = 0x5000000000000003;
-    const uint64_t after[FI_ATOMIC_OP_LAST] = {
-        [FI_SUM] = start + operand,  [FI_BOR] = start | operand, [FI_BAND] = start & operand,
-        [FI_BXOR] = start ^ operand, [FI_ATOMIC_READ] = start,   [FI_ATOMIC_WRITE] = operand};
-    for (int op = 0; op < FI_ATOMIC_OP_LAST; op++) {
-        size_t count;
-        uint64_t wide = 0;
-        uint32_t narrow = 0;
-        assert_int_equal(fi_fetch_atomicvalid(a.ep, FI_UINT64, op, &count), after[op] ? 0 : -FI_EOPNOTSUPP);
-        if (!after[op])
+    for (int op = FI_MIN; op <= FI_MSWAP; op++) {
+        check_INT8(op, (int8_t[]){0, 5, -7, 100});
+        check_UINT8(op, (uint8_t[]){0, 5, 249, 100});
+        check_INT16(op, (int16_t[]){0, 5, -7, 30000});
+        check_UINT16(op, (uint16_t[]){0, 5, 40000, 256});
+        check_INT32(op, (int32_t[]){0, 5, -7, 40000});
+        check_UINT32(op, (uint32_t[]){0, 5, UINT32_MAX - 6, 65536});
+        check_INT64(op, (int64_t[]){0, 5, -7, 3000000000});
+        check_UINT64(op, (uint64_t[]){0, 5, UINT64_MAX - 6, UINT64_C(1) << 32});
+        if (op == FI_BOR || op == FI_BAND || op == FI_BXOR || op == FI_MSWAP) {
+            assert_int_equal(
+                fi_query_atomic(a.domain, FI_DOUBLE, op, NULL, op == FI_MSWAP ? FI_COMPARE_ATOMIC : 0),
+                -FI_EOPNOTSUPP);
             continue;
-        target.wide[0] = start;
-        target.narrow[2] = (uint32_t)start;
-        post(fi_fetch_atomic(a.ep, &operand, 1, NULL, &wide, NULL, OTHER, 0, KEY, FI_UINT64, op, &context));
-        post(fi_fetch_atomic(a.ep, &(uint32_t){(uint32_t)operand}, 1, NULL, &narrow, NULL, OTHER, 8, KEY,
-                             FI_INT32, op, &context));
-        assert_int_equal(expect_entry(&a, &context).flags, FI_ATOMIC | FI_READ);
-        expect_entry(&a, &context);
-        assert_int_equal(wide, start);
-        assert_int_equal(narrow, (uint32_t)start);
-        assert_int_equal(target.wide[0], after[op]);
-        assert_int_equal(target.narrow[2], (uint32_t)after[op]);
-        assert_int_equal(target.narrow[3], 0);
+        }
+        check_FLOAT(op, (float[]){0, -0.0F, -7.3F, 1e-3F});
+        check_DOUBLE(op, (double[]){0, -0.0, -7.3, 1e100});
     }
+}
+
+static void atomics_that_are_not_offered_are_refused(void **state)
+{
+    open_sides((struct choices){0});
     struct fi_atomic_attr attr;
-    assert_int_equal(fi_query_atomic(a.domain, FI_DOUBLE, FI_SUM, &attr, 0), -FI_EOPNOTSUPP);
-    assert_int_equal(fi_atomic(a.ep, local, 1, NULL, OTHER, 0, KEY, FI_UINT8, FI_SUM, NULL), -FI_EOPNOTSUPP);
-    assert_ok(fi_query_atomic(a.domain, FI_INT32, FI_SUM, &attr, 0));
-    assert_int_equal(fi_atomic(a.ep, local, attr.count + 1, NULL, OTHER, 0, KEY, FI_INT32, FI_SUM, NULL),
+    assert_int_equal(fi_query_atomic(a.domain, FI_DOUBLE_COMPLEX, FI_SUM, &attr, 0), -FI_EOPNOTSUPP);
+    assert_int_equal(fi_query_atomic(a.domain, FI_INT32, FI_CSWAP, &attr, FI_FETCH_ATOMIC), -FI_EOPNOTSUPP);
+    assert_int_equal(fi_query_atomic(a.domain, FI_INT32, FI_SUM, &attr, FI_COMPARE_ATOMIC), -FI_EOPNOTSUPP);
+    assert_int_equal(fi_atomic(a.ep, local, 1, NULL, OTHER, 0, KEY, FI_INT32, FI_ATOMIC_READ, NULL),
+                     -FI_EOPNOTSUPP);
+    assert_ok(fi_query_atomic(a.domain, FI_INT16, FI_SUM, &attr, 0));
+    assert_int_equal(attr.size, 2);
+    assert_int_equal(fi_atomic(a.ep, local, attr.count + 1, NULL, OTHER, 0, KEY, FI_INT16, FI_SUM, NULL),
                      -FI_EMSGSIZE);
 }
 
@@ -197,7 +289,8 @@ int main(void)
         cmocka_unit_test_teardown(a_refused_access_fails_alone, close_all),
         cmocka_unit_test_teardown(pieces_give_one_entry_and_data_comes_last, close_all),
         cmocka_unit_test_teardown(an_injected_write_counts_only_once_it_has_landed, close_all),
-        cmocka_unit_test_teardown(every_advertised_atomic_works, close_all),
+        cmocka_unit_test_teardown(every_atomic_works_on_integers_and_floats, close_all),
+        cmocka_unit_test_teardown(atomics_that_are_not_offered_are_refused, close_all),
         cmocka_unit_test_teardown(atomics_on_several_elements_apply_in_order, close_all),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
