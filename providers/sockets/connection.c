@@ -206,6 +206,8 @@ int connection_connect(tp_port *port, const unsigned char *identity, const unsig
     char text[ADDRESS_TEXT_SIZE], reason[REASON_SIZE];
     status = errno == EAFNOSUPPORT ? TP_ERR_UNREACHABLE : TP_ERR_SYSTEM;
     explain_errno(errno, reason);
+    if (errno == EMFILE || errno == ENFILE)
+        tp_report_shortage(port);
     return port->host->fail(port, status, "%s: %s", address_text(&far, text), reason);
 }
 

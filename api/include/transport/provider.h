@@ -155,6 +155,7 @@ struct tp_host {
     /* The link is of no more use; deliver first every frame that did arrive. Any operation may call
      * this, except connect() for its own link; calls after the first do nothing. The host calls
      * disconnect() later, and may call others before, which must do no harm. `status` is:
+     *   TP_OK              the far side called goodbye()
      *   TP_ERR_PEER_DEAD   the far host says that nobody listens there
      *   TP_ERR_TIMEOUT     no answer came; a dial will try the address again
      *   TP_ERR_PEER_CLOSED the far side closed or reset the link
@@ -171,6 +172,10 @@ struct tp_host {
 
     /* As memcpy(), but with stores that go to memory rather than the cache, where the CPU has them. */
     void (*copy_past_cache)(void *to, const void *from, size_t length);
+
+    /* A link cannot be made or accepted for lack of a descriptor or queue pair. The host soon closes idle
+     * links, so try again in about 10 ms. Since minor version 1. */
+    void (*shortage)(tp_port *port);
 };
 
 typedef enum tp_setting_type {
@@ -268,6 +273,10 @@ typedef struct tp_provider {
      * buffers are spread over many links: the host then exposes the payload and has the far side get() it,
      * whatever eager_limit and bulk_minimum say. Since minor version 1. */
     bool (*prefers_rendezvous)(tp_link *link, size_t length);
+    /* Comes just before disconnect() when this side leaves the peer for good, and needs no room on the link.
+     * The far side delivers all frames and then calls broken() with TP_OK, so that an orderly close behind
+     * a full link is not taken for a death. Since minor version 1. */
+    void (*goodbye)(tp_link *link);
 } tp_provider;
 
 /* A module's one exported symbol. */

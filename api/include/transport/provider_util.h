@@ -94,16 +94,24 @@ static inline const char *tp_limit_remedy(int error)
     }
 }
 
+/* Tells the host that descriptors or queue pairs have run out, unless the host is too old to hear of it. */
+static inline void tp_report_shortage(tp_port *port)
+{
+    if (port->host->size > offsetof(tp_host, shortage) && port->host->shortage)
+        port->host->shortage(port);
+}
+
 /* ---- Accepting connections ---- */
 
 #define TP_ACCEPT_BATCH 16 /* the most links to hand the host in one call of a watch */
-#define TP_ACCEPT_PAUSE (100 * TP_MILLISECOND)
+#define TP_ACCEPT_PAUSE (10 * TP_MILLISECOND)
 
 /* For a listener that cannot accept, for the reason in errno. It would stay readable and make a sleeping host
  * spin, so this warns, stops watching it, and asks for timer(), which must call tp_accept_resume(). */
 static inline void tp_accept_pause(tp_port *port, tp_watch *listener)
 {
     port->host->log(port, TP_LOG_WARN, "a peer's connection has to wait: %m%s", tp_limit_remedy(errno));
+    tp_report_shortage(port);
     port->host->watch(port, listener, 0);
     tp_timer_within(port, TP_ACCEPT_PAUSE);
 }
