@@ -14,8 +14,8 @@ tp_endpoint *open_faulty(const struct faults *faults, bool leads)
     snprintf(settings[4], sizeof *settings, "TRANSPORT_FAULTY_STALL_EVERY=%lu", faults->stall_every);
     snprintf(settings[5], sizeof *settings, "TRANSPORT_FAULTY_DOWN_AFTER=%lu",
              leads ? faults->down_after : 0);
-    return open_endpoint(
-        SETTINGS(settings[0], settings[1], settings[2], settings[3], settings[4], settings[5], faults->more));
+    return open_endpoint(SETTINGS(settings[0], settings[1], settings[2], settings[3], settings[4],
+                                  settings[5], TRAFFIC_EAGER_LIMIT, faults->more));
 }
 
 static void follow(struct child *parent, void *argument)

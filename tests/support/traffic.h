@@ -4,6 +4,10 @@
 
 #include "endpoint.h"
 
+/* Both endpoints need this setting, or a provider with a lower limit, so that the longer messages take
+ * the rendezvous. traffic_end() checks that they did. */
+#define TRAFFIC_EAGER_LIMIT "TRANSPORT_EAGER_LIMIT=16K"
+
 struct traffic;
 
 /* Both sides give the same seed, and one of them leads. */
@@ -16,8 +20,7 @@ void traffic_disturb(struct traffic *traffic, void (*disturb)(void));
  * or changed. Returns the leader's `go_on` to both sides. */
 bool traffic_round(struct traffic *traffic, bool go_on);
 
-/* Waits until the other side has ended too, checks that the longer messages were above the eager limit,
- * and closes the endpoint. */
+/* Waits until the other side has ended too, and closes the endpoint. */
 void traffic_end(struct traffic *traffic, struct child *other);
 
 #endif
