@@ -1,10 +1,13 @@
+add_executable(transport-scale scale.c)
+target_link_libraries(transport-scale PRIVATE transport)
+
 pkg_check_modules(JANSSON IMPORTED_TARGET jansson)
 if(NOT JANSSON_FOUND)
   message(STATUS "Leaving out transport-bench: jansson is absent (libjansson-dev)")
   return()
 endif()
 
-add_executable(transport-bench blocking.c job.c main.c messages.c native.c patterns.c trials.c)
+add_executable(transport-bench blocking.c job.c main.c messages.c native.c overlap.c patterns.c trials.c)
 target_link_libraries(transport-bench PRIVATE transport PkgConfig::JANSSON)
 install(TARGETS transport-bench COMPONENT tools)
 transport_optimise(transport-bench)

@@ -1,13 +1,15 @@
 /* transport-bench measures each figure in a job of its own: a few ranks, pinned to CPUs.
  *
- * main.c, messages.c and trials.c know no library, so the same rounds run on libtransport (native.c and
- * patterns.c) and on its peers (peers/). */
+ * main.c, messages.c, overlap.c and trials.c know no library, so the same rounds run on libtransport
+ * (native.c and patterns.c) and on its peers (peers/). */
 #ifndef BENCH_BENCH_H
 #define BENCH_BENCH_H
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#include "clock.h"
 
 enum { TRIALS_MAX = 1000, RANKS_MAX = 256, ADDRESS_MAX = 4096, HOP_LINES = 256, SMALL_BYTES = 4096 };
 
@@ -34,6 +36,10 @@ struct board {
     struct result result;
     _Atomic uint64_t arrivals;
     double seconds;
+    /* For self-timed patterns. */
+    double timed_seconds;
+    _Atomic double posted_at;
+    _Atomic bool computing, arrived;
     struct {
         _Alignas(64) _Atomic uint64_t value;
     } hop_lines[2][HOP_LINES];
@@ -64,6 +70,7 @@ struct pattern {
     unsigned (*ranks)(size_t n);        /* otherwise two */
     void (*prepare)(struct rank *rank); /* untimed, before each trial */
     bool one_round;                     /* a trial is a single round */
+    bool self_timed; /* the figure comes from what the rounds add to timed_seconds, not from their length */
     bool one_sided;
     bool bystanders; /* ranks past the first two sleep once they are prepared */
 };
@@ -81,6 +88,7 @@ struct pattern {
     }
 
 FIGURE(half_us, seconds / 2 * 1e6)
+FIGURE(whole_us, seconds * 1e6)
 
 enum { RATE_WINDOW = 64, DEPTH_MAX = 1 << 24, DATA_TAG = 1, SIGNAL_TAG = DEPTH_MAX };
 #define BYTES_MAX ((size_t)1 << 36)
@@ -90,6 +98,17 @@ enum { RATE_WINDOW = 64, DEPTH_MAX = 1 << 24, DATA_TAG = 1, SIGNAL_TAG = DEPTH_M
 /* Ends with a NULL name, like own_patterns. */
 extern const struct pattern message_patterns[];
 void round_trip(struct rank *rank, size_t length);
+
+/* ---- overlap.c ---- */
+
+extern const struct pattern overlap_patterns[];
+/* One message of N bytes while that side computes. */
+void overlap_sender(struct rank *rank);
+void overlap_receiver(struct rank *rank);
+
+#define OVERLAP_PATTERN(label, what, function, messages)                                                     \
+    PATTERN(label, what, 1, BYTES_MAX, "us", .round = (function), .figure = whole_us,                        \
+            .bytes_per_n = (messages), .self_timed = true)
 
 /* ---- trials.c: for ranks. A failure ends the job. ---- */
 

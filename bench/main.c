@@ -18,12 +18,13 @@ struct request {
 };
 
 static const char *const usual[] = {
-    "latency:8",  "latency:256",     "touched:4K", "touched:64K", "touched:1M",  "latency:64K",
-    "latency:1M", "latency:16M",     "rate:8",     "rate:256",    "stream:64K",  "stream:4M",
-    "match:4096", "unexpected:4096", "both:64K",   "many:3",      "put:8",       "put:1M",
-    "get:8",      "get:1M",          "atomic:8",   "idle:128",    "connect:128", "startup:8"};
+    "latency:8",  "latency:256",     "touched:4K",      "touched:64K",     "touched:1M",    "latency:64K",
+    "latency:1M", "latency:16M",     "rate:8",          "rate:256",        "stream:64K",    "stream:4M",
+    "match:4096", "unexpected:4096", "both:64K",        "many:3",          "put:8",         "put:1M",
+    "get:8",      "get:1M",          "atomic:8",        "idle:128",        "connect:128",   "startup:8",
+    "overlap:8",  "overlap:1M",      "overlap-burst:8", "overlap-recv:1M", "overlap-cold:8"};
 
-static const struct pattern *const tables[] = {message_patterns, own_patterns, NULL};
+static const struct pattern *const tables[] = {message_patterns, overlap_patterns, own_patterns, NULL};
 
 static void print_help(void)
 {
@@ -43,7 +44,7 @@ static void print_help(void)
          "Patterns:");
     for (const struct pattern *const *table = tables; *table; table++)
         for (const struct pattern *pattern = *table; pattern->name; pattern++)
-            printf("  %-11s %-8s %s\n", pattern->name, pattern->unit, pattern->help);
+            printf("  %-17s %-8s %s\n", pattern->name, pattern->unit, pattern->help);
 }
 
 /* Reads the number at `text`, which ends the argument unless `rest` is given. */
@@ -131,7 +132,7 @@ static void report(const struct pattern *pattern, size_t n, struct result *resul
     if (!rows) {
         char label[48];
         snprintf(label, sizeof label, "%s:%zu", pattern->name, n);
-        printf("%-20s %10.*f %-8s %7.3f  %s", label, median.value < 10 ? 3 : 1, median.value, pattern->unit,
+        printf("%-26s %10.*f %-8s %7.3f  %s", label, median.value < 10 ? 3 : 1, median.value, pattern->unit,
                median.hop_us, result->provider);
         if (result->resident_each > 0)
             printf("(%.0f bytes each)", result->resident_each);
@@ -180,7 +181,7 @@ int main(int argc, char **argv)
 
     json_t *rows = options.json ? json_array() : NULL;
     if (!rows)
-        printf("%-20s %10s %-8s %7s  %s\n", "pattern", "median", "unit", "hop us", "provider");
+        printf("%-26s %10s %-8s %7s  %s\n", "pattern", "median", "unit", "hop us", "provider");
     bool succeeded = true;
     for (size_t i = 0; i < count && succeeded; i++)
         succeeded = run_request(parse_request(requests[i]), &options, rows);

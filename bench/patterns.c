@@ -125,21 +125,41 @@ static void prepare_cards(struct rank *rank)
     rank->endpoint = open_endpoint(rank);
 }
 
-static void startup(struct rank *rank)
+/* Runs one round between two new endpoints, which have no link yet. */
+static void on_new_endpoints(struct rank *rank, void (*round)(struct rank *rank))
 {
     struct rank fresh = *rank;
     fresh.endpoint = open_endpoint(rank);
     *card_of(rank, rank->number) = *tp_endpoint_card(fresh.endpoint);
     barrier(&fresh);
-    rank->arrivals_due = fresh.arrivals_due;
     fresh.peer = add_peer(fresh.endpoint, card_of(rank, 1 - rank->number));
-    round_trip(&fresh, rank->n);
+    round(&fresh);
+    rank->arrivals_due = fresh.arrivals_due;
     checked(tp_close(fresh.endpoint));
+}
+
+static void round_trip_of_n(struct rank *rank)
+{
+    round_trip(rank, rank->n);
+}
+
+static void startup(struct rank *rank)
+{
+    on_new_endpoints(rank, round_trip_of_n);
+}
+
+static void first_overlap_sender(struct rank *rank)
+{
+    on_new_endpoints(rank, overlap_sender);
+}
+
+static void first_overlap_receiver(struct rank *rank)
+{
+    on_new_endpoints(rank, overlap_receiver);
 }
 
 /* ---- Figures ---- */
 
-FIGURE(whole_us, seconds * 1e6)
 FIGURE(whole_ms, seconds * 1e3)
 FIGURE(per_second, n / seconds)
 FIGURE(windows_rate, n *RATE_WINDOW / seconds / 1e6)
@@ -180,5 +200,8 @@ const struct pattern own_patterns[] = {
             .one_round = true),
     PATTERN("startup", "open, connect, a round trip of N bytes, and close", 0, BYTES_MAX, "us",
             .round = startup, .figure = whole_us, .bytes_per_n = 1),
+    OVERLAP_PATTERN("overlap-cold", "overlap:N for a first message, connecting included",
+                    first_overlap_sender, 1),
+    OVERLAP_PATTERN("overlap-recv-cold", "overlap-recv:N for a first message", first_overlap_receiver, 1),
     {0},
 };

@@ -4,7 +4,6 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "bench.h"
@@ -27,13 +26,6 @@ void barrier(struct rank *rank)
         else
             sched_yield();
     }
-}
-
-static double seconds_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
 /* A hypervisor moves virtual CPUs, which changes this tenfold: only trials with a like hop compare. */
@@ -85,6 +77,8 @@ static double time_rounds(struct rank *rank, const struct pattern *pattern, long
 {
     if (pattern->prepare)
         pattern->prepare(rank);
+    if (rank->number == 0)
+        rank->board->timed_seconds = 0;
     barrier(rank);
     double start = seconds_now();
     for (long i = 0; i < rounds; i++)
@@ -116,7 +110,10 @@ void run_rank(struct rank *rank, const struct pattern *pattern)
         }
     }
     for (unsigned i = 0; i < rank->options->trials; i++) {
-        double value = pattern->figure(time_rounds(rank, pattern, rounds) / (double)rounds, (double)rank->n);
+        double seconds = time_rounds(rank, pattern, rounds);
+        if (pattern->self_timed)
+            seconds = rank->board->timed_seconds;
+        double value = pattern->figure(seconds / (double)rounds, (double)rank->n);
         struct trial trial = {value, measure_hop_us(rank)};
         if (rank->number == 0)
             rank->board->result.trials[i] = trial;
