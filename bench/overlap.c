@@ -18,7 +18,8 @@ static void send_while_computing(struct rank *rank, size_t count)
     board->arrived = false;
     barrier(rank);
     if (rank->number == SENDER) {
-        double start = board->posted_at = seconds_now();
+        double start = seconds_now();
+        board->posted_at = start;
         for (size_t i = 0; i < count; i++)
             post_send(rank, rank->out + i * rank->n, rank->n, DATA_TAG);
         while (!board->arrived && seconds_now() < start + COMPUTATION_SECONDS) {

@@ -1,4 +1,4 @@
-/* Looks over the settings once it is known which ones the providers declare. */
+/* Finds mistyped setting names and bad values, once the loaded providers have declared their settings. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,7 +18,7 @@ static bool has_prefix(const char *name)
 
 static const char *nearest_setting(const char *name, const struct declarer *declarers, size_t count)
 {
-    /* Few slips in a short name: TF_CONFIG is no attempt at TMI_CONFIG. */
+    /* A short name is allowed fewer typos: TF_CONFIG is no attempt at TMI_CONFIG. */
     size_t length = strlen(name);
     struct near_miss miss = {.typed = name,
                              .slips = length < 11   ? 1
@@ -35,7 +35,7 @@ static const char *nearest_setting(const char *name, const struct declarer *decl
 
 bool variable_concerns_us(const char *name)
 {
-    /* The first test spares most of the environment the comparison. */
+    /* The prefix test comes first because it is cheap, and rules out most of the environment. */
     return has_prefix(name) ||
            ((strchr("TtDd", *name) || strcasestr(name, "SPORT")) && nearest_setting(name, NULL, 0));
 }
@@ -52,7 +52,7 @@ static const tp_setting *declared_by(const struct declarer *declarers, size_t co
     return setting;
 }
 
-/* TRANSPORT_VERBS_ begins the settings of verbs-cm. */
+/* Whether the name has the provider's prefix. That ends at a hyphen: verbs-cm's is TRANSPORT_VERBS_. */
 static bool may_belong(const char *name, const char *provider)
 {
     size_t length = strcspn(provider, "-" PROVIDER_SEPARATORS);
@@ -68,7 +68,7 @@ static void list_once(char list[PROBLEM_SIZE], const char *names)
         text_append(list, PROBLEM_SIZE, "", "%s", item);
 }
 
-/* Every name that may be a provider's, loaded or not. */
+/* Lists the names of all providers that the configuration knows, loaded or not. */
 static void list_providers(const struct conf *conf, char list[PROBLEM_SIZE])
 {
     for (const struct built_in *provider = built_ins; provider->name; provider++)
@@ -177,8 +177,8 @@ void conf_report_settings(const struct conf *conf, const struct declarer *declar
     }
 }
 
-/* A name in TRANSPORT_PROVIDERS may be an entry of another file, such as psm2, so only a slip in a
- * provider's name can be told from this one. */
+/* A name in TRANSPORT_PROVIDERS may be that of an entry in another file, such as psm2. So checking one file
+ * can find only misspellings of a built-in provider's name. */
 static void audit_providers(const struct conf *conf, struct problems *problems)
 {
     const struct assignment *given = store_find(conf, setting_named(NULL, "TRANSPORT_PROVIDERS"));

@@ -17,8 +17,8 @@ struct conf_values {
     uint16_t first_port, last_port; /* TRANSPORT_PORT_RANGE */
 };
 
-/* Fails through error_set(). Without a visitor, problems that a job can outlive are logged once per
- * process; with one, files and problems are reported to it instead. `settings` may be NULL. */
+/* Fails through error_set(). Without a visitor, problems that do not stop a job are logged once per process;
+ * with one, files and problems are reported to it instead. `settings` may be NULL. */
 int conf_load(const char *const *settings, tp_visitor *visit, void *state, struct conf **conf);
 void conf_free(struct conf *conf);
 
@@ -46,8 +46,8 @@ struct declarer {
     const tp_setting *settings;
 };
 
-/* Names each setting that nobody declares, with its near miss, and each bad value of a provider's setting:
- * to the visitor, or else in the log. Fails, through error_set(), if a job must not go on. */
+/* Reports each setting that nobody declares, with the name probably meant, and each bad value of a provider's
+ * setting: to the visitor, or else in the log. Fails, through error_set(), if a job must not go on. */
 int conf_audit(const struct conf *conf, const struct declarer *declarers, size_t count, tp_visitor *visit,
                void *state);
 

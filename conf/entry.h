@@ -39,7 +39,7 @@ extern const struct built_in built_ins[];
 /* NULL if it is none of them. */
 const struct built_in *built_in_named(const char *name);
 
-/* The search for what a name was meant to be, once the built-in providers have been offered. */
+/* Starts a search for the name that was meant, with the built-in providers as the first candidates. */
 struct near_miss built_in_near(const char *name);
 
 /* Sets style and provider from the library's name. */
@@ -48,7 +48,7 @@ void entry_classify(struct site_entry *entry);
 /* Sets device and port from the arguments, which are "DEVICE PORT" or have device= and port=. */
 bool entry_read_arguments(struct site_entry *entry, bool from_dat_conf, char problem[PROBLEM_SIZE]);
 
-/* Why a job cannot use the entry (an error) or does not unless it is named (TP_NONE); or TP_OK. */
+/* TP_OK if a job may use the entry, TP_NONE if only when it names the entry, or else an error. */
 int entry_standing(const struct site_entry *entry, const char **why);
 
 void entry_report(const struct site_entry *entry, int status, const char *message, tp_visitor *visit,

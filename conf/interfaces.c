@@ -29,7 +29,8 @@ static bool read_selector(const char *word, size_t length, struct selector *sele
     selector->family = inet_pton(AF_INET, text, selector->address) == 1    ? AF_INET
                        : inet_pton(AF_INET6, text, selector->address) == 1 ? AF_INET6
                                                                            : AF_UNSPEC;
-    /* A mistyped address, or another library's sign for exclusion, would match nothing in silence. */
+    /* Refuses a mistyped address, or another library's syntax for exclusion. Taken as a name, either would
+     * match no interface and give no error. */
     if (selector->family == AF_UNSPEC)
         return !slash && fnmatch("[0-9]*.*.*", text, 0) != 0 && !strchr("^!", *text);
     unsigned long most = selector->bits = selector->family == AF_INET ? 32 : 128;

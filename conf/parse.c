@@ -22,7 +22,8 @@ static bool begins(const char *text, const char *start)
     return strncasecmp(text, start, strlen(start)) == 0;
 }
 
-/* The bytes of the blank here, or 0. Pasted and concatenated files have the last three. */
+/* The length in bytes of the white space here, or 0. Pasted and concatenated files also hold no-break spaces
+ * and byte-order marks. */
 static size_t blank_at(const char *text)
 {
     static const char no_break_space[] = "\xc2\xa0", byte_order_mark[] = "\xef\xbb\xbf", dos_end = '\x1a';

@@ -73,7 +73,7 @@ bool setting_names_files(const char *name)
     return setting && setting < &library_settings[PROVIDERS];
 }
 
-/* The place of a word in a list of them, or -1. */
+/* The index of a word in a list of them, or -1. */
 static int word_index(const char *text, const char *list)
 {
     size_t length = 0;
@@ -151,7 +151,7 @@ static bool read_log_level(const char *text, tp_log_level *level)
     return index >= 0;
 }
 
-/* What the value should have been, or NULL if it is good. */
+/* NULL if the value is good, and otherwise a description of what it should be. */
 static const char *read_text(const tp_setting *setting, const char *text, struct conf_values *values)
 {
     if (setting == &library_settings[INTERFACES] && !interfaces_valid(text))

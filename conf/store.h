@@ -8,7 +8,7 @@
 
 enum { FILE_BYTES_MAX = 16 << 20, ITEMS_MAX = 100000, PROBLEMS_SHOWN_MAX = 1000 };
 
-/* Weakest first. */
+/* In rising order of precedence. */
 enum origin { FROM_FILE, FROM_ENVIRONMENT, FROM_CALLER };
 
 struct assignment {
@@ -54,7 +54,7 @@ bool store_assignment(struct conf *conf, struct assignment assignment);
 int store_file(struct conf *conf, const char *path, size_t length, const char *named_by,
                struct problems *problems);
 
-/* The assignment that counts, or NULL if the default does. */
+/* The assignment that takes precedence, or NULL if the default applies. */
 const struct assignment *store_find(const struct conf *conf, const tp_setting *setting);
 
 /* Whether a variable is a setting, or is nearly spelled like one of the library's. */

@@ -1,4 +1,4 @@
-/* Words in lists, messages, and names that were nearly typed. */
+/* Splitting lists into words, writing messages, and guessing what a mistyped name meant. */
 #ifndef CONF_TEXT_H
 #define CONF_TEXT_H
 
@@ -22,7 +22,8 @@ bool refuse(char problem[PROBLEM_SIZE], const char *format, ...) TP_PRINTF(2);
 /* Appends to a string, after `separator` unless it is empty. What does not fit ends in "...". */
 void text_append(char *text, size_t size, const char *separator, const char *format, ...) TP_PRINTF(4);
 
-/* Set the first three members, offer each valid name, then read `best`, which is NULL if none is near. */
+/* A search for the valid name nearest to a mistyped one. Set the first three members, pass each valid name to
+ * near_miss_offer(), then read `best`, which is NULL if none is near. */
 struct near_miss {
     const char *typed;
     unsigned slips; /* the most letters wrong, missing, extra or swapped */

@@ -2,9 +2,9 @@
 #include <getopt.h>
 #include <string.h>
 #include <sys/param.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "clock.h"
 #include "commands.h"
 #include "report.h"
 
@@ -40,13 +40,6 @@ struct session {
     uint64_t out[BUFFER_SIZE / sizeof(uint64_t)], in[BUFFER_SIZE / sizeof(uint64_t)];
 };
 
-static double now_s(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
-
 static bool fail(struct session *session, const char *why)
 {
     snprintf(session->error, sizeof session->error, "%s", why);
@@ -66,7 +59,8 @@ static bool finish(struct session *session, int posted, tp_completion *done)
             fputs("transportctl ping: still waiting for the peer, which may be busy or stopped\n", stderr);
             session->said_waiting = true;
         }
-        /* Once the peer is known, the operation itself reports its end. */
+        /* A peer event matters only until the peer is known. After that, the operation itself fails if the
+         * peer goes. */
         if (count == 1 && !(done->flags & TP_PEER_GONE && session->peer))
             return done->status == TP_OK || fail(session, done->error);
     }
@@ -135,26 +129,26 @@ static bool exchange_many_sizes(struct session *session)
 
 static bool measure_latency(struct session *session)
 {
-    double start = now_s();
+    double start = seconds_now();
     for (int i = 0; i < LATENCY_EXCHANGES; i++) {
         if (!exchange(session, SMALL, ECHO))
             return false;
     }
-    double latency_us = (now_s() - start) * 1e6 / (2 * LATENCY_EXCHANGES);
+    double latency_us = (seconds_now() - start) * 1e6 / (2 * LATENCY_EXCHANGES);
     session->latency_us = MIN(session->latency_us, latency_us);
     return true;
 }
 
 static bool measure_bandwidth(struct session *session)
 {
-    double start = now_s();
+    double start = seconds_now();
     for (int i = 0; i < STREAM_MESSAGES; i++, session->number++) {
         if (!send_message(session, session->out, LARGE, SWALLOW))
             return false;
     }
     if (!exchange(session, 0, ECHO))
         return false;
-    double bandwidth_gbs = STREAM_MESSAGES * LARGE * 1e-9 / (now_s() - start);
+    double bandwidth_gbs = STREAM_MESSAGES * LARGE * 1e-9 / (seconds_now() - start);
     session->bandwidth_gbs = MAX(session->bandwidth_gbs, bandwidth_gbs);
     return true;
 }
@@ -176,15 +170,15 @@ static bool run_client(struct session *session, const char *card, double seconds
         return false;
     bool show_progress = seconds > 2 && isatty(STDERR_FILENO);
     session->latency_us = DBL_MAX;
-    for (double start = now_s(), elapsed = 0; elapsed < seconds || session->bandwidth_gbs == 0;) {
+    for (double start = seconds_now(), elapsed = 0; elapsed < seconds || session->bandwidth_gbs == 0;) {
         if (!exchange_many_sizes(session) || !measure_latency(session) || !measure_bandwidth(session))
             return false;
         long before = (long)elapsed;
-        elapsed = now_s() - start;
+        elapsed = seconds_now() - start;
         if (show_progress && (long)elapsed > before)
             fprintf(stderr, "%ld of %g s\r", (long)elapsed, seconds);
     }
-    /* Asked before the last message, after which the server goes away. */
+    /* The peer is queried before the last message, after which the server goes away. */
     return (tp_peer_query(session->peer, peer) == TP_OK || fail(session, tp_last_error())) &&
            exchange(session, 0, LAST_ECHO);
 }

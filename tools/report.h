@@ -29,7 +29,7 @@ const char *place_of(const json_t *object);
 /* What to put between place_of() and a message. */
 const char *after_place(const json_t *object);
 
-/* The length of the longest such member in an array, but within what a column can bear. */
+/* The length of the longest `key` member in an array, up to a limit that keeps a table readable. */
 int column_width(const json_t *array, const char *key);
 
 void print_json(const json_t *report);

@@ -192,8 +192,8 @@ static double run(struct child *leader, const struct pattern *pattern)
     return figure;
 }
 
-/* A round counts if libpsm2 gave the same figure before and after ours. Rounds whose figures for libpsm2
- * lie close together share a row. */
+/* The hypervisor moves CPUs, which changes every figure. So a round counts only if libpsm2 gave the same
+ * figure before and after ours, and rounds are grouped into rows by that figure. */
 static void compare(struct child *raw, struct child *ours, const struct pattern *pattern, int count)
 {
     static struct round rounds[ROUNDS_MAX];

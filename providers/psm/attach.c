@@ -10,20 +10,20 @@
 enum { READ_MAX = 1 << 30 }; /* the kernel stops short of 2 GiB */
 
 /* Both sides are on one host, so this has its byte order. */
-struct window {
+struct remote_key {
     uint64_t address;
-    uint64_t proof_address; /* holds proof_of() until the window is concealed */
+    uint64_t cookie_address; /* holds cookie_of() until conceal() */
     pid_t pid;
 };
 
-_Static_assert(sizeof(struct window) <= sizeof(tp_window), "it travels in one");
+_Static_assert(sizeof(struct remote_key) <= sizeof(tp_window), "it travels in one");
 
-static uint64_t proof_of(uint32_t owner, uint32_t reader, uint64_t address)
+static uint64_t cookie_of(uint32_t owner, uint32_t reader, uint64_t address)
 {
     return ~((uint64_t)owner << 32 | reader) ^ address;
 }
 
-/* Nothing is opened for writing, since a write could not be stopped once the window was concealed. */
+/* Memory is never exposed for writing, since the peer's write could not be stopped after conceal(). */
 int attach_expose(tp_link *base, void *memory, size_t length, bool writable, tp_window *exposed,
                   void **handle)
 {
@@ -31,16 +31,16 @@ int attach_expose(tp_link *base, void *memory, size_t length, bool writable, tp_
     const struct psm_link *link = psm_link_of(base);
     if (writable || !link->attaches)
         return TP_ERR_UNSUPPORTED;
-    uint64_t *proof = *handle = malloc(sizeof *proof);
-    if (!proof)
+    uint64_t *cookie = *handle = malloc(sizeof *cookie);
+    if (!cookie)
         return TP_ERR_MEMORY;
-    *proof = proof_of(link->number, link->far_number, (uintptr_t)memory);
-    struct window window;
-    memset(&window, 0, sizeof window);
-    window.address = (uintptr_t)memory;
-    window.proof_address = (uintptr_t)proof;
-    window.pid = link->port->hub->pid;
-    memcpy(exposed->bytes, &window, sizeof window);
+    *cookie = cookie_of(link->number, link->far_number, (uintptr_t)memory);
+    struct remote_key key;
+    memset(&key, 0, sizeof key);
+    key.address = (uintptr_t)memory;
+    key.cookie_address = (uintptr_t)cookie;
+    key.pid = link->port->context->pid;
+    memcpy(exposed->bytes, &key, sizeof key);
     return TP_OK;
 }
 
@@ -51,31 +51,31 @@ void attach_conceal(tp_link *link, void *handle)
     free(handle);
 }
 
-/* The proof is read last. It shows that the pid means the peer here too, and that the window stood
- * throughout. */
+/* The cookie is read after the payload. It shows that the pid names the peer in this PID namespace too, and
+ * that the memory was still exposed when the read ended. */
 int attach_get(tp_link *base, void *memory, size_t length, const tp_window *exposed, void *token)
 {
     (void)token;
     const struct psm_link *link = psm_link_of(base);
     if (!link->attaches)
         return TP_ERR_UNSUPPORTED;
-    struct window window;
-    memcpy(&window, exposed->bytes, sizeof window);
+    struct remote_key key;
+    memcpy(&key, exposed->bytes, sizeof key);
     for (size_t done = 0, piece; done < length; done += piece) {
-        uint64_t proof = 0;
+        uint64_t cookie = 0;
         piece = MIN(length - done, READ_MAX);
-        struct iovec here[] = {{(char *)memory + done, piece}, {&proof, sizeof proof}};
-        struct iovec there[] = {{(void *)(uintptr_t)(window.address + done), piece},
-                                {(void *)(uintptr_t)window.proof_address, sizeof proof}};
-        if (process_vm_readv(window.pid, here, 2, there, 2, 0) != (ssize_t)(piece + sizeof proof) ||
-            proof != proof_of(link->far_number, link->number, window.address))
+        struct iovec here[] = {{(char *)memory + done, piece}, {&cookie, sizeof cookie}};
+        struct iovec there[] = {{(void *)(uintptr_t)(key.address + done), piece},
+                                {(void *)(uintptr_t)key.cookie_address, sizeof cookie}};
+        if (process_vm_readv(key.pid, here, 2, there, 2, 0) != (ssize_t)(piece + sizeof cookie) ||
+            cookie != cookie_of(link->far_number, link->number, key.address))
             return TP_ERR_ACCESS;
     }
     return TP_OK;
 }
 
-int attach_put(tp_link *link, const void *memory, size_t length, const tp_window *window, void *token)
+int attach_put(tp_link *link, const void *memory, size_t length, const tp_window *key, void *token)
 {
-    (void)link, (void)memory, (void)length, (void)window, (void)token;
+    (void)link, (void)memory, (void)length, (void)key, (void)token;
     return TP_ERR_UNSUPPORTED;
 }

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Credits bound what honest peers queue; the limit of 1 GiB is for the others. */
+/* Credits bound what a correct peer can queue. The limit of 1 GiB guards against the others. */
 enum { CHUNK_BYTES = 2 * PACKET_MAX + 256, CHUNKS_MAX = 65536 };
 
 struct chunk {

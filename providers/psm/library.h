@@ -5,7 +5,7 @@
 #include <psm2.h>
 #include <psm2_am.h>
 #include <psm2_mq.h>
-#include <transport/provider.h>
+#include <transport/provider_util.h>
 
 #define PSM_FUNCTIONS(X)                                                                                     \
     X(init)                                                                                                  \

@@ -7,13 +7,13 @@
 enum { WINDOW_MIN = 4, WINDOW_MAX = 32 };
 
 /* A peer on this host gets an eighth of the buffers that are left, so that late ones find some too. */
-static uint8_t grant_window(struct hub *hub, bool local)
+static uint8_t grant_window(struct context *context, bool local)
 {
     if (!local)
         return WINDOW_MAX;
-    int share = hub->local_credits / 8;
+    int share = context->local_credits / 8;
     share = share < WINDOW_MIN ? WINDOW_MIN : share;
-    hub->local_credits -= share;
+    context->local_credits -= share;
     return (uint8_t)share;
 }
 
@@ -22,7 +22,7 @@ static struct psm_link *new_link(struct psm_port *port, const struct wire_route 
     struct psm_link *link = calloc(1, sizeof *link);
     if (!link)
         return NULL;
-    link->number = port->hub->next_link++;
+    link->number = port->context->next_link++;
     HASH_ADD(hh, port->links, number, sizeof link->number, link);
     if (!link->hh.tbl) {
         free(link);
@@ -33,41 +33,42 @@ static struct psm_link *new_link(struct psm_port *port, const struct wire_route 
     link->port = port;
     link->address = address;
     link->far_slot = le16toh(route->slot) % SLOTS_MAX;
-    link->local = hub_is_local(port->hub, route);
-    link->attaches = link->local && port->hub->may_attach;
-    link->owed = link->window = grant_window(port->hub, link->local);
+    link->local = context_is_local(port->context, route);
+    link->attaches = link->local && port->context->may_attach;
+    link->owed = link->window = grant_window(port->context, link->local);
     port->base->polling = TP_POLL_PROGRESS;
     port->active = true;
     return link;
 }
 
-static void release_receipt(void *receipt)
+static void release_ack(void *ack)
 {
-    if (receipt && --*(atomic_int *)receipt == 0)
-        free(receipt);
+    if (ack && --*(atomic_int *)ack == 0)
+        free(ack);
 }
 
-/* libpsm2 releases `receipt`, which may be NULL, once the far host has the packet. */
-static psm2_error_t send_packet(struct hub *hub, psm2_epaddr_t address, struct header header,
-                                const void *payload, size_t length, atomic_int *receipt)
+/* libpsm2 drops its reference to `ack`, which may be NULL, once the far host has the packet. */
+static psm2_error_t send_packet(struct context *context, psm2_epaddr_t address, struct header header,
+                                const void *payload, size_t length, atomic_int *ack)
 {
     psm2_amarg_t argument = {.u64 = header_pack(header)};
-    return hub->psm.am_request_short(address, (psm2_handler_t)hub->handler, &argument, 1, (void *)payload,
-                                     length, PSM2_AM_FLAG_NOREPLY, receipt ? release_receipt : NULL, receipt);
+    return context->psm.am_request_short(address, (psm2_handler_t)context->handler, &argument, 1,
+                                         (void *)payload, length, PSM2_AM_FLAG_NOREPLY,
+                                         ack ? release_ack : NULL, ack);
 }
 
 void link_send(struct psm_link *link, enum kind kind, const void *payload, size_t length)
 {
     if (link->ended)
         return;
-    struct hub *hub = link->port->hub;
+    struct context *context = link->port->context;
     struct header header = {kind, link->far_slot, link->next_sent++, link->owed, link->far_number};
     link->owed = 0;
     link->data_packets += kind <= KIND_BYTES;
-    psm2_error_t error =
-        send_packet(hub, link->address, header, payload, length, kind == KIND_RECEIPT ? link->receipt : NULL);
+    psm2_error_t error = send_packet(context, link->address, header, payload, length,
+                                     kind == KIND_ACK_REQUEST ? link->ack : NULL);
     if (error)
-        link_end(link, TP_ERR_UNREACHABLE, hub->psm.error_get_string(error));
+        link_end(link, TP_ERR_UNREACHABLE, context->psm.error_get_string(error));
 }
 
 void link_end(struct psm_link *link, int status, const char *why)
@@ -81,27 +82,27 @@ int link_connect(tp_port *base, const unsigned char *identity, const unsigned ch
                  unsigned index, tp_link **made)
 {
     struct psm_port *port = base->state;
-    struct wire_route callee;
-    if (index > 0 || length != sizeof callee)
+    struct wire_route target;
+    if (index > 0 || length != sizeof target)
         return TP_NONE;
-    memcpy(&callee, route, sizeof callee);
+    memcpy(&target, route, sizeof target);
     psm2_epaddr_t address;
-    int status = hub_connect(port->hub, base, &callee, &address);
+    int status = context_connect(port->context, base, &target, &address);
     if (status != TP_OK)
         return status;
-    struct psm_link *link = new_link(port, &callee, address);
+    struct psm_link *link = new_link(port, &target, address);
     if (!link)
         return base->host->fail(base, TP_ERR_MEMORY, "out of memory");
 
-    struct wire_open open = {.caller = port_route(port), .link = htole32(link->number)};
+    struct wire_open open = {.source = port_route(port), .link = htole32(link->number)};
     memcpy(open.identity, identity, sizeof open.identity);
     struct header header = {KIND_OPEN, link->far_slot, link->next_sent++, link->window, 0};
     link->owed = 0;
-    psm2_error_t error = send_packet(port->hub, address, header, &open, sizeof open, NULL);
+    psm2_error_t error = send_packet(port->context, address, header, &open, sizeof open, NULL);
     if (error) {
         link_disconnect(&link->base);
         return base->host->fail(base, TP_ERR_UNREACHABLE, "psm2_am_request_short: %s",
-                                port->hub->psm.error_get_string(error));
+                                port->context->psm.error_get_string(error));
     }
     *made = &link->base;
     return TP_OK;
@@ -114,11 +115,11 @@ void link_disconnect(tp_link *base)
     link_flush(base);
     struct header header = {KIND_CLOSE, link->far_slot, link->next_sent, 0, link->far_number};
     if (link->accepted)
-        send_packet(port->hub, link->address, header, NULL, 0, NULL);
+        send_packet(port->context, link->address, header, NULL, 0, NULL);
     tagged_abandon(link);
-    release_receipt(link->receipt);
+    release_ack(link->ack);
     if (link->local)
-        port->hub->local_credits += link->window;
+        port->context->local_credits += link->window;
     HASH_DEL(port->links, link);
     port->latest = NULL;
     free(link);
@@ -138,28 +139,28 @@ int link_flush(tp_link *base)
     return TP_OK;
 }
 
-/* Packets arrive in order, so a receipt for an empty one covers all before it. */
+/* Packets arrive in order, so the acknowledgement of an empty one covers all before it. */
 bool link_delivered(tp_link *base)
 {
     struct psm_link *link = psm_link_of(base);
-    if (link->ended || link->outgoing.bytes || (link->receipt && *link->receipt > 1))
+    if (link->ended || link->outgoing.bytes || (link->ack && *link->ack > 1))
         return false;
-    if (link->receipted != link->data_packets) {
-        release_receipt(link->receipt);
-        if (!(link->receipt = malloc(sizeof *link->receipt)))
+    if (link->ack_requested_at != link->data_packets) {
+        release_ack(link->ack);
+        if (!(link->ack = malloc(sizeof *link->ack)))
             return false;
-        atomic_init(link->receipt, 2);
-        link->receipted = link->data_packets;
-        link_send(link, KIND_RECEIPT, NULL, 0);
+        atomic_init(link->ack, 2);
+        link->ack_requested_at = link->data_packets;
+        link_send(link, KIND_ACK_REQUEST, NULL, 0);
     }
-    return !link->receipt || *link->receipt == 1;
+    return !link->ack || *link->ack == 1;
 }
 
 void *link_reserve(tp_link *base, size_t length)
 {
     struct psm_link *link = psm_link_of(base);
     struct psm_port *port = link->port;
-    if (port->staging_link != link || port->staged + FRAME_PREFIX + length > port->hub->packet_size) {
+    if (port->staging_link != link || port->staged + FRAME_PREFIX + length > port->context->packet_size) {
         if (port->staging_link)
             link_flush(&port->staging_link->base);
         if (!link->credits)
@@ -183,7 +184,7 @@ void link_commit(tp_link *base, size_t length)
 static void refuse(struct psm_port *port, const struct packet *packet, unsigned slot, uint32_t far_number)
 {
     struct header header = {.kind = KIND_CLOSE, .slot = slot % SLOTS_MAX, .link = far_number};
-    send_packet(port->hub, packet->source, header, NULL, 0, NULL);
+    send_packet(port->context, packet->source, header, NULL, 0, NULL);
 }
 
 static void accept_link(struct psm_port *port, struct header header, const struct packet *packet)
@@ -194,18 +195,18 @@ static void accept_link(struct psm_port *port, struct header header, const struc
     memcpy(&open, packet->payload, sizeof open);
     struct psm_link *link = NULL;
     if (memcmp(open.identity, port->base->identity, sizeof open.identity) == 0)
-        link = new_link(port, &open.caller, packet->source);
+        link = new_link(port, &open.source, packet->source);
     if (!link) {
-        refuse(port, packet, le16toh(open.caller.slot), le32toh(open.link));
+        refuse(port, packet, le16toh(open.source.slot), le32toh(open.link));
         return;
     }
-    hub_remember(port->hub, &open.caller, packet->source);
+    context_remember(port->context, &open.source, packet->source);
     link->accepted = true;
     link->far_number = le32toh(open.link);
     link->credits = header.credits;
     link->next_received = 1;
     if (link->local)
-        port_caller_arrived(port);
+        port_connect_arrived(port);
     port->base->host->accepted(&link->base);
     struct wire_accept accept = {htole32(link->number), htole16((uint16_t)port->slot->index)};
     link_send(link, KIND_ACCEPT, &accept, sizeof accept);
@@ -245,18 +246,18 @@ static bool take_data(struct psm_link *link, enum kind kind, const struct packet
     return true;
 }
 
-/* False if the packet makes no sense. */
+/* False if the packet breaks the protocol. */
 static bool take_packet(struct psm_link *link, enum kind kind, const struct packet *packet)
 {
     if (kind == KIND_CLOSE) {
-        link->accepted = false; /* nobody is left to tell */
+        link->accepted = false; /* so that disconnect() sends no KIND_CLOSE back */
         link_end(link, TP_ERR_PEER_CLOSED, "the peer closed the link");
         return true;
     }
     if (link->accepted)
         return kind <= KIND_BYTES
                    ? take_data(link, kind, packet)
-                   : kind == KIND_CREDIT || kind == KIND_RECEIPT || tagged_dispatch(link, kind, packet);
+                   : kind == KIND_CREDIT || kind == KIND_ACK_REQUEST || tagged_dispatch(link, kind, packet);
     if (kind != KIND_ACCEPT || packet->length != sizeof(struct wire_accept))
         return false;
     link->far_number = le32toh(((const struct wire_accept *)packet->payload)->link);
@@ -273,7 +274,7 @@ void link_dispatch(struct psm_port *port, const struct packet *packet)
     }
     struct psm_link *link = find_link(port, header.link);
     if (!link && header.kind == KIND_ACCEPT && packet->length == sizeof(struct wire_accept)) {
-        /* The dial was given up before the far number was known. */
+        /* This side disconnected before it knew the far number, so the far side has yet to be told. */
         const struct wire_accept *accept = (const struct wire_accept *)packet->payload;
         refuse(port, packet, le16toh(accept->slot), le32toh(accept->link));
     }

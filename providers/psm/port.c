@@ -4,11 +4,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <time.h>
 
 #include "psm.h"
 
-enum { PACKETS_PER_POLL = 16, NAP_MIN_NS = 50000, ANSWER_INTERVAL_NS = 1000000 };
+enum { PACKETS_PER_POLL = 16, NAP_MIN_NS = 50000, ACCEPT_POLL_NS = 1000000 };
 
 static const tp_setting settings[] = {
     {"TRANSPORT_PSM_EAGER_LIMIT", TP_SETTING_NUMBER, "32K", 256, 1 << 20,
@@ -24,74 +25,75 @@ static int open_port(tp_port *base)
     struct psm_port *port = calloc(1, sizeof *port);
     if (!port)
         return base->host->fail(base, TP_ERR_MEMORY, "out of memory");
-    int status = hub_join(base, &port->hub, &port->slot);
+    int status = context_join(base, &port->context, &port->slot);
     if (status != TP_OK) {
         free(port);
         return status;
     }
     port->base = base;
-    port->nap_max_ns = base->host->number(base, "TRANSPORT_PSM_NAP_US") * 1000;
+    port->nap_max_ns = base->host->number(base, "TRANSPORT_PSM_NAP_US") * TP_MICROSECOND;
     base->state = port;
     base->flags = TP_PORT_NEEDS_WITNESS;
-    base->frame_size = port->hub->packet_size - FRAME_PREFIX;
+    base->frame_size = port->context->packet_size - FRAME_PREFIX;
     base->eager_limit = base->host->number(base, "TRANSPORT_PSM_EAGER_LIMIT");
     base->direct_minimum = base->bulk_minimum = base->host->number(base, "TRANSPORT_PSM_DIRECT_MINIMUM");
-    snprintf(base->description, sizeof base->description, "PSM2 endpoint %#" PRIx64, port->hub->epid);
+    snprintf(base->description, sizeof base->description, "PSM2 endpoint %#" PRIx64, port->context->epid);
     return TP_OK;
 }
 
-/* On one host, a caller waits in psm2_ep_connect() until this process enters libpsm2, and the program may
- * be computing by then. Between hosts, the library's own thread answers. */
-static void *answer_callers(void *argument)
+/* A peer on this host blocks in psm2_ep_connect() until this process enters libpsm2, and the program may be
+ * computing by then. So a thread polls libpsm2 while such a connect is expected. Between hosts, libpsm2's own
+ * thread answers. */
+static void *poll_for_connects(void *argument)
 {
     struct psm_port *port = argument;
     uint64_t (*now_ns)(void) = port->base->host->now_ns;
-    uint64_t deadline = now_ns() + port->base->timeout_ms * UINT64_C(1000000);
-    for (uint64_t next; (next = now_ns() + ANSWER_INTERVAL_NS) < deadline;) {
-        struct timespec until = {(time_t)(next / 1000000000), (long)(next % 1000000000)};
-        if (sem_clockwait(&port->answerer_stop, CLOCK_MONOTONIC, &until) == 0)
+    uint64_t deadline = now_ns() + port->base->timeout_ms * TP_MILLISECOND;
+    for (uint64_t next; (next = now_ns() + ACCEPT_POLL_NS) < deadline;) {
+        struct timespec until = {(time_t)(next / TP_SECOND), (long)(next % TP_SECOND)};
+        if (sem_clockwait(&port->accept_thread_stop, CLOCK_MONOTONIC, &until) == 0)
             break;
-        port->hub->psm.poll(port->hub->endpoint);
+        port->context->psm.poll(port->context->endpoint);
     }
     return NULL;
 }
 
-static bool start_answerer(struct psm_port *port)
+static bool start_accept_thread(struct psm_port *port)
 {
     sigset_t all, before;
     sigfillset(&all);
-    sem_init(&port->answerer_stop, 0, 0);
+    sem_init(&port->accept_thread_stop, 0, 0);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&port->answerer, NULL, answer_callers, port);
+    int error = pthread_create(&port->accept_thread, NULL, poll_for_connects, port);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return !error;
 }
 
-static void stop_answerer(struct psm_port *port)
+static void stop_accept_thread(struct psm_port *port)
 {
-    sem_post(&port->answerer_stop);
-    pthread_join(port->answerer, NULL);
+    sem_post(&port->accept_thread_stop);
+    pthread_join(port->accept_thread, NULL);
 }
 
-void port_caller_arrived(struct psm_port *port)
+void port_connect_arrived(struct psm_port *port)
 {
-    if (port->awaited && --port->awaited == 0)
-        stop_answerer(port);
+    if (port->expected_connects && --port->expected_connects == 0)
+        stop_accept_thread(port);
 }
 
 static int meet(tp_port *base, const unsigned char *route, size_t length)
 {
     struct psm_port *port = base->state;
-    struct wire_route caller;
-    if (length != sizeof caller)
+    struct wire_route source;
+    if (length != sizeof source)
         return base->host->fail(base, TP_ERR_PROTOCOL, "the peer's psm route is malformed");
-    memcpy(&caller, route, sizeof caller);
+    memcpy(&source, route, sizeof source);
     base->polling = TP_POLL_PROGRESS;
     port->active = true;
-    if (hub_is_local(port->hub, &caller)) {
-        if (port->awaited)
-            stop_answerer(port); /* its time may have run out */
-        port->awaited = start_answerer(port) ? port->awaited + 1 : 0;
+    if (context_is_local(port->context, &source)) {
+        if (port->expected_connects)
+            stop_accept_thread(port); /* and start it again, since it may have timed out */
+        port->expected_connects = start_accept_thread(port) ? port->expected_connects + 1 : 0;
     }
     return TP_OK;
 }
@@ -99,15 +101,15 @@ static int meet(tp_port *base, const unsigned char *route, size_t length)
 static void close_port(tp_port *base)
 {
     struct psm_port *port = base->state;
-    if (port->awaited)
-        stop_answerer(port);
-    hub_leave(port->slot);
+    if (port->expected_connects)
+        stop_accept_thread(port);
+    context_leave(port->slot);
     free(port);
 }
 
 struct wire_route port_route(const struct psm_port *port)
 {
-    return (struct wire_route){htole64(port->hub->epid), htole16(port->hub->incarnation),
+    return (struct wire_route){htole64(port->context->epid), htole16(port->context->incarnation),
                                htole16((uint16_t)port->slot->index)};
 }
 
@@ -123,7 +125,7 @@ static int write_route(tp_port *base, unsigned char *route, size_t room)
 static int progress(tp_port *base)
 {
     struct psm_port *port = base->state;
-    port->hub->psm.poll(port->hub->endpoint);
+    port->context->psm.poll(port->context->endpoint);
     int events = 0;
     for (const struct packet *packet; events < PACKETS_PER_POLL && (packet = inbox_take(&port->slot->inbox));
          events++)
@@ -135,13 +137,14 @@ static int progress(tp_port *base)
     return events;
 }
 
-/* libpsm2 has no descriptor. Napping for an eighth of the idle time delays a message by as little. */
+/* libpsm2 has no descriptor to sleep on, so the timer polls it. Sleeping for an eighth of the time spent idle
+ * adds at most an eighth to any wait. */
 static int arm(tp_port *base)
 {
     struct psm_port *port = base->state;
     if (!base->polling)
         return TP_OK;
-    port->hub->psm.poll(port->hub->endpoint);
+    port->context->psm.poll(port->context->endpoint);
     if (!inbox_is_empty(&port->slot->inbox))
         return TP_RETRY;
     uint64_t now = base->host->now_ns();
@@ -151,7 +154,7 @@ static int arm(tp_port *base)
         return TP_RETRY;
     }
     uint64_t nap = NAP_MIN_NS + (now - port->idle_since_ns) / 8;
-    base->due_ns = now + (nap < port->nap_max_ns ? nap : port->nap_max_ns);
+    base->due_ns = now + MIN(nap, port->nap_max_ns);
     return TP_OK;
 }
 

@@ -8,20 +8,20 @@
 #define HASH_NONFATAL_OOM 1
 #include <uthash.h>
 
-#include "hub.h"
+#include "context.h"
 
-/* The send_direct() payload that the far side has been offered. */
+/* The send_direct() payload for which an RTS has been sent. */
 struct outgoing {
-    const unsigned char *bytes; /* NULL if there is no offer */
+    const unsigned char *bytes; /* NULL if there is none */
     size_t length;
-    bool answered;
+    bool finished;
     size_t taken;
     size_t declined; /* bytes still to send as KIND_BYTES */
     psm2_mq_req_t request;
     uint32_t count; /* of tagged sends */
 };
 
-/* The tagged receive that awaits part of the far side's offer. */
+/* The tagged receive that was posted for the far side's RTS. */
 struct incoming {
     void *place;
     uint32_t length;
@@ -40,11 +40,11 @@ struct psm_link {
     bool accepted; /* `far_number` is known */
     bool ended;
     uint8_t next_sent, next_received;
-    uint8_t window;                   /* credits granted to the far side */
-    uint8_t owed;                     /* of those, used and not yet returned */
-    unsigned credits;                 /* packets that this side may send */
-    uint64_t data_packets, receipted; /* sent, in all and before `receipt` was asked for */
-    atomic_int *receipt;              /* counts its holders: this link, and libpsm2 until it has the answer */
+    uint8_t window;                          /* credits granted to the far side */
+    uint8_t owed;                            /* of those, used and not yet returned */
+    unsigned credits;                        /* packets that this side may send */
+    uint64_t data_packets, ack_requested_at; /* sent in all; sent before the latest KIND_ACK_REQUEST */
+    atomic_int *ack; /* a reference count: 2 until libpsm2 has the acknowledgement, then 1 */
     struct outgoing outgoing;
     struct incoming incoming;
     UT_hash_handle hh;
@@ -52,18 +52,18 @@ struct psm_link {
 
 struct psm_port {
     tp_port *base;
-    struct hub *hub;
+    struct context *context;
     struct slot *slot;
     struct psm_link *links, *latest;
     unsigned requests; /* tagged sends and receives under way */
     bool active;       /* a packet came since the last arm() */
     uint64_t idle_since_ns, nap_max_ns;
 
-    unsigned awaited; /* callers on this host that meet() announced; `answerer` exists while there are any */
-    pthread_t answerer;
-    sem_t answerer_stop;
+    unsigned expected_connects; /* announced by meet(), from this host; the thread runs while there are any */
+    pthread_t accept_thread;
+    sem_t accept_thread_stop;
 
-    /* The packet that committed frames gather in. Its credit is already spent. */
+    /* The packet into which committed frames are coalesced. Its credit is already spent. */
     struct psm_link *staging_link;
     uint32_t staged;
     uint16_t staged_frames;
@@ -78,7 +78,7 @@ static inline struct psm_link *psm_link_of(tp_link *link)
 /* port.c */
 
 struct wire_route port_route(const struct psm_port *port);
-void port_caller_arrived(struct psm_port *port);
+void port_connect_arrived(struct psm_port *port);
 
 /* link.c */
 
@@ -104,11 +104,11 @@ int attach_put(tp_link *link, const void *memory, size_t length, const tp_window
 /* tagged.c */
 
 size_t tagged_send(tp_link *link, const void *bytes, size_t length);
-/* Handles an offer or an answer to one. False if the packet is neither, or makes no sense. */
+/* Handles an RTS, CTS or FIN. False if the packet is none of those, or is out of turn. */
 bool tagged_dispatch(struct psm_link *link, enum kind kind, const struct packet *packet);
 /* Finishes tagged sends and receives, and returns how many. */
 int tagged_progress(struct psm_link *link);
-/* Withdraws the caller's memory before a link is freed. */
+/* Before a link is freed, stops libpsm2 from using the caller's buffers, as far as it can be stopped. */
 void tagged_abandon(struct psm_link *link);
 
 #endif

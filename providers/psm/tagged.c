@@ -1,12 +1,13 @@
-/* Long payloads between hosts, as tagged messages, which the adapter places by DMA. The sender offers one,
- * and the receiver posts its receive first, because only a receive that has not matched can be withdrawn. */
+/* Long payloads between hosts, as tagged messages, which the adapter places by DMA. The sender sends an RTS;
+ * the receiver posts its receive and answers CTS, and sends FIN once the bytes are there. The receive is
+ * posted before the send, because only a receive that has not matched can be cancelled. */
 #include <string.h>
 #include <sys/param.h>
 
 #include "psm.h"
 
-/* One piece takes far less than SETTLE_NS to cross a fabric. */
-enum { PIECE_MAX = 4 << 20, SETTLE_NS = 250000000 };
+/* One piece takes far less than DRAIN_NS to cross a fabric. */
+enum { PIECE_MAX = 4 << 20, DRAIN_NS = 250000000 };
 
 static void send_length(struct psm_link *link, enum kind kind, size_t length)
 {
@@ -14,20 +15,20 @@ static void send_length(struct psm_link *link, enum kind kind, size_t length)
     link_send(link, kind, &wire, sizeof wire);
 }
 
-static void offer(struct psm_link *link, const void *bytes, size_t length)
+static void send_rts(struct psm_link *link, const void *bytes, size_t length)
 {
     struct outgoing *out = &link->outgoing;
     out->bytes = bytes;
     out->length = MIN(length, PIECE_MAX);
-    out->answered = false;
-    send_length(link, KIND_OFFER, out->length);
+    out->finished = false;
+    send_length(link, KIND_RTS, out->length);
 }
 
 static size_t send_packets(struct psm_link *link, const unsigned char *bytes, size_t length)
 {
     size_t sent = 0;
     while (sent < length && link->credits) {
-        size_t piece = MIN(length - sent, link->port->hub->packet_size);
+        size_t piece = MIN(length - sent, link->port->context->packet_size);
         link->credits--;
         link_send(link, KIND_BYTES, bytes + sent, piece);
         sent += piece;
@@ -45,7 +46,7 @@ size_t tagged_send(tp_link *base, const void *bytes, size_t length)
     link_flush(base);
     size_t done = 0;
     if (out->bytes) {
-        if (!out->answered || out->request)
+        if (!out->finished || out->request)
             return 0;
         out->bytes = NULL;
         done = out->taken;
@@ -58,19 +59,19 @@ size_t tagged_send(tp_link *base, const void *bytes, size_t length)
     else if (link->attaches || length < link->base.port->direct_minimum)
         done += send_packets(link, rest, length);
     else
-        offer(link, rest, length);
+        send_rts(link, rest, length);
     return done;
 }
 
 static bool post_receive(struct psm_link *link, void *place, size_t length)
 {
-    struct hub *hub = link->port->hub;
+    struct context *context = link->port->context;
     struct incoming *in = &link->incoming;
     psm2_mq_tag_t tag = {.tag = {link->number, in->count}}, mask = {.tag = {~0U, ~0U, ~0U}};
     in->place = place;
     in->length = (uint32_t)length;
-    if (hub->psm.mq_irecv2(hub->queue, link->address, &tag, &mask, 0, place, in->length, NULL,
-                           &in->request)) {
+    if (context->psm.mq_irecv2(context->queue, link->address, &tag, &mask, 0, place, in->length, NULL,
+                               &in->request)) {
         in->request = NULL;
         return false;
     }
@@ -79,30 +80,30 @@ static bool post_receive(struct psm_link *link, void *place, size_t length)
     return true;
 }
 
-static void take_offer(struct psm_link *link, size_t offered)
+static void on_rts(struct psm_link *link, size_t announced)
 {
     size_t room = 0;
     void *place = link->attaches ? NULL : link->base.port->host->landing(&link->base, &room, true);
-    size_t length = place ? MIN(room, MIN(offered, PIECE_MAX)) : 0;
+    size_t length = place ? MIN(room, MIN(announced, PIECE_MAX)) : 0;
     /* On one host a tagged message passes through 256 more buffers that all senders share. */
     if (link->local)
-        length = MIN(length, link->window * link->port->hub->packet_size);
+        length = MIN(length, link->window * link->port->context->packet_size);
     if (length && post_receive(link, place, length))
-        send_length(link, KIND_READY, length);
+        send_length(link, KIND_CTS, length);
     else
-        send_length(link, KIND_TAKEN, 0);
+        send_length(link, KIND_FIN, 0);
 }
 
 static void post_send(struct psm_link *link, uint32_t length)
 {
-    struct hub *hub = link->port->hub;
+    struct context *context = link->port->context;
     struct outgoing *out = &link->outgoing;
     psm2_mq_tag_t tag = {.tag = {link->far_number, out->count++}};
-    psm2_error_t error =
-        hub->psm.mq_isend2(hub->queue, link->address, 0, &tag, out->bytes, length, NULL, &out->request);
+    psm2_error_t error = context->psm.mq_isend2(context->queue, link->address, 0, &tag, out->bytes, length,
+                                                NULL, &out->request);
     if (error) {
         out->request = NULL;
-        link_end(link, TP_ERR_UNREACHABLE, hub->psm.error_get_string(error));
+        link_end(link, TP_ERR_UNREACHABLE, context->psm.error_get_string(error));
     } else {
         link->port->requests++;
     }
@@ -116,25 +117,25 @@ bool tagged_dispatch(struct psm_link *link, enum kind kind, const struct packet 
         return false;
     memcpy(&length, packet->payload, sizeof length);
     length = le32toh(length);
-    if (kind == KIND_OFFER && !link->incoming.request) {
-        take_offer(link, length);
+    if (kind == KIND_RTS && !link->incoming.request) {
+        on_rts(link, length);
         return true;
     }
-    if (!out->bytes || out->answered || length > out->length)
+    if (!out->bytes || out->finished || length > out->length)
         return false;
-    if (kind == KIND_READY && !out->request) {
+    if (kind == KIND_CTS && !out->request) {
         post_send(link, length);
         return true;
     }
     out->taken = length;
-    out->answered = true;
-    return kind == KIND_TAKEN;
+    out->finished = true;
+    return kind == KIND_FIN;
 }
 
 /* Whether a request ended in this call; it is then NULL. */
 static bool reap(struct psm_link *link, psm2_mq_req_t *request, psm2_mq_status2_t *status)
 {
-    if (!*request || link->port->hub->psm.mq_test2(request, status) != PSM2_OK)
+    if (!*request || link->port->context->psm.mq_test2(request, status) != PSM2_OK)
         return false;
     link->port->requests--;
     return true;
@@ -150,23 +151,23 @@ int tagged_progress(struct psm_link *link)
     if (status.error_code != PSM2_OK || status.nbytes != in->length) {
         link_end(link, TP_ERR_PROTOCOL, "a tagged PSM2 message came with the wrong length");
     } else if (!link->ended) {
-        send_length(link, KIND_TAKEN, in->length);
+        send_length(link, KIND_FIN, in->length);
         link->base.receive(&link->base, in->place, in->length);
     }
     return finished + 1;
 }
 
-/* A tagged message that has matched cannot be stopped. A live peer's ends within the wait; a dead peer's
- * never does, but touches nothing either. */
+/* A tagged message that has matched cannot be cancelled, so wait up to DRAIN_NS for it. That is enough if the
+ * peer is running. If the peer is dead the message never ends, but touches no memory either. */
 void tagged_abandon(struct psm_link *link)
 {
-    struct hub *hub = link->port->hub;
+    struct context *context = link->port->context;
     psm2_mq_req_t *sending = &link->outgoing.request, *receiving = &link->incoming.request;
     if (*receiving)
-        hub->psm.mq_cancel(receiving);
+        context->psm.mq_cancel(receiving);
     uint64_t (*now_ns)(void) = link->base.port->host->now_ns;
-    for (uint64_t deadline = now_ns() + SETTLE_NS; (*sending || *receiving) && now_ns() < deadline;) {
-        hub->psm.poll(hub->endpoint);
+    for (uint64_t deadline = now_ns() + DRAIN_NS; (*sending || *receiving) && now_ns() < deadline;) {
+        context->psm.poll(context->endpoint);
         reap(link, sending, NULL);
         reap(link, receiving, NULL);
     }

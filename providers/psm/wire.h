@@ -1,5 +1,6 @@
-/* What travels in PSM2 active messages: one 64-bit argument, the header, and a payload. The first two kinds
- * cost a credit. Every other payload is at most 32 bytes, which libpsm2 sends without taking a buffer. */
+/* What travels in PSM2 active messages: one 64-bit argument, which is the header, and a payload. KIND_FRAMES
+ * and KIND_BYTES cost a credit each. Every other payload is at most 32 bytes, which libpsm2 sends without
+ * taking a buffer. */
 #ifndef PSM_WIRE_H
 #define PSM_WIRE_H
 
@@ -10,13 +11,13 @@ enum kind {
     KIND_FRAMES, /* several, each after its 16-bit length */
     KIND_BYTES,  /* one frame, or part of a send_direct() payload */
     KIND_CREDIT,
-    KIND_RECEIPT, /* only there for libpsm2 to acknowledge */
-    KIND_OPEN,    /* struct wire_open; `credits` is the first grant */
-    KIND_ACCEPT,  /* struct wire_accept; `credits` likewise */
+    KIND_ACK_REQUEST, /* empty; libpsm2 acknowledges it, and so all before it */
+    KIND_OPEN,        /* struct wire_open; `credits` is the first grant */
+    KIND_ACCEPT,      /* struct wire_accept; `credits` likewise */
     KIND_CLOSE,
-    KIND_OFFER, /* a 32-bit length: a send_direct() payload could go as a tagged message */
-    KIND_READY, /* a 32-bit length: a tagged receive awaits that much of the offer */
-    KIND_TAKEN  /* a 32-bit length: that much of the offer has landed; 0 asks for KIND_BYTES instead */
+    KIND_RTS, /* a 32-bit length: so much of a send_direct() payload could go as a tagged message */
+    KIND_CTS, /* a 32-bit length: a tagged receive is posted for so much of it */
+    KIND_FIN  /* a 32-bit length: so much has arrived; 0 asks for KIND_BYTES instead */
 };
 
 enum { SLOTS_MAX = 1 << 12, FRAME_PREFIX = 2 };
@@ -50,7 +51,7 @@ struct __attribute__((packed)) wire_route {
 
 struct __attribute__((packed)) wire_open {
     unsigned char identity[TP_IDENTITY_SIZE]; /* of the port that is meant */
-    struct wire_route caller;
+    struct wire_route source;
     uint32_t link;
 };
 

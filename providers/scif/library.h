@@ -3,7 +3,7 @@
 #define SCIF_LIBRARY_H
 
 #include <sys/types.h>
-#include <transport/provider.h>
+#include <transport/provider_util.h>
 
 enum {
     SCIF_PROT_READ = 1,

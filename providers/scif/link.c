@@ -13,7 +13,7 @@ enum { PREFIX = sizeof(uint16_t) };
 static int watch(struct scif_link *link, uint32_t events)
 {
     tp_port *port = link->port->base;
-    return link->watch.events == events ? TP_OK : port->host->watch(port, &link->watch, events);
+    return port->host->watch(port, &link->watch, events);
 }
 
 static int status_of(int error)
@@ -66,7 +66,7 @@ static void receive(struct scif_link *link)
     }
 }
 
-static void finish_dial(struct scif_link *link)
+static void finish_connect(struct scif_link *link)
 {
     if (link->port->library.scif_connect(link->watch.fd, &link->peer) < 0) {
         if (errno != EINPROGRESS && errno != EINTR)
@@ -81,12 +81,12 @@ static void finish_dial(struct scif_link *link)
 
 static void on_ready(tp_watch *ready, uint32_t events)
 {
-    struct scif_link *link = (struct scif_link *)((char *)ready - offsetof(struct scif_link, watch));
-    if (link->state == LINK_DIALLING) {
-        finish_dial(link);
+    struct scif_link *link = TP_CONTAINER_OF(ready, struct scif_link, watch);
+    if (link->state == LINK_CONNECTING) {
+        finish_connect(link);
     } else if (link->state == LINK_ABANDONED) {
         watch(link, 0);
-        link->port->base->due_ns = 1; /* the timer frees it */
+        tp_timer_within(link->port->base, 0); /* a watch may not free itself, so the timer does */
     } else if (link->state == LINK_OPEN) {
         if (events & EPOLLOUT)
             link_flush(&link->base);
@@ -103,14 +103,14 @@ struct scif_link *link_new(struct scif_port *port, int endpoint, struct scif_add
         port->library.scif_close(endpoint);
         return NULL;
     }
-    /* A dial stays unanswered only while a listener has yet to accept it. */
+    /* Reached from the start: SCIF refuses at once if nobody listens, so any wait is for a busy peer. */
     link->base = (tp_link){.port = port->base, .place = peer.node + 1U, .reached = true};
     link->port = port;
     link->watch = (tp_watch){.ready = on_ready, .fd = endpoint};
     link->peer = peer;
     link->state = state;
     LIST_INSERT_HEAD(&port->links, link, siblings);
-    if (watch(link, state == LINK_DIALLING ? EPOLLOUT : EPOLLIN) == TP_OK)
+    if (watch(link, state == LINK_CONNECTING ? EPOLLOUT : EPOLLIN) == TP_OK)
         return link;
     link_free(link);
     return NULL;
@@ -121,7 +121,7 @@ void link_free(struct scif_link *link)
     struct scif_port *port = link->port;
     watch(link, 0);
     port->library.scif_close(link->watch.fd); /* also waits for the DMA of both sides */
-    transfer_forget(link);
+    transfer_release(link);
     LIST_REMOVE(link, siblings);
     free(link);
 }
@@ -138,8 +138,11 @@ int link_connect(tp_port *base, const unsigned char *identity, const unsigned ch
     peer = (struct scif_address){le16toh(peer.node), le16toh(peer.port)};
 
     int endpoint = port->library.scif_open();
-    if (endpoint < 0)
-        return base->host->fail(base, TP_ERR_SYSTEM, "scif_open: %s", strerror(errno));
+    if (endpoint < 0) {
+        int status = base->host->fail(base, TP_ERR_SYSTEM, "scif_open: %m%s", tp_limit_remedy(errno));
+        tp_report_shortage(base);
+        return status;
+    }
     int result = fcntl(endpoint, F_SETFL, O_NONBLOCK);
     if (result == 0)
         result = port->library.scif_connect(endpoint, &peer);
@@ -149,7 +152,7 @@ int link_connect(tp_port *base, const unsigned char *identity, const unsigned ch
         return base->host->fail(base, status_of(error), "scif_connect, node %u port %u: %s", peer.node,
                                 peer.port, strerror(error));
     }
-    struct scif_link *link = link_new(port, endpoint, peer, result < 0 ? LINK_DIALLING : LINK_OPEN);
+    struct scif_link *link = link_new(port, endpoint, peer, result < 0 ? LINK_CONNECTING : LINK_OPEN);
     if (!link)
         return base->host->fail(base, TP_ERR_SYSTEM, "cannot keep a link: %s", strerror(errno));
     *made = &link->base;
@@ -159,7 +162,7 @@ int link_connect(tp_port *base, const unsigned char *identity, const unsigned ch
 void link_disconnect(tp_link *base)
 {
     struct scif_link *link = scif_link_of(base);
-    if (link->state == LINK_DIALLING)
+    if (link->state == LINK_CONNECTING)
         link->state = LINK_ABANDONED;
     else
         link_free(link);
@@ -177,7 +180,7 @@ int link_flush(tp_link *base)
             out->length -= (size_t)count;
             memmove(out->bytes, out->bytes + count, out->length);
             port_expect_traffic(link->port);
-            link->port->room_appeared |= link->starved;
+            link->port->room_appeared |= link->full;
         } else if (count < 0 && errno == ECONNRESET) {
             link->send_failed = true;
         } else if (count < 0 && errno != EINTR && errno != EAGAIN) {
@@ -203,8 +206,8 @@ void *link_reserve(tp_link *base, size_t length)
     struct stream_buffer *out = &link->out;
     if (sizeof out->bytes - out->length < PREFIX + length)
         link_flush(base);
-    link->starved = link->state != LINK_OPEN || sizeof out->bytes - out->length < PREFIX + length;
-    return link->starved ? NULL : out->bytes + out->length + PREFIX;
+    link->full = link->state != LINK_OPEN || sizeof out->bytes - out->length < PREFIX + length;
+    return link->full ? NULL : out->bytes + out->length + PREFIX;
 }
 
 void link_commit(tp_link *base, size_t length)

@@ -8,34 +8,29 @@
 
 #include "scif.h"
 
-/* A full backlog refuses like a dead peer, so it is set above any job that fits on one host. */
-enum { BACKLOG = 4096, ACCEPTS_PER_CALL = 16, HOT_POLLS = 1000 };
-enum { FENCE_NAP_NS = 100000, LISTENER_REST_NS = 100000000 };
+/* A full backlog refuses a connection just as a dead peer does, so it is set above any job that fits on one
+ * host. */
+enum { BACKLOG = 4096, IDLE_POLLS_MAX = 1000, FENCE_POLL_NS = 100000 };
 
 static const tp_setting settings[] = {{"TRANSPORT_SCIF_BULK_MINIMUM", TP_SETTING_NUMBER, "16K", 1024,
                                        UINT64_MAX, "the least payload that scif moves by DMA"},
                                       {0}};
 
-static void on_callers(tp_watch *listener, uint32_t events)
+static void on_listener(tp_watch *listener, uint32_t events)
 {
     (void)events;
-    struct scif_port *port = (struct scif_port *)((char *)listener - offsetof(struct scif_port, listener));
-    const tp_host *host = port->base->host;
-    for (int i = 0; i < ACCEPTS_PER_CALL; i++) {
+    struct scif_port *port = TP_CONTAINER_OF(listener, struct scif_port, listener);
+    for (int i = 0; i < TP_ACCEPT_BATCH; i++) {
         struct scif_address peer;
         int endpoint;
-        if (port->library.scif_accept(listener->fd, &peer, &endpoint, 0) == 0) {
-            struct scif_link *link = link_new(port, endpoint, peer, LINK_OPEN);
-            if (link)
-                host->accepted(&link->base);
-        } else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM) {
-            host->log(port->base, TP_LOG_WARN, "scif_accept: %s; see ulimit -n", strerror(errno));
-            host->watch(port->base, listener, 0); /* it would fire without end */
-            port->base->due_ns = host->now_ns() + LISTENER_REST_NS;
-            return;
-        } else {
+        if (port->library.scif_accept(listener->fd, &peer, &endpoint, 0) != 0) {
+            if (errno == EMFILE || errno == ENFILE || errno == ENOMEM)
+                tp_accept_pause(port->base, listener);
             return;
         }
+        struct scif_link *link = link_new(port, endpoint, peer, LINK_OPEN);
+        if (link)
+            port->base->host->accepted(&link->base);
     }
 }
 
@@ -47,7 +42,7 @@ static int start_listening(struct scif_port *port)
     if (endpoint < 0)
         return base->host->fail(base, errno == ENOENT || errno == ENODEV ? TP_ERR_ABSENT : TP_ERR_SYSTEM,
                                 "cannot open the SCIF device: %s", strerror(errno));
-    port->listener = (tp_watch){.ready = on_callers, .fd = endpoint};
+    port->listener = (tp_watch){.ready = on_listener, .fd = endpoint};
     uint16_t first_node;
     int number = library->scif_bind(endpoint, 0);
     if (number < 0 || library->scif_get_nodeIDs(&first_node, 1, &port->address.node) < 0 ||
@@ -84,7 +79,8 @@ static int open_port(tp_port *base)
     return TP_OK;
 }
 
-/* The listener goes first: that answers a peer which is itself waiting to close a dial to this port. */
+/* The listener closes first. A peer that is itself closing may be waiting for an answer to its connect, and
+ * the refusal releases it. */
 static void close_port(tp_port *base)
 {
     struct scif_port *port = base->state;
@@ -115,18 +111,18 @@ static int progress(tp_port *base)
     if (port->transfer_count) {
         LIST_FOREACH (link, &port->links, siblings)
             ended += transfer_progress(link);
-    } else if (++port->idle_polls > HOT_POLLS) {
+    } else if (++port->idle_polls > IDLE_POLLS_MAX) {
         base->polling = 0;
     }
     return ended;
 }
 
-/* Everything but a fence makes a descriptor ready. */
+/* A fence makes no descriptor ready, so transfers under way are polled by the timer. */
 static int arm(tp_port *base)
 {
     struct scif_port *port = base->state;
     if (port->transfer_count)
-        base->due_ns = base->host->now_ns() + FENCE_NAP_NS;
+        tp_timer_within(base, FENCE_POLL_NS);
     int status = port->room_appeared ? TP_RETRY : TP_OK;
     port->room_appeared = false;
     return status;
@@ -135,8 +131,7 @@ static int arm(tp_port *base)
 static void on_timer(tp_port *base)
 {
     struct scif_port *port = base->state;
-    if (!port->listener.events && base->host->watch(base, &port->listener, EPOLLIN) != TP_OK)
-        base->due_ns = base->host->now_ns() + LISTENER_REST_NS;
+    tp_accept_resume(base, &port->listener);
     for (struct scif_link *link = LIST_FIRST(&port->links), *next; link; link = next) {
         next = LIST_NEXT(link, siblings);
         if (link->state == LINK_ABANDONED && !link->watch.events)

@@ -24,10 +24,10 @@ struct transfers {
 };
 
 enum link_state {
-    LINK_DIALLING,
+    LINK_CONNECTING,
     LINK_OPEN,
     LINK_ENDED,
-    LINK_ABANDONED /* disconnected while dialling; scif_close() would wait for the answer */
+    LINK_ABANDONED /* disconnected while connecting, when scif_close() would wait for the peer */
 };
 
 struct scif_link {
@@ -36,8 +36,8 @@ struct scif_link {
     tp_watch watch; /* of the endpoint */
     struct scif_address peer;
     enum link_state state;
-    bool starved;     /* reserve() was turned away */
-    bool send_failed; /* what has arrived is still read */
+    bool full;        /* reserve() found no room */
+    bool send_failed; /* the peer has closed, but what has arrived is still to be read */
     struct transfers transfers;
     struct stream_buffer in, out;
     LIST_ENTRY(scif_link) siblings;
@@ -50,7 +50,7 @@ struct scif_port {
     tp_watch listener;
     unsigned transfer_count;
     unsigned idle_polls;
-    bool room_appeared; /* for a call that was turned away, since the last arm() */
+    bool room_appeared; /* on a full link, since the last arm() */
     LIST_HEAD(, scif_link) links;
 };
 
@@ -90,7 +90,7 @@ int transfer_get(tp_link *link, void *memory, size_t length, const tp_window *wi
 int transfer_put(tp_link *link, const void *memory, size_t length, const tp_window *window, void *token);
 /* Reports the transfers that have ended, and returns how many. */
 int transfer_progress(struct scif_link *link);
-/* Forgets a link's transfers, once its endpoint is closed. */
-void transfer_forget(struct scif_link *link);
+/* Frees the state of a link's transfers, once its endpoint is closed. */
+void transfer_release(struct scif_link *link);
 
 #endif

@@ -13,14 +13,9 @@ struct registration {
     size_t length;
 };
 
-struct wire_window {
+struct remote_key {
     uint64_t offset, length;
 };
-
-static size_t page_size(void)
-{
-    return (size_t)getpagesize();
-}
 
 int transfer_expose(tp_link *base, void *memory, size_t length, bool writable, tp_window *window,
                     void **handle)
@@ -29,15 +24,15 @@ int transfer_expose(tp_link *base, void *memory, size_t length, bool writable, t
     struct registration *pages = malloc(sizeof *pages);
     if (!pages)
         return TP_ERR_MEMORY;
-    size_t lead = (uintptr_t)memory % page_size();
-    pages->length = (lead + length + page_size() - 1) / page_size() * page_size();
+    size_t lead = (uintptr_t)memory % tp_page_size();
+    pages->length = (lead + length + tp_page_size() - 1) / tp_page_size() * tp_page_size();
     pages->offset = link->port->library.scif_register(link->watch.fd, (char *)memory - lead, pages->length, 0,
                                                       SCIF_PROT_READ | (writable ? SCIF_PROT_WRITE : 0), 0);
     if (pages->offset < 0) {
         free(pages);
         return TP_ERR_SYSTEM;
     }
-    struct wire_window wire = {htole64((uint64_t)pages->offset + lead), htole64(length)};
+    struct remote_key wire = {htole64((uint64_t)pages->offset + lead), htole64(length)};
     *window = (tp_window){{0}};
     memcpy(window->bytes, &wire, sizeof wire);
     *handle = pages;
@@ -54,16 +49,16 @@ void transfer_conceal(tp_link *base, void *handle)
 
 static bool register_signals(struct scif_link *link)
 {
-    void *page = mmap(NULL, page_size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *page = mmap(NULL, tp_page_size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (page == MAP_FAILED)
         return false;
     /* After a fork, a write would move this process to a copy that the DMA engine does not know. */
-    off_t offset = madvise(page, page_size(), MADV_DONTFORK) != 0
+    off_t offset = madvise(page, tp_page_size(), MADV_DONTFORK) != 0
                        ? -1
-                       : link->port->library.scif_register(link->watch.fd, page, page_size(), 0,
+                       : link->port->library.scif_register(link->watch.fd, page, tp_page_size(), 0,
                                                            SCIF_PROT_READ | SCIF_PROT_WRITE, 0);
     if (offset < 0) {
-        munmap(page, page_size());
+        munmap(page, tp_page_size());
         return false;
     }
     link->transfers.signals = page;
@@ -75,7 +70,7 @@ static int start(struct scif_link *link, int (*copy)(int, void *, size_t, off_t,
                  size_t length, const tp_window *window, void *token)
 {
     struct transfers *transfers = &link->transfers;
-    struct wire_window wire;
+    struct remote_key wire;
     memcpy(&wire, window->bytes, sizeof wire);
     if (length > le64toh(wire.length))
         return TP_ERR_ACCESS;
@@ -92,7 +87,7 @@ static int start(struct scif_link *link, int (*copy)(int, void *, size_t, off_t,
     /* Without its fence the DMA could end at any time, so only closing the link makes the memory safe. */
     if (link->port->library.scif_fence_signal(link->watch.fd, signal, 1, 0, 0,
                                               SCIF_FENCE_INIT_SELF | SCIF_SIGNAL_LOCAL) < 0) {
-        if (errno != ECONNRESET && errno != ENOTCONN) /* receiving reports those, after the last frame */
+        if (errno != ECONNRESET && errno != ENOTCONN) /* scif_recv() reports those later */
             link_end(link, "scif_fence_signal", errno);
         return TP_PENDING;
     }
@@ -132,9 +127,9 @@ int transfer_progress(struct scif_link *link)
     return ended;
 }
 
-void transfer_forget(struct scif_link *link)
+void transfer_release(struct scif_link *link)
 {
     link->port->transfer_count -= (unsigned)__builtin_popcount(link->transfers.pending);
     if (link->transfers.signals)
-        munmap((void *)link->transfers.signals, page_size());
+        munmap((void *)link->transfers.signals, tp_page_size());
 }

@@ -158,7 +158,8 @@ int adapters_assess(tp_port *port, struct adapters *adapters)
     return port->host->fail(port, TP_ERR_ABSENT, "this host has no such RDMA adapter or port");
 }
 
-/* Kind and speed come before distance, lest the ranks beside a management adapter leave the fabric. */
+/* Kind and speed come before distance. Otherwise a rank next to a management adapter would choose it over the
+ * fabric. */
 static int compare(const struct adapter *a, const struct adapter *b)
 {
     if (a->infiniband != b->infiniband)
@@ -168,8 +169,8 @@ static int compare(const struct adapter *a, const struct adapter *b)
     return (a->distance > b->distance) - (a->distance < b->distance);
 }
 
-/* Each user holds a numbered name in the abstract socket namespace, which the kernel frees however the
- * process ends. The socket never listens. Returns the index of the adapter with the lowest free one. */
+/* Counts an adapter's users without any shared file: each binds a socket to a numbered abstract name, which
+ * the kernel frees however the process ends. Returns the index of the adapter with the lowest free number. */
 static unsigned least_used(int claim, const char *provider, struct adapter *const *equals, unsigned count)
 {
     unsigned first = (unsigned)getpid() % count;

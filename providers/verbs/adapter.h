@@ -32,9 +32,9 @@ bool adapters_match(struct adapters *adapters, const char *name, int number);
 /* Drops the candidates that cannot carry traffic, and measures distances. Fails if none is left. */
 int adapters_assess(tp_port *port, struct adapters *adapters);
 
-/* Takes the best candidate, or gives NULL. InfiniBand beats Ethernet, then fast beats slow, then near
- * beats far. Among equals it takes the one with the fewest users of `provider` on this host, and then
- * `*claim` is an adopted descriptor that counts the caller as one; otherwise it is -1. */
+/* Takes the best candidate, or gives NULL. InfiniBand beats Ethernet, then fast beats slow, then near beats
+ * far. Among equals it takes the one with the fewest users of `provider` on this host. `*claim` is then an
+ * adopted descriptor, and the caller counts as a user while that is open; otherwise it is -1. */
 const struct adapter *adapters_choose(tp_port *port, struct adapters *adapters, const char *provider,
                                       int *claim);
 

@@ -13,7 +13,7 @@
 
 enum { LIMIT_NEEDED = 64 << 10, BUFFERS_MIN = 4, BUFFERS_WANTED = 12, CACHE_LINE = 64 };
 
-/* The capabilities of any other do not lift the limit. The kernel gives this one a fixed inode number. */
+/* CAP_IPC_LOCK lifts the memlock limit only in the initial user namespace, whose inode number is fixed. */
 static bool in_first_user_namespace(void)
 {
     struct stat status;

@@ -1,4 +1,5 @@
-/* RDMA reads and writes. A registration outlives its transfer only within a pin, so none is ever stale. */
+/* RDMA reads and writes. Memory is registered for one transfer, unless the host has pinned it and so promised
+ * to keep it mapped. No registration can therefore go stale. */
 #include <endian.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,10 +13,10 @@ enum {
     WRITABLE = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE
 };
 
-struct window {
+struct remote_key {
     uint64_t address, length, key;
 };
-_Static_assert(sizeof(struct window) == sizeof(tp_window), "a window is copied whole");
+_Static_assert(sizeof(struct remote_key) == sizeof(tp_window), "a window is copied whole");
 
 static struct registration *describe_range(void *memory, size_t length)
 {
@@ -90,7 +91,8 @@ int bulk_expose(tp_link *outer, void *memory, size_t length, bool writable, tp_w
         registration_release(registration);
         return TP_ERR_SYSTEM;
     }
-    struct window wire = {htole64((uintptr_t)memory), htole64(length), htole64(registration->region->rkey)};
+    struct remote_key wire = {htole64((uintptr_t)memory), htole64(length),
+                              htole64(registration->region->rkey)};
     memcpy(window, &wire, sizeof wire);
     *handle = registration;
     return TP_OK;
@@ -104,7 +106,7 @@ void bulk_conceal(tp_link *outer, void *handle)
 
 static int transfer(struct verbs_link *link, struct work plan, const tp_window *window)
 {
-    struct window wire;
+    struct remote_key wire;
     memcpy(&wire, window, sizeof wire);
     if (plan.length > le64toh(wire.length))
         return TP_ERR_ACCESS;

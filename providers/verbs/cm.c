@@ -1,7 +1,8 @@
-/* verbs-cm: queue pairs meet through librdmacm, by IP address.
+/* verbs-cm: connects queue pairs through librdmacm, by IP address.
  *
- * The queue pairs are not librdmacm's. Its device context is one for the whole process, so two endpoints
- * would take each other's asynchronous events, and a forked child would share its parent's. */
+ * The provider makes the queue pairs itself. librdmacm would make them on one device context for the whole
+ * process, where two endpoints would take each other's asynchronous events, and which a forked child would
+ * share with its parent. */
 #include <arpa/inet.h>
 #include <errno.h>
 #include <stdio.h>
@@ -21,16 +22,16 @@ enum {
 };
 
 /* The private data of a request, a reply and a rejection. */
-struct __attribute__((packed)) greeting {
+struct __attribute__((packed)) private_data {
     uint8_t refusal;
-    struct terms terms;
+    struct link_parameters parameters;
     unsigned char identity[TP_IDENTITY_SIZE]; /* a request's: whom it is for */
 };
 
 struct cm_link {
     struct verbs_link base;
     struct rdma_cm_id *id;
-    union ip_address far; /* of a link that we dial */
+    union ip_address far; /* of an outgoing link */
     unsigned char identity[TP_IDENTITY_SIZE];
 };
 
@@ -41,23 +42,23 @@ struct cm_port {
 };
 
 /* Sends the request or the reply, by rdma_connect() or rdma_accept(). Returns 0 or an errno value. */
-static int greet(struct cm_link *link, uint8_t reads,
-                 int (*send)(struct rdma_cm_id *, struct rdma_conn_param *))
+static int send_private_data(struct cm_link *link, uint8_t reads,
+                             int (*send)(struct rdma_cm_id *, struct rdma_conn_param *))
 {
-    struct greeting greeting = {.terms = terms_offer(link->base.port)};
-    memcpy(greeting.identity, link->identity, TP_IDENTITY_SIZE);
-    struct rdma_conn_param parameters = {.private_data = &greeting,
-                                         .private_data_len = sizeof greeting,
+    struct private_data private_data = {.parameters = parameters_local(link->base.port)};
+    memcpy(private_data.identity, link->identity, TP_IDENTITY_SIZE);
+    struct rdma_conn_param connection = {.private_data = &private_data,
+                                         .private_data_len = sizeof private_data,
                                          .responder_resources = reads,
                                          .initiator_depth = reads,
                                          .retry_count = TRIES,
                                          .rnr_retry_count = TRIES,
                                          .srq = 1,
                                          .qp_num = link->base.number};
-    return send(link->id, &parameters) == 0 ? 0 : errno;
+    return send(link->id, &connection) == 0 ? 0 : errno;
 }
 
-static int join(struct cm_link *link, const struct terms *terms)
+static int connect_qp(struct cm_link *link, const struct link_parameters *parameters)
 {
     struct ibv_qp_attr initial = {.qp_state = IBV_QPS_INIT}, path = {.qp_state = IBV_QPS_RTR},
                        sending = {.qp_state = IBV_QPS_RTS};
@@ -68,25 +69,27 @@ static int join(struct cm_link *link, const struct terms *terms)
     path.pkey_index = initial.pkey_index;
     path.sq_psn = sending.sq_psn;
     link->base.outer.reached = true;
-    return link_join(&link->base, path, terms);
+    return link_connect_qp(&link->base, path, parameters);
 }
 
-static void take_request(struct cm_port *port, struct rdma_cm_id *id, const struct greeting *greeting)
+static void take_request(struct cm_port *port, struct rdma_cm_id *id, const struct private_data *private_data)
 {
-    enum refusal refusal = terms_judge(&port->base, greeting->identity, &greeting->terms);
+    enum refusal refusal =
+        check_connect_request(&port->base, private_data->identity, &private_data->parameters);
     struct cm_link *link = NULL;
     if (!refusal && port_open_queues(&port->base) == TP_OK)
         link = (struct cm_link *)link_create(&port->base, sizeof *link);
     if (link) {
         link->id = id;
         id->context = link;
-        uint8_t reads = MIN(port->base.reads, greeting->terms.reads);
-        if (join(link, &greeting->terms) == 0 && greet(link, reads, rdma_accept) == 0) {
+        uint8_t reads = MIN(port->base.reads, private_data->parameters.reads);
+        if (connect_qp(link, &private_data->parameters) == 0 &&
+            send_private_data(link, reads, rdma_accept) == 0) {
             port->base.outer->host->accepted(&link->base.outer);
             return;
         }
     }
-    struct greeting rejection = {.refusal = (uint8_t)(refusal ? refusal : REFUSAL_RESOURCES)};
+    struct private_data rejection = {.refusal = (uint8_t)(refusal ? refusal : REFUSAL_RESOURCES)};
     rdma_reject(id, &rejection, sizeof rejection);
     if (link)
         link_destroy(&link->base);
@@ -97,15 +100,15 @@ static void take_request(struct cm_port *port, struct rdma_cm_id *id, const stru
 static void take_rejection(struct verbs_link *link, int reason, enum refusal refusal)
 {
     if (reason == REJECTED_NO_LISTENER)
-        link_refused(link, REFUSAL_STRANGER);
+        link_refused(link, REFUSAL_WRONG_IDENTITY);
     else if (reason == REJECTED_BY_CONSUMER && refusal)
         link_refused(link, refusal);
     else
         link_break(link, TP_ERR_TIMEOUT, "rejected", "the peer's backlog is full, or it gave up waiting");
 }
 
-/* The kernel misses a neighbour's answer that comes at once, and looks again only when the time is up. So
- * the time is short, and the question is repeated until the host gives up. Returns 0 or an errno value. */
+/* The kernel can miss a neighbour's answer that comes at once, and then looks again only at the timeout. So
+ * the timeout is short, and the lookup is repeated until the host gives up. Returns 0 or an errno value. */
 static int resolve_address(struct cm_link *link)
 {
     union ip_address near = ((struct cm_port *)link->base.port)->listener.address;
@@ -118,7 +121,8 @@ static int error_of(const struct rdma_cm_event *event)
 }
 
 /* Takes the next step of a connection. Returns 0 or an errno value. */
-static int advance(struct cm_link *link, const struct rdma_cm_event *event, const struct greeting *greeting)
+static int advance(struct cm_link *link, const struct rdma_cm_event *event,
+                   const struct private_data *private_data)
 {
     struct verbs_link *base = &link->base;
     int error;
@@ -128,9 +132,11 @@ static int advance(struct cm_link *link, const struct rdma_cm_event *event, cons
     case RDMA_CM_EVENT_ADDR_RESOLVED:
         return rdma_resolve_route(link->id, ROUTE_MS) == 0 ? 0 : errno;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
-        return greet(link, base->port->reads, rdma_connect);
+        return send_private_data(link, base->port->reads, rdma_connect);
     case RDMA_CM_EVENT_CONNECT_RESPONSE:
-        if ((error = terms_acceptable(&greeting->terms) ? join(link, &greeting->terms) : EPROTO))
+        if ((error = parameters_acceptable(&private_data->parameters)
+                         ? connect_qp(link, &private_data->parameters)
+                         : EPROTO))
             return error;
         base->state = LINK_READY;
         return rdma_establish(link->id) == 0 ? 0 : errno;
@@ -138,7 +144,7 @@ static int advance(struct cm_link *link, const struct rdma_cm_event *event, cons
         base->state = LINK_READY;
         return 0;
     case RDMA_CM_EVENT_REJECTED:
-        take_rejection(base, event->status, greeting->refusal);
+        take_rejection(base, event->status, private_data->refusal);
         return 0;
     case RDMA_CM_EVENT_DISCONNECTED:
         port_drain(base->port);
@@ -154,15 +160,15 @@ static int advance(struct cm_link *link, const struct rdma_cm_event *event, cons
 
 static void event_ready(tp_watch *watch, uint32_t events)
 {
-    struct cm_port *port = CONTAINER_OF(watch, struct cm_port, watch);
+    struct cm_port *port = TP_CONTAINER_OF(watch, struct cm_port, watch);
     struct rdma_cm_event *held;
     (void)events;
     for (int i = 0; i < EVENTS_AT_ONCE && rdma_get_cm_event(port->listener.channel, &held) == 0; i++) {
         /* Destroying an ID waits until its events are acknowledged, so work from a copy. */
         struct rdma_cm_event event = *held;
-        struct greeting greeting = {0};
-        if (event.param.conn.private_data && event.param.conn.private_data_len >= sizeof greeting)
-            memcpy(&greeting, event.param.conn.private_data, sizeof greeting);
+        struct private_data private_data = {0};
+        if (event.param.conn.private_data && event.param.conn.private_data_len >= sizeof private_data)
+            memcpy(&private_data, event.param.conn.private_data, sizeof private_data);
         rdma_ack_cm_event(held);
 
         struct cm_link *link = event.id->context;
@@ -170,9 +176,9 @@ static void event_ready(tp_watch *watch, uint32_t events)
         port->base.outer->host->log(port->base.outer, TP_LOG_DEBUG, "queue pair %u: %s, status %d",
                                     link ? link->base.number : 0, rdma_event_str(event.event), event.status);
         if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST)
-            take_request(port, event.id, &greeting);
+            take_request(port, event.id, &private_data);
         else if (link && link->base.state != LINK_BROKEN && link->base.state != LINK_DRAINING &&
-                 (error = advance(link, &event, &greeting)))
+                 (error = advance(link, &event, &private_data)))
             link_break(&link->base, error == ETIMEDOUT ? TP_ERR_TIMEOUT : TP_ERR_UNREACHABLE,
                        rdma_event_str(event.event), strerror(error));
     }
@@ -200,7 +206,8 @@ static void close_listener(struct verbs_port *base)
     }
 }
 
-const struct connector connector = {.farewell = destroy_id, .forget = destroy_id, .close = close_listener};
+const struct connector connector = {
+    .send_disconnect = destroy_id, .free_link = destroy_id, .close = close_listener};
 
 /* ---- The host's calls ---- */
 
@@ -211,7 +218,7 @@ static void *host_part(union ip_address *address, size_t *size)
     return v4 ? (void *)&address->v4.sin_addr : (void *)&address->v6.sin6_addr;
 }
 
-/* The queues wait for the first link, so a job that verbs-ucm serves locks no memory here. */
+/* The queues are made at the first link, so that verbs-cm locks no memory in a job that verbs-ucm serves. */
 static int open_on_adapter(struct verbs_port *base, struct adapters *adapters)
 {
     struct cm_port *port = (struct cm_port *)base;
@@ -262,7 +269,7 @@ static int cm_connect(tp_port *outer, const unsigned char *identity, const unsig
     memcpy(host, route + PORT_SIZE, size);
 
     struct verbs_link *base;
-    int status = link_dial(&port->base, sizeof(struct cm_link), &base);
+    int status = link_create_outgoing(&port->base, sizeof(struct cm_link), &base);
     if (status != TP_OK)
         return status;
     struct cm_link *link = (struct cm_link *)base;

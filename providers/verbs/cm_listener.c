@@ -77,7 +77,8 @@ static bool narrow(tp_port *outer, struct adapters *adapters, struct search *sea
     return false;
 }
 
-/* Only binding tells for sure which adapter serves an address. Each keeps its first, IPv4 if it can. */
+/* Finds the adapter that serves an address by binding to it, which is the only sure way. Each adapter is
+ * assigned its first address, or its first IPv4 address if it has one. */
 static void assign_address(struct rdma_event_channel *channel, const struct adapters *adapters,
                            const struct sockaddr *address, union ip_address *assigned)
 {

@@ -1,8 +1,8 @@
-/* The data path that verbs-cm and verbs-ucm share. They differ only in how two queue pairs meet.
+/* The data path that verbs-cm and verbs-ucm share. They differ only in how they connect two queue pairs.
  *
- * A port has one completion queue, one shared receive queue and one registered block of buffers. A link
- * is an RC queue pair. It carries *packets*: frames, each after a 16-bit length, as many as fit. A packet
- * is one send, or several of which all but the last have immediate data. */
+ * A port has one completion queue, one shared receive queue and one registered block of buffers. A link is an
+ * RC queue pair. It carries *packets*: as many frames as fit, each after a 16-bit length. A packet is one
+ * send, or several of which all but the last have immediate data. */
 #ifndef VERBS_DATAPATH_H
 #define VERBS_DATAPATH_H
 
@@ -10,13 +10,10 @@
 
 #include <infiniband/verbs.h>
 #include <sys/queue.h>
-#include <transport/provider.h>
+#include <transport/provider_util.h>
 #include <uthash.h>
 
 #include "adapter.h"
-
-#define MILLISECOND UINT64_C(1000000)
-#define CONTAINER_OF(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
 enum {
     LENGTH_SIZE = sizeof(uint16_t),
@@ -26,18 +23,19 @@ enum {
     BULK_MINIMUM = 16 << 10
 };
 
-/* The low bits of a request's wr_id. The others are a link's request number, or a receive's struct work. */
+/* The low bits of a work request's wr_id. The high bits are its number on the link or, for a receive, the
+ * address of its struct work. */
 enum request_kind { REQUEST_LINK, REQUEST_RECEIVE, REQUEST_DATAGRAM, REQUEST_KINDS = 4 };
 
 /* Bytes to move: a buffer of the port's, a packet in heap memory, or a get or put. */
 struct work {
     STAILQ_ENTRY(work) next;
-    enum { WORK_BUFFER, WORK_SPILL, WORK_GET, WORK_PUT } kind;
+    enum { WORK_BUFFER, WORK_HEAP_PACKET, WORK_GET, WORK_PUT } kind;
     unsigned char *bytes;
     size_t length, posted;
     size_t piece;                      /* the most that one request takes */
     uint64_t last_request;             /* its number on the link, once posted */
-    struct registration *registration; /* of a transfer; of a spill, where nothing can go inline */
+    struct registration *registration; /* of a get or put, or a heap packet that cannot go inline */
     uint64_t remote_address;
     uint32_t remote_key;
     void *token;
@@ -50,7 +48,7 @@ struct buffers {
     struct ibv_mr *region;
     struct work *all;
     unsigned receive_count, send_count;
-    struct work_queue free, consumed; /* for sending; waiting to be posted as receives again */
+    struct work_queue free, consumed; /* empty send buffers; receive buffers to post again */
     unsigned free_count, consumed_count;
 };
 
@@ -92,7 +90,7 @@ struct verbs_link {
     enum {
         LINK_CONNECTING,
         LINK_READY,
-        LINK_BROKEN,    /* the host has been told */
+        LINK_BROKEN,    /* and reported to the host */
         LINK_LINGERING, /* disconnected, and still sending what was flushed */
         LINK_DRAINING   /* stopped; the adapter may yet hand back receive buffers through it */
     } state;
@@ -101,7 +99,7 @@ struct verbs_link {
     size_t packet_size;
 
     struct work *filling;
-    struct work_queue waiting, flying;
+    struct work_queue waiting, in_flight;
     uint64_t planned, posted, signalled, completed; /* counts of requests */
     unsigned packets_held, transfers;
     bool exposed; /* the far side may read and write */
@@ -112,11 +110,11 @@ struct verbs_link {
     UT_hash_handle hh;
     LIST_ENTRY(verbs_link) closing;
     uint64_t closing_due_ns;
-    unsigned farewells;
+    unsigned disconnects_sent;
 };
 
-/* What each side tells the other while connecting. */
-struct __attribute__((packed)) terms {
+/* What the two sides exchange while connecting. */
+struct __attribute__((packed)) link_parameters {
     uint8_t version;
     uint8_t reads; /* RDMA reads in flight, either way */
     uint8_t mtu;
@@ -125,20 +123,20 @@ struct __attribute__((packed)) terms {
 
 /* What each module defines, beside open(), route() and connect(). */
 extern const struct connector {
-    /* Tells the far side that a link has ended. Called a few times, at intervals. */
-    void (*farewell)(struct verbs_link *link);
-    /* Undoes the module's part of a link that is about to be freed. */
-    void (*forget)(struct verbs_link *link);
+    /* Tells the far side that a link has ended. The call is repeated a few times, since it may be lost. */
+    void (*send_disconnect)(struct verbs_link *link);
+    /* Frees what the module keeps for a link. */
+    void (*free_link)(struct verbs_link *link);
     /* Undoes the module's part of open(), however far that got. */
     void (*close)(struct verbs_port *port);
     /* Optional. Takes a completion that belongs to no link. A receive's buffer lasts for the call. */
     void (*completion)(struct verbs_port *port, const struct ibv_wc *completion, struct work *buffer);
-    /* Optional. Does whatever is due, and asks for the next call with port_wake_by(). */
+    /* Optional. Does whatever is due, and asks for the next call with tp_timer_by(). */
     void (*timer)(struct verbs_port *port, uint64_t now);
 } connector;
 
 /* Why a request to connect is turned down. */
-enum refusal { REFUSAL_NONE, REFUSAL_STRANGER, REFUSAL_VERSION, REFUSAL_RESOURCES };
+enum refusal { REFUSAL_NONE, REFUSAL_WRONG_IDENTITY, REFUSAL_VERSION, REFUSAL_RESOURCES };
 
 /* ---- port.c ---- */
 
@@ -148,12 +146,12 @@ extern const tp_setting port_settings[];
 int port_create(tp_port *outer, size_t size, int (*open)(struct verbs_port *, struct adapters *));
 /* Opens the device of the best candidate left, in place of any that is open. TP_NONE if none is left. */
 int port_open_device(struct verbs_port *port, struct adapters *adapters);
-/* Settles the open device's limits and settings, and describes it to the host. It locks no memory. */
+/* Reads the open device's limits and the settings, and describes the port to the host. It locks no memory. */
 int port_configure(struct verbs_port *port);
 /* Makes the buffers and queues, unless they exist. */
 int port_open_queues(struct verbs_port *port);
-/* How many completions may be outstanding with this many links. It allows a module as many sends of its
- * own as there are receive buffers. */
+/* How many completions may be outstanding with this many links. That includes one send of the module's own,
+ * such as a datagram, for each receive buffer. */
 int port_completions_for(const struct verbs_port *port, unsigned links);
 /* Fails open() or connect() because `what` could not be done, for an errno value's reason. */
 int port_fail(struct verbs_port *port, const char *what, int error);
@@ -165,7 +163,7 @@ void port_close(tp_port *outer);
 
 /* ---- buffers.c ---- */
 
-/* Fails if the memlock limit is too low to try. It comes before any use of libibverbs, which would print. */
+/* Fails if the memlock limit is too low to try. Call it before libibverbs, which would print a warning. */
 int buffers_check_limit(tp_port *outer);
 /* Sets the sizes that the settings ask for and the memlock limit allows. */
 void buffers_plan(struct verbs_port *port);
@@ -183,39 +181,41 @@ int buffers_post_receives(struct verbs_port *port);
 int port_progress(tp_port *outer);
 int port_arm(tp_port *outer);
 void port_timer(tp_port *outer);
-void port_wake_by(struct verbs_port *port, uint64_t due_ns);
-/* Takes every completion that has come, as is due before saying that a link is broken. */
+/* Handles every completion that has come. Call it before reporting a broken link, so that no frame is
+ * lost. */
 void port_drain(struct verbs_port *port);
 void port_completion_ready(tp_watch *watch, uint32_t events);
 void port_event_ready(tp_watch *watch, uint32_t events);
 
 /* ---- link.c ---- */
 
-/* A link of `size` bytes with a fresh queue pair, or NULL and errno. */
+/* A link of `size` bytes with a new queue pair, or NULL and errno. After a failure the host closes idle
+ * links, to free theirs. */
 struct verbs_link *link_create(struct verbs_port *port, size_t size);
-/* As link_create(), for connect(): a status, explained to the host. */
-int link_dial(struct verbs_port *port, size_t size, struct verbs_link **link);
+/* As link_create(), but reports a failure to the host and returns a status, as connect() must. */
+int link_create_outgoing(struct verbs_port *port, size_t size, struct verbs_link **link);
 struct verbs_link *link_find(struct verbs_port *port, uint32_t number);
-struct terms terms_offer(const struct verbs_port *port);
-bool terms_acceptable(const struct terms *terms);
+struct link_parameters parameters_local(const struct verbs_port *port);
+bool parameters_acceptable(const struct link_parameters *parameters);
 /* Whether to take a request that is meant for `identity`. */
-enum refusal terms_judge(const struct verbs_port *port, const unsigned char *identity,
-                         const struct terms *terms);
-/* Joins the queue pair to the far one. Of `path` it reads pkey_index, ah_attr, path_mtu, dest_qp_num,
+enum refusal check_connect_request(const struct verbs_port *port, const unsigned char *identity,
+                                   const struct link_parameters *parameters);
+/* Connects the queue pair to the far one. Of `path` it reads pkey_index, ah_attr, path_mtu, dest_qp_num,
  * rq_psn and sq_psn. Returns 0 or an errno value. */
-int link_join(struct verbs_link *link, struct ibv_qp_attr path, const struct terms *far);
+int link_connect_qp(struct verbs_link *link, struct ibv_qp_attr path, const struct link_parameters *far);
 /* Lets the far side read and write registered memory, or stops it. Returns 0 or an errno value. */
 int link_allow_access(struct verbs_link *link, bool allowed);
-/* Tells the host, unless it knows or has disconnected, that "ADAPTER: what: why". */
+/* Reports the link as broken, with the text "ADAPTER: what: why". A link that is already broken or
+ * disconnected is not reported again. */
 void link_break(struct verbs_link *link, int status, const char *what, const char *why);
-/* Breaks a link for the reason that the far side gave; with none, it simply closed it. */
+/* Breaks a link for the reason that the far side gave. REFUSAL_NONE is an ordinary disconnect. */
 void link_refused(struct verbs_link *link, enum refusal refusal);
 void link_disconnect(tp_link *outer);
 /* Takes a disconnected link one step towards being freed, if that is due. */
 void link_advance_closing(struct verbs_link *link, uint64_t now);
-/* Ends a lingering link's wait. */
+/* Stops the queue pair, drops what it has yet to send, and tells the far side. */
 void link_stop(struct verbs_link *link);
-/* Frees a link at once: one that was never joined, or any when the port closes. */
+/* Frees a link at once. That is safe only if it never connected, or if the port is closing. */
 void link_destroy(struct verbs_link *link);
 
 /* ---- send.c ---- */

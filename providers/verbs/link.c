@@ -9,15 +9,16 @@
 
 enum {
     WIRE_VERSION = 1,
-    RETRIES = 6,      /* Soft-RoCE takes 7 to mean for ever */
-    RNR_FOR_EVER = 7, /* a receiver may be busy for hours */
-    RNR_PAUSE = 12,   /* 0.64 ms */
+    RETRIES = 6,            /* Soft-RoCE takes 7 to mean for ever */
+    RNR_RETRY_INFINITE = 7, /* a receiver may be busy for hours */
+    RNR_PAUSE = 12,         /* 0.64 ms */
     LINGER_MS = 5000,
-    FAREWELLS = 3,
-    FAREWELL_PAUSE_MS = 40
+    DISCONNECT_REPEATS = 3,
+    DISCONNECT_PAUSE_MS = 40
 };
 
-/* A full completion queue is fatal to every link, so it has room for all that could complete. */
+/* An overflow of the completion queue is fatal to every link, so it is kept large enough for all work
+ * requests that could complete. */
 static int make_room_for_link(struct verbs_port *port)
 {
     int needed = port_completions_for(port, HASH_COUNT(port->links) + 1);
@@ -28,17 +29,17 @@ static int make_room_for_link(struct verbs_port *port)
 
 static struct ibv_qp *create_qp(struct verbs_port *port)
 {
-    /* No call tells how much an adapter can take inline, and some answer with less than was asked. */
+    /* No call tells how much an adapter can send inline, so try smaller sizes until one is accepted. */
     for (uint32_t size = port->inline_size;; size = size > 32 ? (size + 4) / 2 - 4 : 0) {
-        struct ibv_qp_init_attr wish = {
+        struct ibv_qp_init_attr attributes = {
             .send_cq = port->cq,
             .recv_cq = port->cq,
             .srq = port->srq,
             .cap = {.max_send_wr = SEND_DEPTH, .max_send_sge = 1, .max_inline_data = size},
             .qp_type = IBV_QPT_RC};
-        struct ibv_qp *qp = ibv_create_qp(port->pd, &wish);
+        struct ibv_qp *qp = ibv_create_qp(port->pd, &attributes);
         if (qp)
-            port->inline_size = MIN(size, wish.cap.max_inline_data);
+            port->inline_size = MIN(size, attributes.cap.max_inline_data);
         if (qp || errno != EINVAL || size == 0)
             return qp;
     }
@@ -46,12 +47,17 @@ static struct ibv_qp *create_qp(struct verbs_port *port)
 
 struct verbs_link *link_create(struct verbs_port *port, size_t size)
 {
-    errno = port->closed ? ESHUTDOWN : make_room_for_link(port);
-    if (errno)
+    if (port->closed) {
+        errno = ESHUTDOWN;
         return NULL;
-    struct verbs_link *link = calloc(1, size);
+    }
+    errno = make_room_for_link(port);
+    struct verbs_link *link = errno ? NULL : calloc(1, size);
     if (!link || !(link->qp = create_qp(port))) {
+        int error = errno;
         free(link);
+        tp_report_shortage(port->outer);
+        errno = error;
         return NULL;
     }
     link->number = link->qp->qp_num;
@@ -65,13 +71,13 @@ struct verbs_link *link_create(struct verbs_port *port, size_t size)
     link->port = port;
     link->outer.port = port->outer;
     STAILQ_INIT(&link->waiting);
-    STAILQ_INIT(&link->flying);
+    STAILQ_INIT(&link->in_flight);
     port->open_links++;
     port->outer->polling = TP_POLL_PROGRESS;
     return link;
 }
 
-int link_dial(struct verbs_port *port, size_t size, struct verbs_link **link)
+int link_create_outgoing(struct verbs_port *port, size_t size, struct verbs_link **link)
 {
     if (port->down)
         return port->outer->host->fail(port->outer, TP_ERR_UNREACHABLE, "%s is down",
@@ -90,27 +96,27 @@ struct verbs_link *link_find(struct verbs_port *port, uint32_t number)
     return link;
 }
 
-struct terms terms_offer(const struct verbs_port *port)
+struct link_parameters parameters_local(const struct verbs_port *port)
 {
-    return (struct terms){WIRE_VERSION, port->reads, (uint8_t)port->mtu,
-                          htole16((uint16_t)port->outer->frame_size)};
+    return (struct link_parameters){WIRE_VERSION, port->reads, (uint8_t)port->mtu,
+                                    htole16((uint16_t)port->outer->frame_size)};
 }
 
-bool terms_acceptable(const struct terms *terms)
+bool parameters_acceptable(const struct link_parameters *parameters)
 {
-    return terms->version == WIRE_VERSION && terms->reads > 0 && terms->mtu >= IBV_MTU_256 &&
-           le16toh(terms->frame_size) >= TP_FRAME_MIN;
+    return parameters->version == WIRE_VERSION && parameters->reads > 0 && parameters->mtu >= IBV_MTU_256 &&
+           le16toh(parameters->frame_size) >= TP_FRAME_MIN;
 }
 
-enum refusal terms_judge(const struct verbs_port *port, const unsigned char *identity,
-                         const struct terms *terms)
+enum refusal check_connect_request(const struct verbs_port *port, const unsigned char *identity,
+                                   const struct link_parameters *parameters)
 {
     if (memcmp(identity, port->outer->identity, TP_IDENTITY_SIZE) != 0)
-        return REFUSAL_STRANGER;
-    return terms_acceptable(terms) ? REFUSAL_NONE : REFUSAL_VERSION;
+        return REFUSAL_WRONG_IDENTITY;
+    return parameters_acceptable(parameters) ? REFUSAL_NONE : REFUSAL_VERSION;
 }
 
-int link_join(struct verbs_link *link, struct ibv_qp_attr path, const struct terms *far)
+int link_connect_qp(struct verbs_link *link, struct ibv_qp_attr path, const struct link_parameters *far)
 {
     static const struct {
         enum ibv_qp_state state;
@@ -126,10 +132,10 @@ int link_join(struct verbs_link *link, struct ibv_qp_attr path, const struct ter
     link->packet_size = MIN(port->outer->frame_size, le16toh(far->frame_size)) + LENGTH_SIZE;
     path.path_mtu = MIN(path.path_mtu, MIN(port->mtu, (enum ibv_mtu)far->mtu));
     path.port_num = port->adapter.number;
-    path.qp_access_flags = 0; /* until the host, which knows who is there, exposes memory */
+    path.qp_access_flags = 0; /* none until the host has authenticated the peer and exposes memory */
     path.max_rd_atomic = path.max_dest_rd_atomic = MIN(port->reads, far->reads);
     path.min_rnr_timer = RNR_PAUSE;
-    path.rnr_retry = RNR_FOR_EVER;
+    path.rnr_retry = RNR_RETRY_INFINITE;
     path.retry_cnt = RETRIES;
     path.timeout = port->ack_timeout;
     int error = 0;
@@ -168,7 +174,7 @@ void link_refused(struct verbs_link *link, enum refusal refusal)
 {
     if (refusal == REFUSAL_NONE)
         link_break(link, TP_ERR_PEER_CLOSED, "disconnected", "the peer closed the link");
-    else if (refusal == REFUSAL_STRANGER)
+    else if (refusal == REFUSAL_WRONG_IDENTITY)
         link_break(link, TP_ERR_PEER_DEAD, "refused", "the peer does not listen at that address");
     else if (refusal == REFUSAL_RESOURCES)
         link_break(link, TP_ERR_UNREACHABLE, "refused",
@@ -179,8 +185,8 @@ void link_refused(struct verbs_link *link, enum refusal refusal)
 
 static void advance_closing_after(struct verbs_link *link, unsigned milliseconds)
 {
-    link->closing_due_ns = link->outer.port->host->now_ns() + milliseconds * MILLISECOND;
-    port_wake_by(link->port, link->closing_due_ns);
+    link->closing_due_ns = link->outer.port->host->now_ns() + milliseconds * TP_MILLISECOND;
+    tp_timer_by(link->outer.port, link->closing_due_ns);
 }
 
 void link_stop(struct verbs_link *link)
@@ -190,8 +196,8 @@ void link_stop(struct verbs_link *link)
     link->state = LINK_DRAINING;
     ibv_modify_qp(link->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
     link_drop_work(link);
-    connector.farewell(link);
-    advance_closing_after(link, FAREWELL_PAUSE_MS);
+    connector.send_disconnect(link);
+    advance_closing_after(link, DISCONNECT_PAUSE_MS);
 }
 
 void link_disconnect(tp_link *outer)
@@ -209,17 +215,18 @@ void link_disconnect(tp_link *outer)
     }
 }
 
-/* Destroying a queue pair wipes its completions on some adapters, and with them shared receive buffers.
- * Not all adapters say when the last has come, so wait out the farewells and then for an empty queue. */
+/* On some adapters, destroying a queue pair discards its completions, and the shared receive buffers that
+ * they name are lost. Not all adapters report the last completion. So a queue pair is destroyed only after
+ * the repeated disconnects, and after the timer has drained the completion queue. */
 void link_advance_closing(struct verbs_link *link, uint64_t now)
 {
     if (now < link->closing_due_ns) {
-        port_wake_by(link->port, link->closing_due_ns);
+        tp_timer_by(link->outer.port, link->closing_due_ns);
     } else if (link->state == LINK_LINGERING) {
         link_stop(link);
-    } else if (++link->farewells < FAREWELLS) {
-        connector.farewell(link);
-        advance_closing_after(link, FAREWELL_PAUSE_MS);
+    } else if (++link->disconnects_sent < DISCONNECT_REPEATS) {
+        connector.send_disconnect(link);
+        advance_closing_after(link, DISCONNECT_PAUSE_MS);
     } else {
         link_destroy(link);
     }
@@ -231,7 +238,7 @@ void link_destroy(struct verbs_link *link)
         LIST_REMOVE(link, closing);
     else
         link->port->open_links--;
-    connector.forget(link);
+    connector.free_link(link);
     HASH_DEL(link->port->links, link);
     ibv_destroy_qp(link->qp);
     free(link->partial);

@@ -12,7 +12,8 @@
 
 enum { INLINE_WANTED = 220, READS_WANTED = 8, EAGER_LIMIT = 32 << 10, CLOSE_WAIT_MS = 100 };
 
-/* Soft-RoCE has no trip over a bus to save, and more inline would double the size of its queue slots. */
+/* Inline sends save a DMA read, which Soft-RoCE does not have, and a larger size would double its queue
+ * slots. */
 enum { SOFT_ROCE_VENDOR = 0xffffff, SOFT_ROCE_INLINE = 48 };
 
 const tp_setting port_settings[] = {
@@ -22,7 +23,7 @@ const tp_setting port_settings[] = {
     {"TRANSPORT_VERBS_REGISTER_MIN", TP_SETTING_NUMBER, "256K", 0, UINT64_MAX,
      "The shortest transfer worth registering its memory for; shorter ones are copied unless pinned"},
     {"TRANSPORT_VERBS_RETRY_MS", TP_SETTING_NUMBER, "7000", 1, 3600000,
-     "The least time for which the adapter resends to a silent peer before the link counts as broken"},
+     "The least time for which the adapter retransmits to a silent peer before the link counts as broken"},
     {"TRANSPORT_VERBS_TRAFFIC_CLASS", TP_SETTING_NUMBER, "0", 0, 255,
      "The traffic class of RoCE packets (four times the DSCP), and the type of service of verbs-cm"},
     {"TRANSPORT_VERBS_SERVICE_LEVEL", TP_SETTING_NUMBER, "0", 0, 15, "The service level of verbs-ucm"},
@@ -60,8 +61,9 @@ int port_create(tp_port *outer, size_t size, int (*open)(struct verbs_port *, st
     return status;
 }
 
-/* The host closes an adopted descriptor, and so does the library that made it: give each its own. */
-static void disown(const tp_host *host, int *fd)
+/* Both the host and libibverbs want to close this descriptor. The host gets the original, and the library a
+ * duplicate. */
+static void release_keeping_copy(const tp_host *host, int *fd)
 {
     int copy = fcntl(*fd, F_DUPFD_CLOEXEC, 0);
     host->release(*fd);
@@ -82,13 +84,13 @@ void port_unwatch(struct verbs_port *port, tp_watch *watch, int *fd)
     if (!watch->ready)
         return;
     port->outer->host->watch(port->outer, watch, 0);
-    disown(port->outer->host, fd);
+    release_keeping_copy(port->outer->host, fd);
 }
 
 static void close_device(struct verbs_port *port)
 {
     if (port->context) {
-        disown(port->outer->host, &port->context->cmd_fd);
+        release_keeping_copy(port->outer->host, &port->context->cmd_fd);
         ibv_close_device(port->context);
     }
     port->context = NULL;
@@ -104,7 +106,7 @@ int port_open_device(struct verbs_port *port, struct adapters *adapters)
     if (!adapter)
         return TP_NONE;
     port->adapter = *adapter;
-    /* It does nothing from Linux 5.12 on, where a child gets copies of registered pages. */
+    /* ibv_fork_init() does nothing from Linux 5.12 on, where a child gets copies of registered pages. */
     port->fork_safe = ibv_fork_init() == 0;
     if (!port->fork_safe)
         port->outer->host->log(port->outer, TP_LOG_WARN,
@@ -131,11 +133,11 @@ int port_open_device(struct verbs_port *port, struct adapters *adapters)
     return error ? port_fail(port, "query the port", error) : TP_OK;
 }
 
-/* An adapter tries seven times here, and waits 4.096 us << ack_timeout each time. */
+/* The adapter sends a packet seven times in all, and waits 4.096 us << ack_timeout after each. */
 static uint8_t ack_timeout_for(uint64_t budget_ms)
 {
     uint8_t exponent = 1;
-    while (7 * (UINT64_C(4096) << exponent) < budget_ms * MILLISECOND)
+    while (7 * (UINT64_C(4096) << exponent) < budget_ms * TP_MILLISECOND)
         exponent++;
     return exponent;
 }
@@ -193,8 +195,8 @@ int port_open_queues(struct verbs_port *port)
     int entries = MIN(port_completions_for(port, receives / 2), port->most_completions);
     if (!port->cq && !(port->cq = ibv_create_cq(port->context, entries, NULL, port->channel, 0)))
         return port_fail(port, "make a completion queue", errno);
-    struct ibv_srq_init_attr wish = {.attr = {.max_wr = receives, .max_sge = 1}};
-    port->srq = ibv_create_srq(port->pd, &wish);
+    struct ibv_srq_init_attr attributes = {.attr = {.max_wr = receives, .max_sge = 1}};
+    port->srq = ibv_create_srq(port->pd, &attributes);
     int error = port->srq ? buffers_post_receives(port) : errno;
     if (error)
         return port_fail(port, "make a shared receive queue", error);
@@ -221,7 +223,7 @@ void port_close(tp_port *outer)
     struct verbs_port *port = outer->state;
     /* Destroying a queue pair discards what it has yet to send, so give the last frames a moment. */
     port->closed = true;
-    uint64_t deadline = outer->host->now_ns() + CLOSE_WAIT_MS * MILLISECOND;
+    uint64_t deadline = outer->host->now_ns() + CLOSE_WAIT_MS * TP_MILLISECOND;
     while (any_lingering(port) && outer->host->now_ns() < deadline)
         if (!port_progress(outer))
             sched_yield();

@@ -25,7 +25,7 @@ static void deliver_frames(struct verbs_link *link, const unsigned char *packet,
     }
 }
 
-static void gather_piece(struct verbs_link *link, const unsigned char *piece, size_t length, bool last)
+static void reassemble(struct verbs_link *link, const unsigned char *piece, size_t length, bool last)
 {
     if (length > link->packet_size - link->partial_length) {
         link_break(link, TP_ERR_PROTOCOL, "bad packet", "it is longer than agreed");
@@ -47,7 +47,8 @@ static void gather_piece(struct verbs_link *link, const unsigned char *piece, si
 
 static void receive(struct verbs_link *link, const struct ibv_wc *completion, const struct work *buffer)
 {
-    /* A packet proves that the far queue pair is ready, whatever else has yet to say so. */
+    /* The first packet can overtake the connection manager's event, and proves as well that the far queue
+     * pair is ready. */
     if (link->state == LINK_CONNECTING)
         link->state = LINK_READY;
     if (link->state != LINK_READY)
@@ -56,7 +57,7 @@ static void receive(struct verbs_link *link, const struct ibv_wc *completion, co
     if (completion->opcode != IBV_WC_RECV)
         link_break(link, TP_ERR_PROTOCOL, "bad packet", "it is not a send");
     else if (more || link->partial)
-        gather_piece(link, buffer->bytes, completion->byte_len, !more);
+        reassemble(link, buffer->bytes, completion->byte_len, !more);
     else
         deliver_frames(link, buffer->bytes, completion->byte_len);
 }
@@ -111,7 +112,7 @@ int port_progress(tp_port *outer)
 {
     struct verbs_port *port = outer->state;
     if (!fetch_completions(port)) {
-        /* With no link to serve, leave it to the watch. */
+        /* With no link open, stop polling: the completion channel wakes the host. */
         if (port->open_links == 0 && port_arm(outer) == TP_OK)
             outer->polling = 0;
         return 0;
@@ -153,7 +154,7 @@ int port_arm(tp_port *outer)
 
 void port_completion_ready(tp_watch *watch, uint32_t events)
 {
-    struct verbs_port *port = CONTAINER_OF(watch, struct verbs_port, completion_watch);
+    struct verbs_port *port = TP_CONTAINER_OF(watch, struct verbs_port, completion_watch);
     struct ibv_cq *cq;
     void *context;
     (void)events;
@@ -188,7 +189,7 @@ static void handle_event(struct verbs_port *port, const struct ibv_async_event *
     case IBV_EVENT_LID_CHANGE:
     case IBV_EVENT_GID_CHANGE:
     case IBV_EVENT_PKEY_CHANGE:
-        /* Links outlive a short outage: the adapter's retries decide. */
+        /* No link is broken here: the adapter retransmits, and so rides out a short outage. */
         if (event->element.port_num != port->adapter.number)
             break;
         if (event->event_type == IBV_EVENT_PORT_ERR || event->event_type == IBV_EVENT_PORT_ACTIVE)
@@ -202,7 +203,7 @@ static void handle_event(struct verbs_port *port, const struct ibv_async_event *
 
 void port_event_ready(tp_watch *watch, uint32_t events)
 {
-    struct verbs_port *port = CONTAINER_OF(watch, struct verbs_port, event_watch);
+    struct verbs_port *port = TP_CONTAINER_OF(watch, struct verbs_port, event_watch);
     struct ibv_async_event event;
     if (ibv_get_async_event(port->context, &event) == 0) {
         handle_event(port, &event);
@@ -213,12 +214,6 @@ void port_event_ready(tp_watch *watch, uint32_t events)
         port->outer->host->watch(port->outer, &port->completion_watch, 0);
         fail_port(port, "it was removed");
     }
-}
-
-void port_wake_by(struct verbs_port *port, uint64_t due_ns)
-{
-    if (port->outer->due_ns == 0 || due_ns < port->outer->due_ns)
-        port->outer->due_ns = due_ns;
 }
 
 void port_timer(tp_port *outer)

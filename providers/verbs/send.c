@@ -1,4 +1,4 @@
-/* Packing frames into packets, posting work, and taking it back. */
+/* Coalescing frames into packets, posting work requests, and completing them. */
 #include <endian.h>
 #include <errno.h>
 #include <stdlib.h>
@@ -63,8 +63,9 @@ static bool describe_piece(struct verbs_link *link, struct work *work, struct ib
     return false;
 }
 
-/* Posts, with one doorbell, as much waiting work as the send queue takes. The last request is signalled
- * if memory is to be got back, or else often enough that a full queue always has a completion coming. */
+/* Posts, with one doorbell, as much waiting work as the send queue takes. The last request is signalled if
+ * any buffer must wait for its completion. Otherwise one is signalled every half queue, so that a full queue
+ * always has a completion coming. */
 static void post_waiting(struct verbs_link *link)
 {
     struct ibv_send_wr requests[SEND_DEPTH], *refused;
@@ -77,7 +78,7 @@ static void post_waiting(struct verbs_link *link)
         bool held = describe_piece(link, work, &requests[count], &pieces[count]);
         holds_memory |= held;
         if (work->posted == work->length) {
-            struct work_queue *queue = held ? &link->flying : &copied;
+            struct work_queue *queue = held ? &link->in_flight : &copied;
             STAILQ_REMOVE_HEAD(&link->waiting, next);
             STAILQ_INSERT_TAIL(queue, work, next);
         }
@@ -101,7 +102,7 @@ static void enqueue(struct verbs_link *link, struct work *work)
     STAILQ_INSERT_TAIL(&link->waiting, work, next);
 }
 
-static void seal_packet(struct verbs_link *link)
+static void finish_packet(struct verbs_link *link)
 {
     if (link->filling)
         enqueue(link, link->filling);
@@ -109,37 +110,39 @@ static void seal_packet(struct verbs_link *link)
 }
 
 /* A packet in heap memory. It goes in pieces small enough to be inline, so it needs no locked memory. */
-static struct work *make_spill(struct verbs_link *link, size_t capacity)
+static struct work *make_heap_packet(struct verbs_link *link, size_t capacity)
 {
-    struct work *spill = malloc(sizeof *spill + capacity);
-    if (spill) {
-        *spill = (struct work){
-            .kind = WORK_SPILL, .bytes = (unsigned char *)(spill + 1), .piece = link->port->inline_size};
-        if (spill->piece == 0 && capacity > 0) {
-            spill->piece = capacity;
-            spill->registration = registration_create(link->port, spill->bytes, capacity, 0);
+    struct work *packet = malloc(sizeof *packet + capacity);
+    if (packet) {
+        *packet = (struct work){.kind = WORK_HEAP_PACKET,
+                                .bytes = (unsigned char *)(packet + 1),
+                                .piece = link->port->inline_size};
+        if (packet->piece == 0 && capacity > 0) {
+            packet->piece = capacity;
+            packet->registration = registration_create(link->port, packet->bytes, capacity, 0);
         }
-        if (spill->registration || spill->piece == link->port->inline_size)
-            return spill;
-        free(spill);
+        if (packet->registration || packet->piece == link->port->inline_size)
+            return packet;
+        free(packet);
     }
     link_break(link, TP_ERR_MEMORY, "cannot make a send buffer", strerror(errno));
     return NULL;
 }
 
-/* A peer that takes nothing keeps its link's buffers for as long as it likes. So a link's share shrinks
- * as buffers run out, and one that has none, and so no completion to wait for, spills. */
+/* A busy peer can hold its link's send buffers indefinitely, so each link may take only a share of those that
+ * are free. When none is free, a link that holds none has no completion to wait for, and uses a heap
+ * packet. */
 static bool start_packet(struct verbs_link *link)
 {
     struct buffers *buffers = &link->port->buffers;
-    seal_packet(link);
+    finish_packet(link);
     bool room =
         link->planned - link->completed < SEND_DEPTH && link->packets_held <= howmany(buffers->free_count, 4);
     if (!room || link->planned - link->posted >= POST_BATCH)
         post_waiting(link);
     if (!room)
         return false;
-    link->filling = buffers->free_count ? buffers_take(buffers) : make_spill(link, link->packet_size);
+    link->filling = buffers->free_count ? buffers_take(buffers) : make_heap_packet(link, link->packet_size);
     link->packets_held += link->filling != NULL;
     return link->filling != NULL;
 }
@@ -168,7 +171,7 @@ int link_flush(tp_link *outer)
     struct verbs_link *link = (struct verbs_link *)outer;
     if (link->state != LINK_READY)
         return TP_OK;
-    seal_packet(link);
+    finish_packet(link);
     post_waiting(link);
     return STAILQ_EMPTY(&link->waiting) ? TP_OK : TP_PENDING;
 }
@@ -179,14 +182,14 @@ void link_submit(struct verbs_link *link, struct work *work)
         link->transfers++;
     else
         link->packets_held++;
-    seal_packet(link);
+    finish_packet(link);
     enqueue(link, work);
     post_waiting(link);
 }
 
 void link_send_empty(struct verbs_link *link)
 {
-    struct work *empty = make_spill(link, 0);
+    struct work *empty = make_heap_packet(link, 0);
     if (empty)
         link_submit(link, empty);
 }
@@ -204,10 +207,10 @@ void link_complete(struct verbs_link *link, uint64_t request)
     if (link->state == LINK_DRAINING)
         return;
     link->completed = request;
-    for (struct work *work; (work = STAILQ_FIRST(&link->flying)) && work->last_request <= request;) {
+    for (struct work *work; (work = STAILQ_FIRST(&link->in_flight)) && work->last_request <= request;) {
         bool report = is_transfer(work);
         void *token = work->token;
-        STAILQ_REMOVE_HEAD(&link->flying, next);
+        STAILQ_REMOVE_HEAD(&link->in_flight, next);
         release(link, work);
         if (report)
             link->outer.port->host->transferred(token, TP_OK);
@@ -220,7 +223,7 @@ void link_complete(struct verbs_link *link, uint64_t request)
 
 void link_drop_work(struct verbs_link *link)
 {
-    seal_packet(link);
+    finish_packet(link);
     release_all(link, &link->waiting);
-    release_all(link, &link->flying);
+    release_all(link, &link->in_flight);
 }

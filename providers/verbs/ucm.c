@@ -1,9 +1,9 @@
-/* verbs-ucm: queue pairs meet by datagrams on one UD queue pair, with no address or route query.
+/* verbs-ucm: connects queue pairs by datagrams on one UD queue pair, with no address or route query.
  *
- * The dialler repeats a REQUEST until a REPLY comes, and then says that it is ready with a first packet on
- * the new queue pair, which the adapter itself resends. The other side answers every REQUEST, and makes a
- * link for only the first. A link's end is named by its queue pair's number and first PSN, which is random,
- * so a late datagram never finds a newer link. */
+ * The connecting side retransmits a REQUEST until a REPLY comes. It then shows that it is ready with a first
+ * packet on the new queue pair, which the adapter itself retransmits. The accepting side answers every
+ * REQUEST, but makes a link only for the first. Each end of a link is named by its queue pair's number and
+ * its first PSN, which is random, so a late datagram never matches a newer link. */
 #include <endian.h>
 #include <errno.h>
 #include <stdlib.h>
@@ -18,14 +18,14 @@ enum {
     NUMBER_MASK = 0xffffff,
     GRH_SIZE = 40, /* precedes every datagram received */
     SLOTS_SIZE = 4096,
-    BRIEF_MS = 20,
+    SHORT_WAIT_MS = 20,
     FIRST_PAUSE_MS = 150,
     LAST_PAUSE_MS = 1000
 };
 
 enum datagram_type { REQUEST = 1, REPLY, CLOSE };
 
-/* These three are kept as they are on the wire. */
+/* A route, an end and an origin are stored as on the wire, little-endian. */
 struct __attribute__((packed)) route {
     uint32_t number; /* of the UD queue pair */
     struct address address;
@@ -43,7 +43,7 @@ struct __attribute__((packed)) origin {
 struct __attribute__((packed)) datagram {
     uint8_t type;
     uint8_t refusal; /* a CLOSE's */
-    struct terms terms;
+    struct link_parameters parameters;
     struct origin from;
     struct end to;
     unsigned char identity[TP_IDENTITY_SIZE]; /* a REQUEST's: whom it is for */
@@ -55,8 +55,8 @@ struct ucm_link {
     struct origin far;
     UT_hash_handle by_origin; /* accepted links */
 
-    bool dialling;
-    LIST_ENTRY(ucm_link) dials;
+    bool connecting;
+    LIST_ENTRY(ucm_link) outgoing;
     unsigned char identity[TP_IDENTITY_SIZE];
     uint64_t due_ns, pause_ns;
 };
@@ -71,13 +71,13 @@ struct ucm_port {
     struct verbs_port base;
     struct local_address local;
     struct ibv_qp *qp;
-    struct datagram *slots; /* a ring of their own, since stopped peers may hold every send buffer */
+    struct datagram *slots; /* a separate ring, since stopped peers may hold every send buffer */
     struct registration *registration;
     unsigned depth, sends, next_slot;
     bool halted;            /* a send failed, and took the queue pair out of RTS */
     struct handle *handles; /* by address; dropped when no send uses them */
     struct ucm_link *accepted;
-    LIST_HEAD(, ucm_link) dials;
+    LIST_HEAD(, ucm_link) outgoing;
     unsigned short random[3];
 };
 
@@ -100,7 +100,7 @@ static struct ibv_ah *find_handle(struct ucm_port *port, const struct address *a
     handle->address = *address;
     if ((handle->ah = ibv_create_ah(port->base.pd, &path))) {
         HASH_ADD(hh, port->handles, address, sizeof *address, handle);
-        port_wake_by(&port->base, now_ns(port) + LAST_PAUSE_MS * MILLISECOND);
+        tp_timer_within(port->base.outer, LAST_PAUSE_MS * TP_MILLISECOND);
         if (handle->hh.tbl)
             return handle->ah;
         ibv_destroy_ah(handle->ah);
@@ -120,10 +120,10 @@ static void drop_handles(struct ucm_port *port)
     }
 }
 
-/* A datagram that cannot be sent now is as good as lost, and is made up for in the same way. */
+/* A datagram that cannot be sent now is dropped, and retransmitted as a lost one is. */
 static void send_datagram(struct ucm_port *port, struct datagram datagram, const struct origin *to)
 {
-    datagram.terms = terms_offer(&port->base);
+    datagram.parameters = parameters_local(&port->base);
     datagram.from.route = (struct route){htole32(port->qp->qp_num), port->local.address};
     datagram.to = to->end;
     struct ibv_ah *ah = port->sends < port->depth ? find_handle(port, &to->route.address) : NULL;
@@ -145,7 +145,7 @@ static void send_datagram(struct ucm_port *port, struct datagram datagram, const
     }
 }
 
-static void tell(struct ucm_link *link, enum datagram_type type)
+static void send_for_link(struct ucm_link *link, enum datagram_type type)
 {
     struct datagram datagram = {.type = (uint8_t)type, .from.end = link->near};
     memcpy(datagram.identity, link->identity, TP_IDENTITY_SIZE);
@@ -174,8 +174,8 @@ static int start_datagrams(struct ucm_port *port)
     return error ? error : ibv_modify_qp(port->qp, &change, IBV_QP_STATE | IBV_QP_SQ_PSN);
 }
 
-/* A failed send leaves the queue pair in SQE, or on Soft-RoCE in ERR. Its number is in the card, so it
- * must be this one that goes on. */
+/* A failed send leaves the UD queue pair in the state SQE, or on Soft-RoCE in ERR. It must be restarted
+ * rather than replaced, because its number is in the card. */
 static void restart_datagrams(struct ucm_port *port)
 {
     struct ibv_qp_attr change = {.cur_qp_state = IBV_QPS_SQE};
@@ -193,13 +193,13 @@ static void restart_datagrams(struct ucm_port *port)
 
 /* ---- Links ---- */
 
-static void name_near_end(struct ucm_port *port, struct ucm_link *link)
+static void assign_local_end(struct ucm_port *port, struct ucm_link *link)
 {
     link->near =
         (struct end){htole32(link->base.number), htole32((uint32_t)nrand48(port->random) & NUMBER_MASK)};
 }
 
-static int join(struct ucm_port *port, struct ucm_link *link, const struct datagram *datagram)
+static int connect_qp(struct ucm_port *port, struct ucm_link *link, const struct datagram *datagram)
 {
     link->far.end = datagram->from.end;
     struct ibv_qp_attr path = {.pkey_index = port->local.pkey_index,
@@ -210,33 +210,34 @@ static int join(struct ucm_port *port, struct ucm_link *link, const struct datag
     if (!address_path(&port->local, &link->far.route.address, &path.ah_attr))
         return EAFNOSUPPORT;
     link->base.outer.reached = true;
-    return link_join(&link->base, path, &datagram->terms);
+    return link_connect_qp(&link->base, path, &datagram->parameters);
 }
 
 static void request(struct ucm_port *port, struct ucm_link *link)
 {
-    tell(link, REQUEST);
-    /* At random within the pause's second half, so that a job's ranks do not all repeat at once. */
+    send_for_link(link, REQUEST);
+    /* Jitter, so that a job's ranks do not all retransmit at once. */
     link->due_ns = now_ns(port) + link->pause_ns / 2 + (uint64_t)nrand48(port->random) % (link->pause_ns / 2);
-    link->pause_ns = MIN(2 * link->pause_ns, LAST_PAUSE_MS * MILLISECOND);
+    link->pause_ns = MIN(2 * link->pause_ns, LAST_PAUSE_MS * TP_MILLISECOND);
 }
 
-static void stop_dialling(struct ucm_link *link)
+static void stop_connecting(struct ucm_link *link)
 {
-    if (link->dialling)
-        LIST_REMOVE(link, dials);
-    link->dialling = false;
+    if (link->connecting)
+        LIST_REMOVE(link, outgoing);
+    link->connecting = false;
 }
 
-/* As a rule the host's first frame says "ready"; an empty packet does if none has gone. */
-static void advance_dial(struct ucm_port *port, struct ucm_link *link)
+/* Retransmits the REQUEST or, once connected, makes sure that the accepting side gets a first packet. That is
+ * usually the host's first frame, and otherwise an empty packet. */
+static void advance_connect(struct ucm_port *port, struct ucm_link *link)
 {
     if (link->base.state == LINK_CONNECTING) {
         if (port->sends < port->depth)
             request(port, link);
         return;
     }
-    stop_dialling(link);
+    stop_connecting(link);
     if (link->base.state == LINK_READY && link->base.planned == 0)
         link_send_empty(&link->base);
 }
@@ -246,29 +247,29 @@ static void accept_request(struct ucm_port *port, const struct datagram *datagra
     struct ucm_link *link = (struct ucm_link *)link_create(&port->base, sizeof *link);
     int error = ENOMEM;
     if (link) {
-        name_near_end(port, link);
+        assign_local_end(port, link);
         link->far = datagram->from;
-        if ((error = join(port, link, datagram)) == 0)
+        if ((error = connect_qp(port, link, datagram)) == 0)
             HASH_ADD(by_origin, port->accepted, far, sizeof link->far, link);
         if (link->by_origin.tbl) {
-            tell(link, REPLY);
+            send_for_link(link, REPLY);
             port->base.outer->host->accepted(&link->base.outer);
             return;
         }
         link_destroy(&link->base);
     }
-    /* A timeout is a neighbour lookup that was lost, which the next request repeats. */
+    /* ETIMEDOUT is a lost neighbour lookup, which the retransmitted request will repeat. */
     if (error != ETIMEDOUT && !port->base.closed)
         refuse(port, datagram, REFUSAL_RESOURCES);
 }
 
 static void take_request(struct ucm_port *port, const struct datagram *datagram)
 {
-    enum refusal refusal = terms_judge(&port->base, datagram->identity, &datagram->terms);
+    enum refusal refusal = check_connect_request(&port->base, datagram->identity, &datagram->parameters);
     struct ucm_link *link;
     HASH_FIND(by_origin, port->accepted, &datagram->from, sizeof datagram->from, link);
     if (link)
-        tell(link, link->base.state == LINK_DRAINING ? CLOSE : REPLY);
+        send_for_link(link, link->base.state == LINK_DRAINING ? CLOSE : REPLY);
     else if (refusal)
         refuse(port, datagram, refusal);
     else
@@ -281,15 +282,15 @@ static void take_answer(struct ucm_port *port, struct ucm_link *link, const stru
     int error;
     if (datagram->type == CLOSE) {
         link_refused(base, datagram->refusal);
-    } else if (datagram->type != REPLY || !terms_acceptable(&datagram->terms)) {
+    } else if (datagram->type != REPLY || !parameters_acceptable(&datagram->parameters)) {
         link_refused(base, REFUSAL_VERSION);
-    } else if ((error = join(port, link, datagram))) {
+    } else if ((error = connect_qp(port, link, datagram))) {
         link_break(base, error == ETIMEDOUT ? TP_ERR_TIMEOUT : TP_ERR_UNREACHABLE, "cannot connect",
                    strerror(error));
     } else {
         base->state = LINK_READY;
-        link->due_ns = MIN(link->due_ns, now_ns(port) + BRIEF_MS * MILLISECOND);
-        port_wake_by(&port->base, link->due_ns);
+        link->due_ns = MIN(link->due_ns, now_ns(port) + SHORT_WAIT_MS * TP_MILLISECOND);
+        tp_timer_by(port->base.outer, link->due_ns);
     }
 }
 
@@ -302,12 +303,12 @@ static void take_datagram(struct ucm_port *port, const struct datagram *datagram
     struct ucm_link *link = (struct ucm_link *)link_find(&port->base, le32toh(datagram->to.number));
     if (link && link->near.psn != datagram->to.psn)
         link = NULL;
-    bool joined = link && memcmp(&link->far.end, &datagram->from.end, sizeof link->far.end) == 0;
-    if (link && link->dialling && link->base.state == LINK_CONNECTING)
+    bool matches_far_end = link && memcmp(&link->far.end, &datagram->from.end, sizeof link->far.end) == 0;
+    if (link && link->connecting && link->base.state == LINK_CONNECTING)
         take_answer(port, link, datagram);
-    else if (joined && datagram->type == CLOSE)
+    else if (matches_far_end && datagram->type == CLOSE)
         link_refused(&link->base, REFUSAL_NONE);
-    else if (!joined && datagram->type == REPLY)
+    else if (!matches_far_end && datagram->type == REPLY)
         refuse(port, datagram, REFUSAL_NONE);
 }
 
@@ -330,42 +331,42 @@ static void take_completion(struct verbs_port *base, const struct ibv_wc *comple
     }
 }
 
-static void say_farewell(struct verbs_link *base)
+static void send_close(struct verbs_link *base)
 {
     struct ucm_link *link = (struct ucm_link *)base;
-    stop_dialling(link);
+    stop_connecting(link);
     if (base->outer.reached)
-        tell(link, CLOSE);
+        send_for_link(link, CLOSE);
 }
 
-static void forget_link(struct verbs_link *base)
+static void remove_accepted(struct verbs_link *base)
 {
     struct ucm_link *link = (struct ucm_link *)base;
     if (link->by_origin.tbl)
         HASH_DELETE(by_origin, ((struct ucm_port *)base->port)->accepted, link);
 }
 
-static void advance_dials(struct verbs_port *base, uint64_t now)
+static void advance_connects(struct verbs_port *base, uint64_t now)
 {
     struct ucm_port *port = (struct ucm_port *)base;
-    if (port->sends == 0 && LIST_EMPTY(&port->dials) && LIST_EMPTY(&base->closing))
+    if (port->sends == 0 && LIST_EMPTY(&port->outgoing) && LIST_EMPTY(&base->closing))
         drop_handles(port);
-    for (struct ucm_link *link = LIST_FIRST(&port->dials), *next; link; link = next) {
-        next = LIST_NEXT(link, dials);
+    for (struct ucm_link *link = LIST_FIRST(&port->outgoing), *next; link; link = next) {
+        next = LIST_NEXT(link, outgoing);
         if (link->due_ns <= now)
-            advance_dial(port, link);
-        if (link->dialling)
-            port_wake_by(base, MAX(link->due_ns, now + MILLISECOND));
+            advance_connect(port, link);
+        if (link->connecting)
+            tp_timer_by(base->outer, MAX(link->due_ns, now + TP_MILLISECOND));
     }
     if (port->handles)
-        port_wake_by(base, now + LAST_PAUSE_MS * MILLISECOND);
+        tp_timer_by(base->outer, now + LAST_PAUSE_MS * TP_MILLISECOND);
 }
 
 static void close_datagrams(struct verbs_port *base)
 {
     struct ucm_port *port = (struct ucm_port *)base;
-    /* Let the last farewells leave. */
-    uint64_t deadline = now_ns(port) + BRIEF_MS * MILLISECOND;
+    /* Give the last CLOSE datagrams time to leave. */
+    uint64_t deadline = now_ns(port) + SHORT_WAIT_MS * TP_MILLISECOND;
     while (port->sends > 0 && now_ns(port) < deadline)
         port_progress(base->outer);
     if (port->qp)
@@ -375,8 +376,8 @@ static void close_datagrams(struct verbs_port *base)
     free(port->slots);
 }
 
-const struct connector connector = {say_farewell, forget_link, close_datagrams, take_completion,
-                                    advance_dials};
+const struct connector connector = {send_close, remove_accepted, close_datagrams, take_completion,
+                                    advance_connects};
 
 /* ---- The host's calls ---- */
 
@@ -449,20 +450,20 @@ static int ucm_connect(tp_port *outer, const unsigned char *identity, const unsi
                                  "the peer's adapter is on another kind of network than %s",
                                  outer->description);
     struct verbs_link *base;
-    int status = link_dial(&port->base, sizeof(struct ucm_link), &base);
+    int status = link_create_outgoing(&port->base, sizeof(struct ucm_link), &base);
     if (status != TP_OK)
         return status;
     struct ucm_link *link = (struct ucm_link *)base;
-    name_near_end(port, link);
+    assign_local_end(port, link);
     memcpy(&link->far.route, route, NUMBER_SIZE);
     link->far.route.address.length = port->local.address.length;
     memcpy(link->far.route.address.bytes, route + NUMBER_SIZE, length - NUMBER_SIZE);
     memcpy(link->identity, identity, TP_IDENTITY_SIZE);
-    link->dialling = true;
-    LIST_INSERT_HEAD(&port->dials, link, dials);
-    link->pause_ns = FIRST_PAUSE_MS * MILLISECOND;
-    advance_dial(port, link);
-    port_wake_by(&port->base, MAX(link->due_ns, 1));
+    link->connecting = true;
+    LIST_INSERT_HEAD(&port->outgoing, link, outgoing);
+    link->pause_ns = FIRST_PAUSE_MS * TP_MILLISECOND;
+    advance_connect(port, link);
+    tp_timer_by(port->base.outer, MAX(link->due_ns, 1));
     *made = &base->outer;
     return TP_OK;
 }

@@ -16,13 +16,13 @@ if(TARGET man AND NOT TRANSPORT_SANITIZE)
 endif()
 
 set(with_fake_hfi ${PROJECT_SOURCE_DIR}/tests/providers/psm/with-fake-hfi)
-set(on_scif_double LD_LIBRARY_PATH=$<TARGET_FILE_DIR:scif_double>)
+set(on_scif_mock LD_LIBRARY_PATH=$<TARGET_FILE_DIR:scif_mock>)
 
 if(TARGET transport-psm)
   add_executable(test_mixed test_mixed.c)
   target_link_libraries(test_mixed PRIVATE test_support)
   transport_add_test(mixed_providers COMMAND ${with_fake_hfi} $<TARGET_FILE:test_mixed>
-    ENVIRONMENT ${no_site_file} ${on_scif_double})
+    ENVIRONMENT ${no_site_file} ${on_scif_mock})
 endif()
 
 if(NOT TARGET transportctl)
@@ -46,7 +46,7 @@ transport_add_test(installed_example COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install
   CFLAGS=$<$<BOOL:$<1:${TRANSPORT_SANITIZE}>>:-fsanitize=${TRANSPORT_SANITIZE}>)
 if(jobs)
   transport_add_test(mpi_over_scif COMMAND ${mpi_jobs} scif scif ${jobs}
-    LABELS mpi ENVIRONMENT ${for_jobs} ${no_site_file} ${on_scif_double})
+    LABELS mpi ENVIRONMENT ${for_jobs} ${no_site_file} ${on_scif_mock})
 endif()
 if(jobs AND TARGET transport-psm)
   transport_add_test(mpi_over_psm COMMAND ${with_fake_hfi} ${mpi_jobs} psm2 psm ${jobs}

@@ -18,7 +18,7 @@ static size_t length_of(uint64_t index)
 static void send_stream(struct child *parent, void *argument)
 {
     const struct role *role = argument;
-    setenv("SCIF_DOUBLE_NODE", role->node, 1);
+    setenv("SCIF_MOCK_NODE", role->node, 1);
     tp_endpoint *endpoint = open_endpoint(SETTINGS(role->providers));
     tp_peer *receiver = swap_cards(parent, endpoint);
     tp_peer *sender = hear_card(parent, endpoint);

@@ -36,7 +36,7 @@ static const char *state_name(char line[LINE_SIZE], const char *port, const char
     return line + strspn(line, "0123456789: ");
 }
 
-/* On the whole host, since a card's uncabled second port is often a device of its own. */
+/* Looks at every adapter, since a card's uncabled second port is often a device of its own. */
 static bool any_port_active(void)
 {
     glob_t ports = paths_like(rdma_devices, "*/ports/*");

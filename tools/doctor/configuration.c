@@ -66,7 +66,8 @@ static bool named_in_a_problem(const struct doctor *doctor, const char *name)
     return false;
 }
 
-/* The library names only near misses, since other programs may share its prefix. */
+/* The library warns only of names close to a setting's, since other programs may use the prefix TRANSPORT_.
+ * doctor notes all others. */
 static void examine_unknown_variables(struct doctor *doctor)
 {
     if (json_array_size(json_object_get(doctor->survey, "settings")) == 0)

@@ -10,7 +10,7 @@
 
 static const char choose_interfaces[] = "name the cluster's interfaces or subnets in TRANSPORT_INTERFACES";
 
-/* Writes the address, if it is one that another host could dial. */
+/* Writes the address, if another host could connect to it. */
 static bool reachable_address(const struct ifaddrs *interface, char text[INET6_ADDRSTRLEN])
 {
     const struct sockaddr *address = interface->ifa_addr;

@@ -7,7 +7,7 @@ enum { SMALL = 8, LARGE = 1 << 20, FEWEST_TRIPS = 3 };
 enum { ECHO, GOODBYE };
 static const double SECONDS_PER_SIZE = 0.005;
 
-/* They outlive an operation that was given up. */
+/* Static, since an operation that timed out still refers to them. */
 static char outgoing[LARGE], incoming[LARGE];
 
 struct pair {
@@ -24,7 +24,7 @@ static bool give_up(struct pair *pair, const char *why)
     return false;
 }
 
-/* The context is the peer, which tells this operation from those of pairs that were given up. */
+/* Each operation's context is its peer, so that late completions from pairs that timed out are ignored. */
 static bool await(struct pair *pair, int posted)
 {
     if (posted != TP_PENDING)

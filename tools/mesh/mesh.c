@@ -32,7 +32,7 @@ static void fence(void)
         lose_launcher();
 }
 
-/* Takes the value, and returns once every rank has published its own. */
+/* Takes ownership of the value, and returns once every rank has published its own. */
 static void publish(const char *key, json_t *value)
 {
     char *text = json_dumps(value, JSON_COMPACT | JSON_REAL_PRECISION(4));
@@ -82,7 +82,7 @@ static json_t *own_configuration(void)
 }
 
 /* Opens the endpoint, if it can. Gives {"name", "rank"}, and "card" or "error", of each node. */
-static json_t *meet(tp_endpoint **endpoint)
+static json_t *exchange_cards(tp_endpoint **endpoint)
 {
     char host[HOST_NAME_MAX + 1] = "", card[TP_CARD_TEXT_SIZE];
     gethostname(host, sizeof host);
@@ -128,7 +128,8 @@ static void measure_again(json_t *pair, tp_endpoint *endpoint, const char *card,
         json_object_set_new(pair, "bandwidth_gbs", json_real(bandwidth));
 }
 
-/* In round R, place P meets place R - P, so no node is in two pairs at once. Gives the pairs that we led. */
+/* A round-robin: in round R, node P is paired with node R - P, so no node is in two pairs at once. Returns
+ * the results of the pairs that this node led. */
 static json_t *measure_pairs(tp_endpoint *endpoint, const json_t *nodes, double timeout)
 {
     size_t count = json_array_size(nodes), place = 0;
@@ -244,7 +245,7 @@ static int report_on(json_t *nodes, bool json)
 static int run_mesh(bool json, double timeout)
 {
     tp_endpoint *endpoint;
-    json_t *configuration = own_configuration(), *nodes = meet(&endpoint);
+    json_t *configuration = own_configuration(), *nodes = exchange_cards(&endpoint);
     json_t *pairs = measure_pairs(endpoint, nodes, timeout);
     tp_close(endpoint);
     publish("results", json_pack("{so so}", "configuration", configuration, "pairs", pairs));

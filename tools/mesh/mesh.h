@@ -23,7 +23,7 @@ bool store_open_pmix(struct store *store);
 
 /* ---- measure.c ---- */
 
-/* Both sides of a pair call it, and one leads. The leader gets {"provider", "latency_us",
+/* Both nodes of a pair call it, one as the leader. The leader gets {"provider", "latency_us",
  * "bandwidth_gbs", "fell_back", "detail"}; either may get {"error"}. */
 json_t *measure_pair(tp_endpoint *endpoint, const char *card, bool leads, double timeout);
 

@@ -62,8 +62,8 @@ static void pass_numbered(struct side *side, bool sending, unsigned char *buffer
         require_numbered(side, ops, i, count, first + i);
 }
 
-/* A frame that is held back for the next one to overtake is not lost. An acknowledgement shakes it loose,
- * and has no place in the order. */
+/* A faulty provider may hold a frame back until another overtakes it, which is reordering and not loss. So
+ * while waiting, this provokes an acknowledgement, which releases such a frame but is not itself numbered. */
 static void await_lone_message(struct side *side, struct op *op)
 {
     while (op->pending)
@@ -88,7 +88,8 @@ static void one_at_a_time(struct side *side)
     }
 }
 
-/* No link fills, and the rule before has lost nothing in more frames, so a gap is a frame overtaken. */
+/* No link fills here, and the previous rule passed more frames without loss. So a gap in the numbers means
+ * that a frame was overtaken. */
 static void few_at_a_time(struct side *side)
 {
     enum { FEW = 5 };

@@ -131,7 +131,8 @@ void linger(struct side *side, int milliseconds)
         advance(side, 1 + milliseconds / 10);
 }
 
-/* A wildcard receive outlasts any peer, but a peer that broke the protocol will never satisfy it. */
+/* Waits, and fails the rule if a peer has broken the protocol. A wildcard receive would not report that, and
+ * would wait for ever. */
 static void nap(struct side *side, int timeout_ms)
 {
     if (advance(side, timeout_ms))

@@ -17,7 +17,7 @@
 
 enum { TICK_US = 2000 };
 
-/* After one rank fails, how long the others have to see the cause more clearly. */
+/* After one rank fails, the others get this long to report, since their symptom may be nearer the cause. */
 static const double GRACE_SECONDS = 0.3;
 
 struct trial {

@@ -1,5 +1,5 @@
 /* Prints how many connections a second COUNT endpoints of one process make, each to COUNT endpoints of
- * another, from the first call until the last is settled: queue pairs, witness socket and authentication.
+ * another, from the first call until the last is settled: queue pairs, liveness socket and authentication.
  * Usage: verbs_connection_rate PROVIDER COUNT */
 #include <stdio.h>
 #include <stdlib.h>

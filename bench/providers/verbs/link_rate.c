@@ -1,5 +1,5 @@
 /* Prints how many links a second a verbs module makes between two processes, which is the work that
- * dtestcm does: queue pairs, but no witness socket or authentication.
+ * dtestcm does: queue pairs, but no liveness socket or authentication.
  * Usage: verbs_link_rate PROVIDER COUNT */
 #include <stdio.h>
 #include <stdlib.h>
@@ -37,7 +37,7 @@ int main(int argc, char **argv)
 
     double start = seconds_now();
     for (int i = 0; i < count; i++)
-        links[i] = bare_dial(&bare, &address);
+        links[i] = bare_connect(&bare, &address);
     for (int i = 0; i < count; i++) {
         while (!links[i]->reached) {
             assert_int_equal(bare.broken, TP_OK);

@@ -52,7 +52,7 @@ static void a_killed_peer_is_an_error(void **state)
     kill_peer_at_each_stage(&psm);
 }
 
-static void reset_witnesses(void)
+static void reset_liveness_sockets(void)
 {
     for (int fd = 0; fd < 256; fd++) {
         struct sockaddr_storage peer = {0};
@@ -65,7 +65,7 @@ static void reset_witnesses(void)
 static void a_replaced_link_loses_nothing(void **state)
 {
     (void)state;
-    traffic_across_breaks(&psm, reset_witnesses);
+    traffic_across_breaks(&psm, reset_liveness_sockets);
 }
 
 static void forbid_reading_this_process(void)
@@ -98,7 +98,8 @@ static void poll_when_told(struct child *parent, void *unused)
     }
 }
 
-/* The peer stands still while this side polls, so psm2_ep_connect() would wait out its 2 s, for ever. */
+/* The peer computes while this side polls. Without the provider's accept thread, every psm2_ep_connect()
+ * would time out after 2 s. */
 static void connecting_does_not_wait_for_a_peer_that_computes(void **state)
 {
     (void)state;
@@ -236,7 +237,7 @@ static void receive_one(struct child *parent, void *unused)
     tp_close(endpoint);
 }
 
-static void dial_after_a_child_has_exited(struct child *parent, void *unused)
+static void connect_after_a_child_has_exited(struct child *parent, void *unused)
 {
     (void)parent, (void)unused;
     tp_endpoint *endpoint = open_endpoint(SETTINGS("TRANSPORT_PROVIDERS=psm,sockets"));
@@ -251,11 +252,12 @@ static void dial_after_a_child_has_exited(struct child *parent, void *unused)
     child_join(callee);
 }
 
-/* That exit() makes libpsm2 remove its parent's segment, and libpsm2 ends a callee that cannot open it. */
+/* exit() in a forked child makes libpsm2 remove the parent's shared-memory file. libpsm2 then ends any
+ * process that the parent connects to, since that cannot open the file. */
 static void a_forked_childs_exit_harms_no_peer(void **state)
 {
     (void)state;
-    child_join(child_start(NULL, dial_after_a_child_has_exited, NULL));
+    child_join(child_start(NULL, connect_after_a_child_has_exited, NULL));
 }
 
 static void open_with_little_shared_memory(struct child *parent, void *unused)

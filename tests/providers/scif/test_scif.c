@@ -1,14 +1,14 @@
-/* The scif provider, on the stand-in for libscif. */
+/* The scif provider, on the mock of libscif. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 
-#include "double/double.h"
+#include "mock/mock.h"
 #include "tests/support/provider_checks.h"
 
 static void move_to_a_card(void)
 {
-    setenv("SCIF_DOUBLE_NODE", "1", 1);
+    setenv("SCIF_MOCK_NODE", "1", 1);
 }
 
 static const char *const only_scif[] = {"TRANSPORT_PROVIDERS=scif", NULL};
@@ -29,26 +29,26 @@ static void a_killed_peer_is_an_error(void **state)
 static void frames_take_over_where_memory_cannot_be_pinned(void **state)
 {
     (void)state;
-    setenv("SCIF_DOUBLE_PIN_LIMIT", "100000", 1);
+    setenv("SCIF_MOCK_PIN_LIMIT", "100000", 1);
     echo_sizes(&scif);
-    unsetenv("SCIF_DOUBLE_PIN_LIMIT");
+    unsetenv("SCIF_MOCK_PIN_LIMIT");
 }
 
 static void a_reset_loses_nothing(void **state)
 {
     (void)state;
-    setenv("SCIF_DOUBLE_RESET_AFTER", "70000", 1);
+    setenv("SCIF_MOCK_RESET_AFTER", "70000", 1);
     traffic_across_breaks(&scif, NULL);
-    unsetenv("SCIF_DOUBLE_RESET_AFTER");
+    unsetenv("SCIF_MOCK_RESET_AFTER");
 }
 
 static void a_library_without_a_device_is_absent(void **state)
 {
     (void)state;
     assert_status(entry_status("scif"), TP_OK);
-    setenv("SCIF_DOUBLE_NODE", "9", 1);
+    setenv("SCIF_MOCK_NODE", "9", 1);
     assert_status(entry_status("scif"), TP_ERR_ABSENT);
-    unsetenv("SCIF_DOUBLE_NODE");
+    unsetenv("SCIF_MOCK_NODE");
 }
 
 static void an_impossible_frame_length_ends_that_link(void **state)

@@ -138,7 +138,7 @@ struct bare_address bare_open(struct bare_port *bare, const char *device)
     return address;
 }
 
-tp_link *bare_dial(struct bare_port *bare, const struct bare_address *address)
+tp_link *bare_connect(struct bare_port *bare, const struct bare_address *address)
 {
     tp_link *link;
     assert_int_equal(

@@ -40,7 +40,7 @@ static tp_link *link_up(void)
     far.accepted = NULL;
     near.frames = far.frames = 0;
     near.broken = far.broken = TP_OK;
-    tp_link *link = bare_dial(&near, &far_address);
+    tp_link *link = bare_connect(&near, &far_address);
     POLL_UNTIL(far.accepted && bare_send(far.accepted, 0));
     POLL_UNTIL(near.frames == 1);
     return link;
@@ -55,7 +55,7 @@ static void hang_up(tp_link *link)
 static void a_busy_peer_makes_one_link_of_repeated_requests(void **state)
 {
     (void)state;
-    tp_link *link = bare_dial(&near, &far_address);
+    tp_link *link = bare_connect(&near, &far_address);
     poll_for(&near, 0.7);
     POLL_UNTIL(bare_send(link, 0));
     POLL_UNTIL(far.frames == 1);
@@ -67,7 +67,7 @@ static void another_endpoint_at_the_address_refuses(void **state)
 {
     (void)state;
     far_address.identity[0] ^= 1;
-    tp_link *link = bare_dial(&near, &far_address);
+    tp_link *link = bare_connect(&near, &far_address);
     POLL_UNTIL(near.broken);
     assert_int_equal(near.broken, TP_ERR_PEER_DEAD);
     assert_int_equal(far.accepted_count, 0);
@@ -154,7 +154,7 @@ static void cm_outlasts_a_neighbour_that_is_slow_to_answer(void **state)
 {
     (void)state;
     shell("ip neighbour flush all && tc qdisc add dev rail1 root netem loss 100%%");
-    tp_link *link = bare_dial(&near, &far_address);
+    tp_link *link = bare_connect(&near, &far_address);
     poll_for(&near, 0.5);
     shell("tc qdisc del dev rail1 root");
     POLL_UNTIL(near.broken || bare_send(link, 0));
@@ -163,7 +163,7 @@ static void cm_outlasts_a_neighbour_that_is_slow_to_answer(void **state)
     hang_up(link);
 }
 
-/* The farewell fails, and takes the UD queue pair with it. */
+/* Sending the CLOSE datagram fails, which halts the UD queue pair. */
 static void ucm_takes_links_again_after_an_outage(void **state)
 {
     (void)state;

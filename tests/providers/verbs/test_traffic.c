@@ -407,7 +407,8 @@ int main(int argc, char **argv)
         support_test(with_memlock_at_0_one_line_says_why_sockets_take_over),
     };
     provider = argc > 1 ? argv[1] : "verbs-ucm";
-    /* A warning comes once in a process and its later children, so the link goes down last. */
+    /* A warning is printed only once in a process and the children that it forks later, so the test that
+     * takes the link down runs last. */
     int failures = strcmp(provider, "verbs-ucm") == 0 ? cmocka_run_group_tests(once, NULL, NULL) : 0;
     return failures + cmocka_run_group_tests_name(provider, for_each, NULL, NULL);
 }

@@ -1,13 +1,13 @@
-/* A stand-in for libscif.so.0, for tests only. It works across the processes of one network namespace, and
- * takes every liberty that the real library may: short sends and receives, a dial that waits for the accept,
- * and DMA that is late and out of order. It has the calls that the provider uses, without their blocking
- * forms, and refuses every other flag.
+/* A mock of libscif.so.0, for tests only. It works across the processes of one network namespace, and
+ * takes every liberty that the real library may: short sends and receives, a connect that waits for the
+ * accept, and DMA that is late and out of order. It has the calls that the provider uses, without their
+ * blocking forms, and refuses every other flag.
  *
- *   SCIF_DOUBLE_NODE         this process's node, 0 (the host, the default) to 2; any other has no device
- *   SCIF_DOUBLE_PIN_LIMIT    the longest window that can be registered, in bytes
- *   SCIF_DOUBLE_RESET_AFTER  resets each connection once this process has sent so many bytes on it */
-#ifndef SCIF_DOUBLE_H
-#define SCIF_DOUBLE_H
+ *   SCIF_MOCK_NODE         this process's node, 0 (the host, the default) to 2; any other has no device
+ *   SCIF_MOCK_PIN_LIMIT    the longest window that can be registered, in bytes
+ *   SCIF_MOCK_RESET_AFTER  resets each connection once this process has sent so many bytes on it */
+#ifndef SCIF_MOCK_H
+#define SCIF_MOCK_H
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -44,7 +44,7 @@ struct endpoint {
     int fd;
     enum { OPEN, BOUND, LISTENING, DIALLING, REFUSED, CONNECTED, INHERITED } state;
     uint16_t port;
-    int side; /* 0 dialled, 1 accepted */
+    int side; /* 0 connected, 1 accepted */
     struct connection *connection;
     size_t sent;
 };

@@ -1,17 +1,17 @@
-/* The stand-in for libscif is as harsh as it claims, so that the provider's tests mean something. */
+/* The mock of libscif is as harsh as it claims, so that the provider's tests mean something. */
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <string.h>
 
-#include "double/double.h"
+#include "mock/mock.h"
 #include "tests/support/support.h"
 
 #define assert_refused(call, error) assert_true((call) == -1 && errno == (error))
 
-static int listener, dialler, accepted;
+static int listener, connector, accepted;
 
-static int dial(struct scif_address *to)
+static int start_connect(struct scif_address *to)
 {
     int endpoint = scif_open();
     fcntl(endpoint, F_SETFL, O_NONBLOCK);
@@ -27,19 +27,19 @@ static int connect_pair(void **state)
     assert_true(address.port >= 1088);
     assert_int_equal(scif_listen(listener, 8), 0);
     assert_refused(scif_accept(listener, &from, &accepted, 0), EAGAIN);
-    dialler = dial(&address);
-    assert_int_equal(poll(&(struct pollfd){dialler, POLLOUT, 0}, 1, 0), 0);
-    assert_refused(scif_connect(dialler, &address), EINPROGRESS);
+    connector = start_connect(&address);
+    assert_int_equal(poll(&(struct pollfd){connector, POLLOUT, 0}, 1, 0), 0);
+    assert_refused(scif_connect(connector, &address), EINPROGRESS);
     assert_int_equal(scif_accept(listener, &from, &accepted, 0), 0);
-    assert_int_equal(poll(&(struct pollfd){dialler, POLLOUT, 0}, 1, 0), 1);
-    assert_int_equal(scif_connect(dialler, &address), from.port);
+    assert_int_equal(poll(&(struct pollfd){connector, POLLOUT, 0}, 1, 0), 1);
+    assert_int_equal(scif_connect(connector, &address), from.port);
     return 0;
 }
 
 static int close_pair(void **state)
 {
     (void)state;
-    scif_close(dialler);
+    scif_close(connector);
     scif_close(accepted);
     return scif_close(listener);
 }
@@ -47,7 +47,7 @@ static int close_pair(void **state)
 static void absent_nodes_and_ports_refuse(void **state)
 {
     (void)state;
-    int endpoint = dial(&(struct scif_address){1, 2000});
+    int endpoint = start_connect(&(struct scif_address){1, 2000});
     assert_refused(scif_connect(endpoint, &(struct scif_address){1, 2000}), ECONNREFUSED);
     assert_refused(scif_connect(endpoint, &(struct scif_address){NODE_COUNT, 2000}), ENODEV);
     scif_close(endpoint);
@@ -59,11 +59,11 @@ static void the_stream_is_partial_and_drains_before_it_resets(void **state)
     static char bytes[65536];
     assert_int_equal(scif_recv(accepted, bytes, sizeof bytes, 0), 0);
     int queued = 0, count;
-    while ((count = scif_send(dialler, bytes, sizeof bytes, 0)) > 0)
+    while ((count = scif_send(connector, bytes, sizeof bytes, 0)) > 0)
         queued += count;
     assert_int_equal(count, 0);
     assert_in_range(queued, 1, 8192);
-    scif_close(dialler);
+    scif_close(connector);
     while ((count = scif_recv(accepted, bytes, sizeof bytes, 0)) > 0)
         queued -= count;
     assert_refused(count, ECONNRESET);
@@ -80,27 +80,27 @@ static void windows_are_whole_pages_and_guarded(void **state)
     assert_refused(scif_register(accepted, pages[0], 100, 0, SCIF_PROT_READ, 0), EINVAL);
     assert_refused(scif_register(listener, pages[0], SIZE, 0, SCIF_PROT_READ, 0), ENOTCONN);
     off_t window = scif_register(accepted, pages[0], SIZE, 0, SCIF_PROT_READ, 0);
-    assert_refused(scif_vwriteto(dialler, pages[1], 8, window, 0), EACCES);
-    assert_refused(scif_vreadfrom(dialler, pages[1], SIZE, window + 1, 0), ENXIO);
+    assert_refused(scif_vwriteto(connector, pages[1], 8, window, 0), EACCES);
+    assert_refused(scif_vreadfrom(connector, pages[1], SIZE, window + 1, 0), ENXIO);
     assert_int_equal(scif_unregister(accepted, window, SIZE), 0);
-    assert_refused(scif_vreadfrom(dialler, pages[1], 8, window, 0), ENXIO);
+    assert_refused(scif_vreadfrom(connector, pages[1], 8, window, 0), ENXIO);
 }
 
 static void writes_are_reordered_and_a_fence_follows_them_all(void **state)
 {
     (void)state;
     off_t window = scif_register(accepted, pages[0], SIZE, 0, SCIF_PROT_WRITE, 0);
-    off_t signals = scif_register(dialler, pages[1], SIZE, 0, SCIF_PROT_WRITE, 0);
+    off_t signals = scif_register(connector, pages[1], SIZE, 0, SCIF_PROT_WRITE, 0);
     char values[] = "12345678";
     bool reordered = false;
     for (uint64_t round = 1; round <= 200 && (round <= 10 || !reordered); round++) {
         memset(pages[0], 0, 9);
         for (int i = 0; i < 8; i++) {
-            assert_int_equal(scif_vwriteto(dialler, &values[i], 1, window + i, 0), 0);
-            assert_int_equal(scif_vwriteto(dialler, &values[i], 1, window + 8, 0), 0);
+            assert_int_equal(scif_vwriteto(connector, &values[i], 1, window + i, 0), 0);
+            assert_int_equal(scif_vwriteto(connector, &values[i], 1, window + 8, 0), 0);
         }
         assert_int_equal(
-            scif_fence_signal(dialler, signals, round, 0, 0, SCIF_FENCE_INIT_SELF | SCIF_SIGNAL_LOCAL), 0);
+            scif_fence_signal(connector, signals, round, 0, 0, SCIF_FENCE_INIT_SELF | SCIF_SIGNAL_LOCAL), 0);
         while (atomic_load((_Atomic uint64_t *)pages[1]) != round)
             sched_yield();
         assert_memory_equal(pages[0], values, 8);

@@ -9,11 +9,11 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "double.h"
+#include "mock.h"
 
 enum { DESCRIPTORS_MAX = 65536, RING_SIZE = 4096 };
 
-/* A dial's first bytes. Unread, they are enough to keep the socket from being writable. */
+/* The first bytes of a connection. Unread, they are enough to keep the socket from being writable. */
 struct hello {
     struct scif_address from;
     char ballast[RING_SIZE / 2];
@@ -43,7 +43,7 @@ size_t knob(const char *name, size_t fallback)
 
 static uint16_t own_node(void)
 {
-    return (uint16_t)knob("SCIF_DOUBLE_NODE", 0);
+    return (uint16_t)knob("SCIF_MOCK_NODE", 0);
 }
 
 /* The driver ties an endpoint to the process that opened it: a child's copy keeps nothing alive. */
@@ -112,7 +112,7 @@ static struct endpoint *keep(int fd)
 static struct sockaddr_un name_of(struct scif_address address)
 {
     struct sockaddr_un name = {.sun_family = AF_UNIX};
-    snprintf(name.sun_path + 1, sizeof name.sun_path - 1, "scif-double/%u/%u", address.node, address.port);
+    snprintf(name.sun_path + 1, sizeof name.sun_path - 1, "scif-mock/%u/%u", address.node, address.port);
     return name;
 }
 
@@ -202,9 +202,9 @@ static bool pass_hello(int fd, struct hello *hello, int *memory, bool sending)
     return count == sizeof *hello && *memory >= 0;
 }
 
-static int dial(struct endpoint *endpoint, struct scif_address to)
+static int start_connect(struct endpoint *endpoint, struct scif_address to)
 {
-    int memory = memfd_create("scif-double", MFD_CLOEXEC);
+    int memory = memfd_create("scif-mock", MFD_CLOEXEC);
     if (memory < 0 || ftruncate(memory, sizeof(struct connection)) != 0)
         return refuse(ENOMEM);
     map_connection(endpoint, memory, 0);
@@ -235,7 +235,7 @@ int scif_connect(int fd, struct scif_address *to)
     if (endpoint->state == OPEN && scif_bind(fd, 0) < 0)
         return -1;
     if (endpoint->state == BOUND)
-        return dial(endpoint, *to);
+        return start_connect(endpoint, *to);
     if (endpoint->state != DIALLING)
         return refuse(endpoint->state == REFUSED ? ECONNREFUSED : EISCONN);
     bool gone = peer_is_gone(endpoint);
@@ -288,7 +288,7 @@ int scif_send(int fd, void *bytes, int length, int flags)
         return -1;
     if (flags || length <= 0)
         return length || flags ? refuse(EINVAL) : 0;
-    if (endpoint->sent >= knob("SCIF_DOUBLE_RESET_AFTER", SIZE_MAX))
+    if (endpoint->sent >= knob("SCIF_MOCK_RESET_AFTER", SIZE_MAX))
         shutdown(fd, SHUT_RDWR);
     int count = stream_result(send(fd, bytes, shorten(length), MSG_DONTWAIT | MSG_NOSIGNAL));
     endpoint->sent += count > 0 ? (size_t)count : 0;

@@ -1,4 +1,4 @@
-#include "hub.h"
+#include "context.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -15,7 +15,7 @@
 /* All senders on a host share a receiver's 256 buffers in libpsm2, and wait inside it when none is free. */
 enum { LOCAL_BUFFERS = 256 };
 enum { SEGMENT_BYTES = 5 << 20 }; /* libpsm2 fills this much of /dev/shm, and dies of SIGBUS without it */
-static const int64_t CONNECT_TIMEOUT_NS = 2000000000; /* the least that libpsm2 honours */
+static const int64_t CONNECT_TIMEOUT_NS = 2 * TP_SECOND; /* the least that libpsm2 honours */
 
 struct connection {
     uint64_t epid; /* as on the wire */
@@ -24,11 +24,11 @@ struct connection {
     UT_hash_handle hh;
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for these, taking slots, and connections */
-static struct hub *current;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards these two, the slots and the connections */
+static struct context *current;
 static char start_failure[160]; /* a start that failed leaves libpsm2 in no state to try again */
 
-static void leave_to_parent(void)
+static void mark_inherited(void)
 {
     pthread_mutex_init(&lock, NULL);
     if (current)
@@ -36,26 +36,27 @@ static void leave_to_parent(void)
 }
 
 static int on_packet(psm2_am_token_t token, psm2_amarg_t *arguments, int count, void *payload,
-                     uint32_t length, void *context)
+                     uint32_t length, void *registered)
 {
-    struct hub *hub = context;
+    struct context *context = registered;
     psm2_epaddr_t source;
-    if (count != 1 || hub->psm.am_get_source(token, &source) != PSM2_OK)
+    if (count != 1 || context->psm.am_get_source(token, &source) != PSM2_OK)
         return 0;
-    struct slot *slot = hub->slots[header_unpack(arguments[0].u64).slot];
+    struct slot *slot = context->slots[header_unpack(arguments[0].u64).slot];
     if (slot && slot->taken)
         inbox_put(&slot->inbox, arguments[0].u64, source, payload, length);
     return 0;
 }
 
-/* With PSM2_MULTIRAIL, libpsm2 talks to itself through these variables. */
-static psm2_error_t open_keeping_environment(struct hub *hub, const struct psm2_ep_open_opts *options)
+/* With PSM2_MULTIRAIL, psm2_ep_open() sets HFI_UNIT and HFI_PORT for its own use. They are put back, since
+ * the library must not change the environment. */
+static psm2_error_t open_keeping_environment(struct context *context, const struct psm2_ep_open_opts *options)
 {
     /* The job key. Any process may become a peer, so all share one; the handshake keeps jobs apart. */
     static const psm2_uuid_t key = "libtransport psm";
     static const char *const names[2] = {"HFI_UNIT", "HFI_PORT"};
     const char *before[2] = {getenv(names[0]), getenv(names[1])};
-    psm2_error_t error = hub->psm.ep_open(key, options, &hub->endpoint, &hub->epid);
+    psm2_error_t error = context->psm.ep_open(key, options, &context->endpoint, &context->epid);
     for (int i = 0; i < 2; i++)
         if (getenv(names[i]) != before[i])
             (void)(before[i] ? setenv(names[i], before[i], 1) : unsetenv(names[i]));
@@ -63,34 +64,36 @@ static psm2_error_t open_keeping_environment(struct hub *hub, const struct psm2_
 }
 
 /* Returns the name of the call that failed, or NULL. */
-static const char *start_library(struct hub *hub, int device_port, psm2_error_t *error)
+static const char *start_library(struct context *context, int device_port, psm2_error_t *error)
 {
     int major = PSM2_VERNO_MAJOR, minor = PSM2_VERNO_MINOR;
     struct psm2_ep_open_opts options;
-    if ((*error = hub->psm.init(&major, &minor)) || (*error = hub->psm.ep_open_opts_get_defaults(&options)))
+    if ((*error = context->psm.init(&major, &minor)) ||
+        (*error = context->psm.ep_open_opts_get_defaults(&options)))
         return "psm2_init";
     options.affinity = PSM2_EP_OPEN_AFFINITY_SKIP;
-    options.unit = hub->unit;
+    options.unit = context->unit;
     if (device_port > 0)
         options.port = device_port;
-    if ((*error = open_keeping_environment(hub, &options)))
+    if ((*error = open_keeping_environment(context, &options)))
         return "psm2_ep_open";
-    if ((*error = hub->psm.mq_init(hub->endpoint, PSM2_MQ_ORDERMASK_ALL, NULL, 0, &hub->queue)))
+    if ((*error = context->psm.mq_init(context->endpoint, PSM2_MQ_ORDERMASK_ALL, NULL, 0, &context->queue)))
         return "psm2_mq_init";
 
     const psm2_am_handler_2_fn_t handler = on_packet;
-    void *context = hub;
-    if ((*error = hub->psm.am_register_handlers_2(hub->endpoint, &handler, 1, &context, &hub->handler)))
+    void *argument = context;
+    if ((*error = context->psm.am_register_handlers_2(context->endpoint, &handler, 1, &argument,
+                                                      &context->handler)))
         return "psm2_am_register_handlers_2";
     struct psm2_am_parameters limits;
     size_t size;
-    if ((*error = hub->psm.am_get_parameters(hub->endpoint, &limits, sizeof limits, &size)))
+    if ((*error = context->psm.am_get_parameters(context->endpoint, &limits, sizeof limits, &size)))
         return "psm2_am_get_parameters";
-    hub->packet_size = limits.max_request_short < PACKET_MAX ? limits.max_request_short : PACKET_MAX;
+    context->packet_size = limits.max_request_short < PACKET_MAX ? limits.max_request_short : PACKET_MAX;
     return NULL;
 }
 
-static int start(tp_port *port, struct hub *hub)
+static int start(tp_port *port, struct context *context)
 {
     if (start_failure[0])
         return port->host->fail(port, TP_ERR_SYSTEM, "%s", start_failure);
@@ -104,44 +107,46 @@ static int start(tp_port *port, struct hub *hub)
     uint32_t random[2];
     if (getentropy(random, sizeof random) != 0)
         return port->host->fail(port, TP_ERR_SYSTEM, "getentropy: %s", strerror(errno));
-    int status = library_load(port, current != NULL, &hub->psm);
+    int status = library_load(port, current != NULL, &context->psm);
     if (status != TP_OK)
         return status;
     psm2_error_t error;
-    const char *call = start_library(hub, port->device_port, &error);
+    const char *call = start_library(context, port->device_port, &error);
     if (call) {
         snprintf(start_failure, sizeof start_failure, "%s: %s; check the adapter with opainfo", call,
-                 hub->psm.error_get_string(error));
+                 context->psm.error_get_string(error));
         return port->host->fail(port, TP_ERR_SYSTEM, "%s", start_failure);
     }
 
-    hub->pid = getpid();
-    hub->incarnation = (uint16_t)random[0];
-    hub->next_link = random[1];
-    hub->local_credits = LOCAL_BUFFERS;
+    context->pid = getpid();
+    context->incarnation = (uint16_t)random[0];
+    context->next_link = random[1];
+    context->local_credits = LOCAL_BUFFERS;
     const char *assist = getenv("PSM2_KASSIST_MODE");
-    hub->may_attach = !assist || !*assist || !strcasecmp(assist, "cma-get") || !strcasecmp(assist, "cma-put");
-    snprintf(hub->segment, sizeof hub->segment, "/dev/shm/psm2_shm.%u%016" PRIx64 "0", getuid(), hub->epid);
-    if (access(hub->segment, F_OK) != 0)
-        hub->segment[0] = '\0';
+    context->may_attach =
+        !assist || !*assist || !strcasecmp(assist, "cma-get") || !strcasecmp(assist, "cma-put");
+    snprintf(context->segment, sizeof context->segment, "/dev/shm/psm2_shm.%u%016" PRIx64 "0", getuid(),
+             context->epid);
+    if (access(context->segment, F_OK) != 0)
+        context->segment[0] = '\0';
     return TP_OK;
 }
 
-static int open_hub(tp_port *port, int unit)
+static int open_context(tp_port *port, int unit)
 {
-    struct hub *hub = calloc(1, sizeof *hub);
-    if (!hub)
+    struct context *context = calloc(1, sizeof *context);
+    if (!context)
         return port->host->fail(port, TP_ERR_MEMORY, "out of memory");
-    hub->unit = unit;
-    int status = start(port, hub);
+    context->unit = unit;
+    int status = start(port, context);
     if (status != TP_OK) {
-        free(hub);
+        free(context);
         return status;
     }
     if (!current)
-        pthread_atfork(NULL, NULL, leave_to_parent);
-    hub->parent = current;
-    current = hub;
+        pthread_atfork(NULL, NULL, mark_inherited);
+    context->parent = current;
+    current = context;
     return TP_OK;
 }
 
@@ -177,7 +182,7 @@ static int named_unit(const char *device)
     return !strncmp(device, "hfi1_", 5) && access(path, F_OK) == 0 ? (int)strtol(device + 5, NULL, 10) : -2;
 }
 
-int hub_join(tp_port *port, struct hub **hub, struct slot **slot)
+int context_join(tp_port *port, struct context **context, struct slot **slot)
 {
     if (!library_has_device())
         return port->host->fail(port, TP_ERR_ABSENT, "no Omni-Path adapter (/dev/hfi1_N)");
@@ -188,7 +193,7 @@ int hub_join(tp_port *port, struct hub **hub, struct slot **slot)
     pthread_mutex_lock(&lock);
     int status = TP_OK;
     if (!current || current->inherited)
-        status = open_hub(port, unit);
+        status = open_context(port, unit);
     else if (unit >= 0 && unit != current->unit)
         status = port->host->fail(port, TP_ERR_CONFIG,
                                   "libpsm2 opens one adapter per process, and is open already; name %s in "
@@ -196,85 +201,88 @@ int hub_join(tp_port *port, struct hub **hub, struct slot **slot)
                                   port->device);
     if (status == TP_OK)
         status = take_slot(port, slot);
-    *hub = current;
+    *context = current;
     pthread_mutex_unlock(&lock);
     return status;
 }
 
-void hub_leave(struct slot *slot)
+void context_leave(struct slot *slot)
 {
     while (inbox_take(&slot->inbox))
         continue;
     slot->taken = false;
 }
 
-bool hub_is_local(const struct hub *hub, const struct wire_route *route)
+bool context_is_local(const struct context *context, const struct wire_route *route)
 {
     int local = 0;
-    return hub->psm.ep_epid_share_memory(hub->endpoint, le64toh(route->epid), &local) == PSM2_OK && local;
+    return context->psm.ep_epid_share_memory(context->endpoint, le64toh(route->epid), &local) == PSM2_OK &&
+           local;
 }
 
-static struct connection *find_connection(struct hub *hub, uint64_t epid)
+static struct connection *find_connection(struct context *context, uint64_t epid)
 {
     struct connection *connection;
-    HASH_FIND(hh, hub->connections, &epid, sizeof epid, connection);
+    HASH_FIND(hh, context->connections, &epid, sizeof epid, connection);
     return connection;
 }
 
-static void record(struct hub *hub, const struct wire_route *route, psm2_epaddr_t address)
+static void record(struct context *context, const struct wire_route *route, psm2_epaddr_t address)
 {
-    struct connection *connection = find_connection(hub, route->epid);
+    struct connection *connection = find_connection(context, route->epid);
     if (!connection) {
         if (!(connection = calloc(1, sizeof *connection)))
             return;
         connection->epid = route->epid;
-        HASH_ADD(hh, hub->connections, epid, sizeof connection->epid, connection);
+        HASH_ADD(hh, context->connections, epid, sizeof connection->epid, connection);
     }
     connection->incarnation = route->incarnation;
     connection->address = address;
 }
 
-void hub_remember(struct hub *hub, const struct wire_route *route, psm2_epaddr_t address)
+void context_remember(struct context *context, const struct wire_route *route, psm2_epaddr_t address)
 {
     pthread_mutex_lock(&lock);
-    record(hub, route, address);
+    record(context, route, address);
     pthread_mutex_unlock(&lock);
 }
 
-static int make_connection(struct hub *hub, tp_port *port, const struct wire_route *route,
+static int make_connection(struct context *context, tp_port *port, const struct wire_route *route,
                            psm2_epaddr_t *address)
 {
-    /* libpsm2 ends the process that is given such an epid, or that cannot open its caller's segment. */
+    /* libpsm2 would end this process if given an epid of a newer format, and the peer if that cannot open our
+     * shared-memory file. So both are checked first. */
     psm2_epid_t epid = le64toh(route->epid);
-    if ((epid & 7) > (hub->epid & 7))
+    if ((epid & 7) > (context->epid & 7))
         return port->host->fail(port, TP_ERR_UNREACHABLE,
                                 "the peer's address has a newer format; set PSM2_ADDR_FMT alike on both");
-    bool local = hub_is_local(hub, route);
-    if (local && epid != hub->epid && hub->segment[0] && access(hub->segment, F_OK) != 0)
+    bool local = context_is_local(context, route);
+    if (local && epid != context->epid && context->segment[0] && access(context->segment, F_OK) != 0)
         return port->host->fail(port, TP_ERR_UNREACHABLE,
                                 "%s is gone; libpsm2 removes it when a forked child calls exit(), so use "
                                 "_exit() there",
-                                hub->segment);
+                                context->segment);
 
     psm2_error_t cause;
-    psm2_error_t error = hub->psm.ep_connect(hub->endpoint, 1, &epid, NULL, &cause, address,
-                                             local ? CONNECT_TIMEOUT_NS : port->timeout_ms * 500000LL);
+    psm2_error_t error = context->psm.ep_connect(context->endpoint, 1, &epid, NULL, &cause, address,
+                                                 local ? CONNECT_TIMEOUT_NS : port->timeout_ms * 500000LL);
     if (error == PSM2_TIMEOUT && local)
         return TP_RETRY;
-    record(hub, route, error ? NULL : *address);
+    record(context, route, error ? NULL : *address);
     if (error)
         return port->host->fail(port, TP_ERR_UNREACHABLE, "psm2_ep_connect: %s",
-                                hub->psm.error_get_string(error));
+                                context->psm.error_get_string(error));
     return TP_OK;
 }
 
-int hub_connect(struct hub *hub, tp_port *port, const struct wire_route *route, psm2_epaddr_t *address)
+int context_connect(struct context *context, tp_port *port, const struct wire_route *route,
+                    psm2_epaddr_t *address)
 {
     int status = TP_OK;
     pthread_mutex_lock(&lock);
-    const struct connection *connection = find_connection(hub, route->epid);
+    const struct connection *connection = find_connection(context, route->epid);
     if (!connection)
-        status = make_connection(hub, port, route, address);
+        status = make_connection(context, port, route, address);
     else if (connection->incarnation != route->incarnation)
         status = port->host->fail(port, TP_ERR_UNREACHABLE,
                                   "the peer has an earlier peer's PSM2 address, which libpsm2 connects once");

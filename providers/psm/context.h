@@ -1,7 +1,7 @@
-/* The one PSM2 endpoint that a process may have. All ports share it, from any thread, and it is never
- * closed, because libpsm2 cannot start twice. */
-#ifndef PSM_HUB_H
-#define PSM_HUB_H
+/* The process-wide context: the one PSM2 endpoint that a process may have. All ports share it, from any
+ * thread, and it is never closed, because libpsm2 cannot start twice. */
+#ifndef PSM_CONTEXT_H
+#define PSM_CONTEXT_H
 
 #include <pthread.h>
 
@@ -9,14 +9,15 @@
 #include "library.h"
 #include "wire.h"
 
-/* A port's place in the hub. It is reused and never freed, so the handler needs no lock to find it. */
+/* A port's entry in the context. Slots are reused and never freed, so libpsm2's handler needs no lock to find
+ * one. */
 struct slot {
     atomic_bool taken;
     unsigned index;
     struct inbox inbox;
 };
 
-struct hub {
+struct context {
     struct psm_library psm;
     psm2_ep_t endpoint;
     psm2_mq_t queue;
@@ -32,22 +33,23 @@ struct hub {
     atomic_uint next_link;
     atomic_int local_credits; /* not yet granted to peers on this host */
     struct connection *connections;
-    struct hub *parent; /* the inherited one, which stays allocated */
+    struct context *parent; /* a forked child's inherited context, which stays allocated */
     _Atomic(struct slot *) slots[SLOTS_MAX];
 };
 
-/* Opens the hub if this is the process's first port, and gives the port a slot until hub_leave(). */
-int hub_join(tp_port *port, struct hub **hub, struct slot **slot);
-void hub_leave(struct slot *slot);
+/* Opens the context if this is the process's first port, and gives the port a slot until context_leave(). */
+int context_join(tp_port *port, struct context **context, struct slot **slot);
+void context_leave(struct slot *slot);
 
 /* Whether libpsm2 reaches this process through shared memory. */
-bool hub_is_local(const struct hub *hub, const struct wire_route *route);
+bool context_is_local(const struct context *context, const struct wire_route *route);
 
 /* Finds or makes the connection to a process. Making one waits until that process enters libpsm2, or for
  * 2 s. Returns what tp_provider.connect() may. */
-int hub_connect(struct hub *hub, tp_port *port, const struct wire_route *route, psm2_epaddr_t *address);
+int context_connect(struct context *context, tp_port *port, const struct wire_route *route,
+                    psm2_epaddr_t *address);
 
 /* Records a connection that the other process made. It carries packets both ways. */
-void hub_remember(struct hub *hub, const struct wire_route *route, psm2_epaddr_t address);
+void context_remember(struct context *context, const struct wire_route *route, psm2_epaddr_t address);
 
 #endif

@@ -7,7 +7,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "double.h"
+#include "mock.h"
 
 enum { DELAY_MAX_US = 200, CLOSE_WAIT_MS = 1000, COPY_MAX = 1 << 30 };
 
@@ -190,7 +190,7 @@ off_t scif_register(int fd, void *pages, size_t length, off_t offset, int protec
     struct window *window = side->windows;
     while (window < side->windows + WINDOWS_MAX && window->length)
         window++;
-    if (window == side->windows + WINDOWS_MAX || length > knob("SCIF_DOUBLE_PIN_LIMIT", SIZE_MAX))
+    if (window == side->windows + WINDOWS_MAX || length > knob("SCIF_MOCK_PIN_LIMIT", SIZE_MAX))
         return leave(endpoint, ENOMEM);
     /* High, like the driver's, and never used twice, so that a stale offset is always caught. */
     offset = ((off_t)1 << 62) + side->next_offset;
