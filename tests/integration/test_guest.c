@@ -1,40 +1,13 @@
 /* The library as a guest in someone else's process. */
 #include <fcntl.h>
-#include <sched.h>
 #include <signal.h>
-#include <string.h>
-#include <sys/resource.h>
 #include <sys/time.h>
 #include <unistd.h>
 
 #include "tests/support/echo.h"
+#include "tests/support/process_state.h"
 
 enum { DESCRIPTORS_SEEN = 256 };
-
-/* All that belongs to the process's owner. */
-struct process_state {
-    void (*handlers[NSIG])(int);
-    sigset_t blocked;
-    cpu_set_t cpus;
-    struct rlimit limits[RLIM_NLIMITS];
-    char *environment[1024];
-};
-
-static void survey_process_state(struct process_state *process_state)
-{
-    memset(process_state, 0, sizeof *process_state);
-    for (int number = 1; number < NSIG; number++) {
-        struct sigaction action;
-        if (sigaction(number, NULL, &action) == 0)
-            process_state->handlers[number] = action.sa_handler;
-    }
-    sigprocmask(SIG_BLOCK, NULL, &process_state->blocked);
-    sched_getaffinity(0, sizeof process_state->cpus, &process_state->cpus);
-    for (int resource = 0; resource < RLIM_NLIMITS; resource++)
-        getrlimit(resource, &process_state->limits[resource]);
-    for (size_t i = 0; environ[i] && i < sizeof process_state->environment / sizeof *environ; i++)
-        process_state->environment[i] = environ[i];
-}
 
 static int count_inheritable_descriptors(void)
 {
@@ -49,14 +22,14 @@ static void the_process_is_left_as_it_was(void **state)
     struct echo echo = {0};
     echo_start(&echo);
     static struct process_state before, during;
-    survey_process_state(&before);
+    read_process_state(&before);
     int descriptors = count_descriptors(0), inheritable = count_inheritable_descriptors();
 
     tp_endpoint *endpoint = open_endpoint(NULL);
     assert_echoes_via(endpoint, add_peer(endpoint, &echo.card), *state);
     void *memory;
     assert_status(tp_alloc(endpoint, 1 << 20, &memory), TP_OK);
-    survey_process_state(&during);
+    read_process_state(&during);
     assert_memory_equal(&before, &during, sizeof before);
     assert_int_equal(count_inheritable_descriptors(), inheritable);
     shell("grep -qx 'Threads:.1' /proc/%d/status", getpid());

@@ -9,40 +9,20 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "tests/support/process_state.h"
 #include "tests/support/provider_checks.h"
 
 static const char *const only_psm[] = {"TRANSPORT_PROVIDERS=psm", NULL};
 static const struct provider_setup psm = {"psm", only_psm, NULL};
 
-struct surroundings {
-    cpu_set_t cpus;
-    void (*handlers[SIGSYS])(int);
-    sigset_t blocked;
-    char *environment[1024];
-};
-
-static void look_around(struct surroundings *seen)
-{
-    memset(seen, 0, sizeof *seen);
-    sched_getaffinity(0, sizeof seen->cpus, &seen->cpus);
-    sigprocmask(SIG_BLOCK, NULL, &seen->blocked);
-    for (int number = 1; number < SIGSYS; number++) {
-        struct sigaction action;
-        sigaction(number, NULL, &action);
-        seen->handlers[number] = action.sa_handler;
-    }
-    for (int i = 0; i < 1024 && environ[i]; i++)
-        seen->environment[i] = environ[i];
-}
-
 /* The first test to open psm in this process, so it covers loading the library. */
 static void messages_cross_and_leave_the_process_as_it_was(void **state)
 {
     (void)state;
-    struct surroundings before, after;
-    look_around(&before);
+    struct process_state before, after;
+    read_process_state(&before);
     echo_sizes(&psm);
-    look_around(&after);
+    read_process_state(&after);
     assert_memory_equal(&before, &after, sizeof before);
 }
 
