@@ -12,7 +12,7 @@ set(TRANSPORT_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or
 
 include(cmake/conventions.cmake)
 
-foreach(part base conf registry engine api providers mpi tools)
+foreach(part base conf registry connections engine api providers mpi tools)
   add_subdirectory(${part})
 endforeach()
 include(cmake/package.cmake)

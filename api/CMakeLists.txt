@@ -4,7 +4,7 @@ target_compile_definitions(transport PRIVATE TRANSPORT_VERSION="${PROJECT_VERSIO
 target_include_directories(transport PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(transport PRIVATE
-  transport_engine transport_registry transport_ports transport_conf transport_base
+  transport_engine transport_connections transport_registry transport_conf transport_base
   PkgConfig::SODIUM Threads::Threads ${CMAKE_DL_LIBS})
 # Never unloaded: its fork handlers and its modules' threads would outlive it.
 target_link_options(transport PRIVATE

@@ -3,8 +3,7 @@
 #include <transport.h>
 #pragma GCC visibility pop
 
-#include "base/error.h"
-#include "engine/engine.h"
+#include "engine/endpoint.h"
 #include "engine/rma/arithmetic.h"
 
 /* Returns TP_ERR_ARGUMENT from the function, with a sentence that names it, unless the condition holds. */
@@ -14,29 +13,38 @@
             return error_set(TP_ERR_ARGUMENT, "%s: %s", __func__, fault);                                    \
     } while (0)
 #define REQUIRE_SET(pointer) REQUIRE(pointer, #pointer " is NULL")
-#define REQUIRE_SIZED(pointer)                                                                               \
-    REQUIRE((pointer) && (pointer)->size >= sizeof *(pointer), #pointer " is NULL, or its size is not set")
+/* A struct that begins with its size may come from a program built for 1.0, where it ended with `last`. */
+#define REQUIRE_SIZED(pointer, last)                                                                         \
+    REQUIRE((pointer) && (pointer)->size >= offsetof(__typeof__(*(pointer)), last) + sizeof(pointer)->last,  \
+            #pointer " is NULL, or its size is not set")
+/* Declares `copy`, in which the members that the caller's struct lacks are zero. */
+#define COPY_SIZED(type, copy, pointer, last)                                                                \
+    REQUIRE_SIZED(pointer, last);                                                                            \
+    type copy = {0};                                                                                         \
+    memcpy(&(copy), pointer, MIN((pointer)->size, sizeof(copy)))
 #define REQUIRE_FLAGS(flags, allowed)                                                                        \
     REQUIRE(!((flags) & ~(unsigned)(allowed)), "a flag does not apply to this call")
 #define REQUIRE_BUFFER(buffer, length) REQUIRE((buffer) || (length) == 0, #buffer " is NULL, but not empty")
 #define REQUIRE_SOURCE(endpoint, peer)                                                                       \
     REQUIRE((endpoint) && (!(peer) || (peer)->endpoint == (endpoint)),                                       \
             "endpoint is NULL, or is not the peer's")
+#define IS_INJECTABLE(flags, length)                                                                         \
+    (!((flags)&TP_INJECT) || ((length) <= TP_INJECT_MAX && !((flags) & (TP_SYNC | TP_DELIVERED))))
 #define REQUIRE_INJECTABLE(flags, length)                                                                    \
-    REQUIRE(!((flags)&TP_INJECT) || ((length) <= TP_INJECT_MAX && !((flags) & (TP_SYNC | TP_DELIVERED))),    \
+    REQUIRE(IS_INJECTABLE(flags, length),                                                                    \
             "TP_INJECT takes at most 256 bytes, and neither TP_SYNC nor TP_DELIVERED")
 
 /* Returns the status of a call that is made under the endpoint's lock. */
 #define RETURN_LOCKED(endpoint, call)                                                                        \
     do {                                                                                                     \
         tp_endpoint *locked = (endpoint);                                                                    \
-        endpoint_enter(locked);                                                                              \
+        endpoint_lock(locked);                                                                               \
         int outcome = (call);                                                                                \
-        endpoint_leave(locked);                                                                              \
+        endpoint_unlock(locked);                                                                             \
         return outcome;                                                                                      \
     } while (0)
 
-/* For the calls that small messages take. */
+/* Inlines the whole way of a small message. What is off that way is marked noinline. */
 #define HOT __attribute__((hot, flatten))
 
 enum {
@@ -68,9 +76,9 @@ int tp_open(const tp_options *options, tp_endpoint **endpoint)
     options = options ? options : &default_options;
     REQUIRE_SET(endpoint);
     *endpoint = NULL;
-    REQUIRE_SIZED(options);
-    REQUIRE_FLAGS(options->flags, TP_THREAD_SAFE | TP_PEER_EVENTS);
-    return endpoint_open(options, NULL, NULL, endpoint);
+    COPY_SIZED(tp_options, ours, options, settings);
+    REQUIRE_FLAGS(ours.flags, TP_THREAD_SAFE | TP_PEER_EVENTS);
+    return endpoint_open(&ours, NULL, NULL, endpoint);
 }
 
 int tp_close(tp_endpoint *endpoint)
@@ -80,7 +88,7 @@ int tp_close(tp_endpoint *endpoint)
 
 const tp_card *tp_endpoint_card(const tp_endpoint *endpoint)
 {
-    return &endpoint->registry.card;
+    return connections_card(&endpoint->connections);
 }
 
 void tp_card_format(const tp_card *card, char text[TP_CARD_TEXT_SIZE])
@@ -116,9 +124,9 @@ int tp_peer_connect(tp_peer *peer, void *context)
 
 tp_peer *tp_peer_next(tp_endpoint *endpoint, tp_peer *previous)
 {
-    endpoint_enter(endpoint);
-    tp_peer *next = previous ? previous->hh.next : endpoint->peers;
-    endpoint_leave(endpoint);
+    endpoint_lock(endpoint);
+    tp_peer *next = peer_next(endpoint, previous);
+    endpoint_unlock(endpoint);
     return next;
 }
 
@@ -135,41 +143,60 @@ void *tp_peer_context(const tp_peer *peer)
 int tp_peer_query(tp_peer *peer, tp_peer_info *info)
 {
     REQUIRE_SET(peer);
-    REQUIRE_SIZED(info);
-    RETURN_LOCKED(peer->endpoint, (peer_query(peer, info), TP_OK));
+    REQUIRE_SIZED(info, counters.fallbacks);
+    tp_peer_info ours;
+    endpoint_lock(peer->endpoint);
+    peer_query(peer, &ours);
+    endpoint_unlock(peer->endpoint);
+    ours.size = info->size;
+    memcpy(info, &ours, MIN(ours.size, sizeof ours));
+    return TP_OK;
 }
 
 /* ---- Progress ---- */
+
+/* An idle caller yields its CPU, but never while it holds the lock. */
+static void unlock_after_poll(tp_endpoint *endpoint, bool may_yield)
+{
+    bool yields = may_yield && wait_should_yield(endpoint);
+    endpoint_unlock(endpoint);
+    if (UNLIKELY(yields))
+        wait_yield(endpoint);
+}
 
 HOT int tp_poll(tp_endpoint *endpoint, tp_completion *completions, int capacity)
 {
     REQUIRE_SET(endpoint);
     REQUIRE_BUFFER(completions, capacity);
-    return progress_poll(endpoint, completions, capacity);
+    endpoint_lock(endpoint);
+    int count = progress_poll(endpoint, completions, capacity);
+    unlock_after_poll(endpoint, true);
+    return count;
 }
 
 int tp_wait(tp_endpoint *endpoint, tp_completion *completions, int capacity, int timeout_ms)
 {
     REQUIRE_SET(endpoint);
     REQUIRE_BUFFER(completions, capacity);
-    return progress_wait(endpoint, completions, capacity, timeout_ms);
+    int count = tp_poll(endpoint, completions, capacity);
+    return count ? count : wait_for_completions(endpoint, completions, capacity, timeout_ms);
 }
 
 void tp_wake(tp_endpoint *endpoint)
 {
-    progress_wake(endpoint);
+    wait_wake(endpoint);
 }
 
 int tp_descriptor(const tp_endpoint *endpoint)
 {
     REQUIRE_SET(endpoint);
-    return endpoint->registry.events.fd;
+    return endpoint->context.events.fd;
 }
 
 int tp_arm(tp_endpoint *endpoint)
 {
     REQUIRE_SET(endpoint);
-    return progress_arm(endpoint);
+    return wait_arm(endpoint);
 }
 
 /* ---- Messages ---- */
@@ -181,6 +208,19 @@ static struct pattern pattern_of(tp_peer *peer, uint64_t tag, uint64_t ignore, u
     return (struct pattern){peer, tag, flags & TP_UNTAGGED ? UINT64_MAX : ignore};
 }
 
+static int send_payload(tp_peer *peer, struct payload payload, uint64_t tag, uint32_t data, unsigned flags,
+                        void *context)
+{
+    endpoint_lock(peer->endpoint);
+    int status = send_short(peer, &payload, tag, data, flags, context);
+    if (UNLIKELY(status == TP_NONE))
+        status = send_message(peer, payload, tag, data, flags, context);
+    else
+        payload_free(&payload);
+    endpoint_unlock(peer->endpoint);
+    return status;
+}
+
 HOT int tp_send(tp_peer *peer, const void *buffer, size_t length, uint64_t tag, uint32_t data, unsigned flags,
                 void *context)
 {
@@ -188,36 +228,29 @@ HOT int tp_send(tp_peer *peer, const void *buffer, size_t length, uint64_t tag, 
     REQUIRE_BUFFER(buffer, length);
     REQUIRE_FLAGS(flags, SEND_FLAGS);
     REQUIRE_INJECTABLE(flags, length);
-    RETURN_LOCKED(peer->endpoint, send_express(peer, &FLAT(buffer, length), tag, data, flags)
-                                      ? TP_OK
-                                      : send_queued(peer, &FLAT(buffer, length), tag, data, flags, context));
+    return send_payload(peer, FLAT(buffer, length), tag, data, flags, context);
+}
+
+static int read_layout(const tp_layout *layout, bool receiving, struct payload *payload)
+{
+    COPY_SIZED(tp_layout, ours, layout, length);
+    return payload_from_layout(payload, &ours, receiving);
 }
 
 int tp_sendv(tp_peer *peer, const tp_layout *layout, uint64_t tag, uint32_t data, unsigned flags,
              void *context)
 {
     REQUIRE_SET(peer);
-    REQUIRE_SIZED(layout);
+    REQUIRE_SIZED(layout, length);
     REQUIRE_FLAGS(flags, SEND_FLAGS);
     struct payload payload;
-    int status = payload_from_layout(&payload, layout, false);
+    int status = read_layout(layout, false, &payload);
     if (status != TP_OK)
         return status;
-    bool injectable = payload.length <= TP_INJECT_MAX && !(flags & (TP_SYNC | TP_DELIVERED));
-    if ((flags & TP_INJECT) && !injectable)
+    if (!IS_INJECTABLE(flags, payload.length))
         payload_free(&payload);
     REQUIRE_INJECTABLE(flags, payload.length);
-    RETURN_LOCKED(peer->endpoint, send_express(peer, &payload, tag, data, flags)
-                                      ? (payload_free(&payload), TP_OK)
-                                      : send_queued(peer, &payload, tag, data, flags, context));
-}
-
-__attribute__((noinline, flatten)) static int recv_in_general(tp_endpoint *endpoint, tp_peer *peer,
-                                                              void *buffer, size_t length, uint64_t tag,
-                                                              uint64_t ignore, unsigned flags, void *context)
-{
-    struct pattern pattern = pattern_of(peer, tag, ignore, flags);
-    RETURN_LOCKED(endpoint, receive_post(endpoint, &pattern, &FLAT(buffer, length), flags, context));
+    return send_payload(peer, payload, tag, data, flags, context);
 }
 
 HOT int tp_recv(tp_endpoint *endpoint, tp_peer *peer, void *buffer, size_t length, uint64_t tag,
@@ -227,24 +260,23 @@ HOT int tp_recv(tp_endpoint *endpoint, tp_peer *peer, void *buffer, size_t lengt
     REQUIRE_BUFFER(buffer, length);
     REQUIRE_FLAGS(flags, RECEIVE_FLAGS);
     struct pattern pattern = pattern_of(peer, tag, ignore, flags);
-    if (LIKELY(!(endpoint->flags & TP_THREAD_SAFE) &&
-               receive_express(endpoint, &pattern, buffer, length, flags, context)))
-        return TP_PENDING;
-    return recv_in_general(endpoint, peer, buffer, length, tag, ignore, flags, context);
+    RETURN_LOCKED(endpoint, LIKELY(receive_post_short(endpoint, &pattern, buffer, length, flags, context))
+                                ? TP_PENDING
+                                : receive_post(endpoint, pattern, FLAT(buffer, length), flags, context));
 }
 
 int tp_recvv(tp_endpoint *endpoint, tp_peer *peer, const tp_layout *layout, uint64_t tag, uint64_t ignore,
              unsigned flags, void *context)
 {
     REQUIRE_SOURCE(endpoint, peer);
-    REQUIRE_SIZED(layout);
+    REQUIRE_SIZED(layout, length);
     REQUIRE_FLAGS(flags, RECEIVE_FLAGS);
     struct pattern pattern = pattern_of(peer, tag, ignore, flags);
     struct payload payload;
-    int status = payload_from_layout(&payload, layout, true);
+    int status = read_layout(layout, true, &payload);
     if (status != TP_OK)
         return status;
-    RETURN_LOCKED(endpoint, receive_post(endpoint, &pattern, &payload, flags, context));
+    RETURN_LOCKED(endpoint, receive_post(endpoint, pattern, payload, flags, context));
 }
 
 int tp_recv_multi(tp_endpoint *endpoint, tp_peer *peer, void *buffer, size_t length, size_t min_free,
@@ -252,7 +284,7 @@ int tp_recv_multi(tp_endpoint *endpoint, tp_peer *peer, void *buffer, size_t len
 {
     REQUIRE_SOURCE(endpoint, peer);
     REQUIRE_SET(buffer);
-    RETURN_LOCKED(endpoint, receive_multi(endpoint, peer, buffer, length, min_free, context));
+    RETURN_LOCKED(endpoint, multi_receive_post(endpoint, peer, buffer, length, min_free, context));
 }
 
 int tp_probe(tp_endpoint *endpoint, tp_peer *peer, uint64_t tag, uint64_t ignore, unsigned flags,
@@ -263,19 +295,24 @@ int tp_probe(tp_endpoint *endpoint, tp_peer *peer, uint64_t tag, uint64_t ignore
     REQUIRE_FLAGS(flags, TP_UNTAGGED | TP_CLAIM);
     REQUIRE(claimed || !(flags & TP_CLAIM), "TP_CLAIM needs a place for the message");
     struct pattern pattern = pattern_of(peer, tag, ignore, flags);
-    return progress_probe(endpoint, &pattern, flags, found, claimed);
+    endpoint_lock(endpoint);
+    progress_poll(endpoint, NULL, 0);
+    int status = receive_probe(endpoint, &pattern, flags, found, claimed);
+    unlock_after_poll(endpoint, status == TP_NONE);
+    return status;
 }
 
 int tp_recv_claimed(tp_message *message, const tp_layout *layout, unsigned flags, void *context)
 {
     REQUIRE_SET(message);
-    REQUIRE(!layout || layout->size >= sizeof *layout, "the layout's size is not set");
+    if (layout)
+        REQUIRE_SIZED(layout, length);
     REQUIRE_FLAGS(flags, TP_SILENT);
     struct payload payload;
-    int status = payload_from_layout(&payload, layout, true);
+    int status = layout ? read_layout(layout, true, &payload) : TP_OK;
     if (status != TP_OK)
         return status;
-    RETURN_LOCKED(message->arrival.peer->endpoint,
+    RETURN_LOCKED(message->entry.pattern.peer->endpoint,
                   receive_claimed(message, layout ? &payload : NULL, flags, context));
 }
 
@@ -291,19 +328,19 @@ int tp_alloc(tp_endpoint *endpoint, size_t length, void **memory)
 {
     REQUIRE_SET(endpoint);
     REQUIRE_SET(memory);
-    RETURN_LOCKED(endpoint, memory_alloc(endpoint, length, memory));
+    RETURN_LOCKED(endpoint, allocation_new(endpoint, length, memory));
 }
 
 int tp_free(tp_endpoint *endpoint, void *memory)
 {
     REQUIRE_SET(endpoint);
-    RETURN_LOCKED(endpoint, memory ? memory_free(endpoint, memory) : TP_OK);
+    RETURN_LOCKED(endpoint, memory ? allocation_free(endpoint, memory) : TP_OK);
 }
 
 int tp_register(tp_endpoint *endpoint, tp_region_spec *spec, tp_region **region)
 {
     REQUIRE_SET(endpoint);
-    REQUIRE_SIZED(spec);
+    COPY_SIZED(tp_region_spec, ours, spec, context);
     REQUIRE_SET(region);
     REQUIRE_FLAGS(spec->flags,
                   TP_REMOTE_READ | TP_REMOTE_WRITE | TP_CHOSEN_KEY | TP_VIRTUAL | TP_KEEP_PINNED);
@@ -314,13 +351,17 @@ int tp_register(tp_endpoint *endpoint, tp_region_spec *spec, tp_region **region)
         return error_set(TP_ERR_UNSUPPORTED,
                          "tp_register: memory type %u is not supported, only host memory is",
                          spec->memory_type);
-    RETURN_LOCKED(endpoint, memory_register(endpoint, spec, region));
+    endpoint_lock(endpoint);
+    int status = region_register(endpoint, &ours, region);
+    endpoint_unlock(endpoint);
+    spec->key = ours.key;
+    return status;
 }
 
 int tp_deregister(tp_region *region)
 {
     REQUIRE_SET(region);
-    RETURN_LOCKED(region->endpoint, (memory_deregister(region), TP_OK));
+    RETURN_LOCKED(region->endpoint, (region_deregister(region), TP_OK));
 }
 
 int tp_put(tp_peer *peer, const void *buffer, size_t length, uint64_t key, uint64_t address, uint32_t data,
@@ -331,7 +372,7 @@ int tp_put(tp_peer *peer, const void *buffer, size_t length, uint64_t key, uint6
     REQUIRE_FLAGS(flags, TP_DATA | TP_INJECT | TP_SILENT);
     REQUIRE_INJECTABLE(flags, length);
     struct payload payload = FLAT(buffer, length);
-    RETURN_LOCKED(peer->endpoint, rma_put(peer, &payload, key, address, data, flags, context));
+    RETURN_LOCKED(peer->endpoint, origin_put(peer, &payload, key, address, data, flags, context));
 }
 
 int tp_get(tp_peer *peer, void *buffer, size_t length, uint64_t key, uint64_t address, unsigned flags,
@@ -341,24 +382,24 @@ int tp_get(tp_peer *peer, void *buffer, size_t length, uint64_t key, uint64_t ad
     REQUIRE_BUFFER(buffer, length);
     REQUIRE_FLAGS(flags, TP_SILENT);
     struct payload payload = FLAT(buffer, length);
-    RETURN_LOCKED(peer->endpoint, rma_get(peer, &payload, key, address, flags, context));
+    RETURN_LOCKED(peer->endpoint, origin_get(peer, &payload, key, address, flags, context));
 }
 
 int tp_atomic(tp_peer *peer, const tp_atomic_spec *spec, unsigned flags, void *context)
 {
     REQUIRE_SET(peer);
-    REQUIRE_SIZED(spec);
+    COPY_SIZED(tp_atomic_spec, ours, spec, previous);
     REQUIRE_FLAGS(flags, TP_SILENT);
     REQUIRE(atomic_is_valid(spec->kind, spec->width),
             "the kind is unknown, or not for this width, which must be 1, 2, 4 or 8");
-    RETURN_LOCKED(peer->endpoint, rma_atomic(peer, spec, flags, context));
+    RETURN_LOCKED(peer->endpoint, origin_atomic(peer, &ours, flags, context));
 }
 
 int tp_flush(tp_peer *peer, unsigned flags, void *context)
 {
     REQUIRE_SET(peer);
     REQUIRE_FLAGS(flags, TP_SILENT);
-    RETURN_LOCKED(peer->endpoint, rma_flush(peer, flags, context));
+    RETURN_LOCKED(peer->endpoint, origin_flush(peer, flags, context));
 }
 
 /* ---- Looking at the configuration ---- */
@@ -366,10 +407,10 @@ int tp_flush(tp_peer *peer, unsigned flags, void *context)
 int tp_survey(const tp_options *options, tp_visitor *visit, void *state)
 {
     options = options ? options : &default_options;
-    REQUIRE_SIZED(options);
+    COPY_SIZED(tp_options, ours, options, settings);
     REQUIRE_SET(visit);
     tp_endpoint *endpoint;
-    int status = endpoint_open(options, visit, state, &endpoint);
+    int status = endpoint_open(&ours, visit, state, &endpoint);
     return status == TP_OK ? endpoint_close(endpoint) : status;
 }
 

@@ -1,10 +1,7 @@
 #include "base/copy.h"
 
-#include <fcntl.h>
-#include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "base/util.h"
 
@@ -44,10 +41,10 @@ size_t copy_cache_limit(void)
 {
     enum { LEAST_KIB = 16 << 10 };
     char text[32] = "";
-    int fd = open("/sys/devices/system/cpu/cpu0/cache/index3/size", O_RDONLY | O_CLOEXEC);
-    size_t kib = fd >= 0 && read(fd, text, sizeof text - 1) > 0 ? strtoul(text, NULL, 10) : 0;
-    if (fd >= 0)
-        close(fd);
-    /* Source and copy share it with those of the reply. */
+    FILE *file = fopen("/sys/devices/system/cpu/cpu0/cache/index3/size", "re");
+    size_t kib = file && fgets(text, sizeof text, file) ? strtoul(text, NULL, 10) : 0;
+    if (file)
+        fclose(file);
+    /* A message and its reply each have a source and a copy, and the four share the cache. */
     return MAX(kib, LEAST_KIB) * 1024 / 4;
 }

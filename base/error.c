@@ -1,7 +1,5 @@
 #include "base/error.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 static _Thread_local char last[ERROR_SIZE];
@@ -9,10 +7,7 @@ static _Thread_local char last[ERROR_SIZE];
 int error_set(int status, const char *format, ...)
 {
     char text[ERROR_SIZE];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
+    FORMAT_INTO(text, format);
     memcpy(last, text, strlen(text) + 1);
     return status;
 }

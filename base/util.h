@@ -2,13 +2,13 @@
 #ifndef BASE_UTIL_H
 #define BASE_UTIL_H
 
-#include <stddef.h>
 #include <sys/param.h> /* MIN, MAX */
 #include <sys/queue.h>
+#include <transport/provider_util.h>
 
-#define LIKELY(condition) __builtin_expect(!!(condition), 1)
-#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
-#define CONTAINER_OF(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+#define LIKELY TP_LIKELY
+#define UNLIKELY TP_UNLIKELY
+#define CONTAINER_OF TP_CONTAINER_OF
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
 /* As TAILQ_FOREACH, but the body may remove or free `item`. */

@@ -20,6 +20,7 @@ enum {
     TIMEOUT,
     UNEXPECTED_LIMIT,
     EAGER_LIMIT,
+    RENDEZVOUS,
     LOG,
     SETTING_COUNT
 };
@@ -51,6 +52,9 @@ const tp_setting library_settings[SETTING_COUNT + 1] = {
     [EAGER_LIMIT] = {"TRANSPORT_EAGER_LIMIT", TP_SETTING_TEXT, "auto", 0, INT64_MAX,
                      "The longest message sent before its receive is known, in bytes; auto leaves it to each "
                      "provider."},
+    [RENDEZVOUS] = {"TRANSPORT_RENDEZVOUS", TP_SETTING_TEXT, "auto", 0, 0,
+                    "Who copies a large message where either side can: fetch (the receiver), push (the "
+                    "sender), or auto, which times both."},
     [LOG] = {"TRANSPORT_LOG", TP_SETTING_TEXT, "warn", 0, 0,
              "What to print on stderr: error, warn, info (adds each peer's route and counters) or debug."},
 };
@@ -143,6 +147,14 @@ static bool read_port_range(const char *text, struct conf_values *values)
     return true;
 }
 
+static bool read_rendezvous(const char *text, unsigned *method)
+{
+    int index = word_index(text, "auto fetch push");
+    if (index >= 0)
+        *method = (unsigned)index;
+    return index >= 0;
+}
+
 static bool read_log_level(const char *text, tp_log_level *level)
 {
     int index = word_index(strcasecmp(text, "warning") == 0 ? "warn" : text, "error warn info debug");
@@ -162,6 +174,8 @@ static const char *read_text(const tp_setting *setting, const char *text, struct
         return "a number of seconds from 0.001 to 1000000";
     if (setting == &library_settings[LOG] && !read_log_level(text, &values->log_level))
         return "error, warn, info or debug";
+    if (setting == &library_settings[RENDEZVOUS] && !read_rendezvous(text, &values->rendezvous))
+        return "auto, fetch or push";
     if (setting == &library_settings[EAGER_LIMIT]) {
         values->eager_limit = UINT64_MAX;
         if (strcasecmp(text, "auto") != 0 && !read_bounded(setting, text, &values->eager_limit))

@@ -1,5 +1,7 @@
 transport_add_layer(engine
-  bulk.c choice.c conn.c credit.c deliver.c endpoint.c inbound.c lock.c match.c memory.c multi.c op.c
-  payload.c peer.c pool.c progress.c receive.c replay.c rma.c rma/arithmetic.c self.c send.c transmit.c)
+  completion.c dispatch.c endpoint.c payload.c peer.c progress.c request.c self.c wait.c
+  channel/channel.c channel/receive.c channel/retransmit.c channel/send.c
+  tag/credit.c tag/deliver.c tag/match.c tag/multi_receive.c tag/receive.c tag/rendezvous.c tag/send.c
+  rma/allocation.c rma/arithmetic.c rma/origin.c rma/region.c rma/target.c)
 target_include_directories(transport_engine SYSTEM PUBLIC ${UTHASH_INCLUDE_DIR})
 target_link_libraries(transport_engine PRIVATE PkgConfig::SODIUM)

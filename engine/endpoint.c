@@ -1,12 +1,8 @@
 /* Opening an endpoint, and closing it without losing what it has sent. */
 #include <stdlib.h>
 
-#include "base/clock.h"
-#include "base/copy.h"
 #include "base/descriptors.h"
-#include "base/error.h"
-#include "base/log.h"
-#include "engine/internal.h"
+#include "engine/endpoint.h"
 
 /* A peer that misses the goodbye only takes us for dead, so it is not worth a long wait. */
 static const uint64_t GOODBYE_PATIENCE = 500 * MILLISECOND;
@@ -16,59 +12,59 @@ int endpoint_open(const tp_options *options, tp_visitor *visit, void *state, tp_
     tp_endpoint *endpoint = calloc(1, sizeof *endpoint);
     if (!endpoint)
         return error_set(TP_ERR_MEMORY, "no memory for an endpoint");
-    int status = registry_open(&endpoint->registry, &conn_client, options->settings, visit, state);
+    struct context *context = &endpoint->context;
+    int status = context_open(context, options->settings, visit, state);
+    context->host.landing = channel_landing;
+    context->host.transferred = rendezvous_transferred;
+    if (status == TP_OK &&
+        (status = connections_open(&endpoint->connections, context, &peer_callbacks, visit, state)) != TP_OK)
+        context_close(context);
     if (status != TP_OK) {
         free(endpoint);
         return status;
     }
     endpoint->flags = options->flags;
-    endpoint->cache_limit = copy_cache_limit();
     endpoint->generation = descriptor_generation();
-    endpoint->unexpected_room = endpoint->registry.settings.unexpected_limit;
     if (endpoint->flags & TP_THREAD_SAFE)
         lock_init(&endpoint->lock);
-    TAILQ_INIT(&endpoint->ops.finished);
-    TAILQ_INIT(&endpoint->busy);
-    TAILQ_INIT(&endpoint->conns);
-    TAILQ_INIT(&endpoint->claimed);
-    for (size_t space = 0; space < COUNT_OF(endpoint->posted); space++) {
-        posted_init(&endpoint->posted[space]);
-        arrival_init(&endpoint->arrivals[space]);
-    }
-    progress_init(endpoint);
+    TAILQ_INIT(&endpoint->completions.finished);
+    TAILQ_INIT(&endpoint->sending);
+    TAILQ_INIT(&endpoint->states);
+    receive_init(endpoint);
+    rendezvous_init(endpoint);
+    wait_init(endpoint);
     *opened = endpoint;
     return TP_OK;
 }
 
-static bool is_live(const struct conn *conn)
+static bool is_live(const struct channel *channel)
 {
-    return conn->epoch > 0 && conn->peer->status == TP_OK && !peer_is_self(conn->peer);
+    return channel->epoch > 0 && channel->peer->status == TP_OK && !peer_is_self(channel->peer);
 }
 
-static bool has_unsent(struct conn *conn)
+static bool has_unsent(struct channel *channel)
 {
-    return conn->link &&
-           (conn->scheduled || (conn->provider->delivered && !conn->provider->delivered(conn->link)));
+    return channel->link && (channel->scheduled ||
+                             (channel->provider->delivered && !channel->provider->delivered(channel->link)));
 }
 
-/* Polls until no live connection is `unsettled`, or the time is up. Returns one that still is. */
-static struct conn *settle(tp_endpoint *endpoint, bool (*unsettled)(struct conn *), uint64_t patience)
+/* Polls until no live channel is `busy`, or the time is up. Returns a peer whose channel still is, or NULL.
+ */
+static tp_peer *drain(tp_endpoint *endpoint, bool (*busy)(struct channel *), uint64_t patience)
 {
     uint64_t deadline = clock_now() + patience;
     for (uint64_t pause = 50 * MICROSECOND;;) {
         int work = progress_once(endpoint, true);
-        struct conn *conn;
-        TAILQ_FOREACH (conn, &endpoint->conns, in_all) {
-            if (is_live(conn) && unsettled(conn))
-                break;
-        }
+        struct peer_state *state = TAILQ_FIRST(&endpoint->states);
+        while (state && !(is_live(&state->channel) && busy(&state->channel)))
+            state = TAILQ_NEXT(state, entry);
         uint64_t now = clock_now();
-        if (!conn || now >= deadline)
-            return conn;
-        events_hush(&endpoint->registry.events);
+        if (!state || now >= deadline)
+            return state ? state->channel.peer : NULL;
+        event_loop_clear_wakeup(&endpoint->context.events);
         /* No event tells when delivered() changes its answer. */
-        if (work == 0 && registry_arm(&endpoint->registry) == TP_OK) {
-            events_sleep(&endpoint->registry.events, MIN(deadline, now + pause));
+        if (work == 0 && progress_arm(endpoint) == TP_OK) {
+            event_loop_sleep(&endpoint->context.events, MIN(deadline, now + pause));
             pause = MIN(2 * pause, 20 * MILLISECOND);
         }
     }
@@ -76,41 +72,28 @@ static struct conn *settle(tp_endpoint *endpoint, bool (*unsettled)(struct conn 
 
 static int say_goodbye(tp_endpoint *endpoint)
 {
-    struct conn *conn;
+    struct peer_state *state;
     progress_once(endpoint, false);
     endpoint->closing = true;
-    TAILQ_FOREACH (conn, &endpoint->conns, in_all) {
-        if (is_live(conn) && replay_owes(conn))
-            transmit_schedule(conn);
+    TAILQ_FOREACH (state, &endpoint->states, entry)
+        channel_schedule(&state->channel);
+    tp_peer *lost =
+        drain(endpoint, retransmit_owes_peer, endpoint->context.settings.timeout_ms * MILLISECOND);
+    if (lost || (lost = endpoint->lost_at_close)) {
+        tp_peer_info info;
+        peer_query(lost, &info);
+        error_set(TP_ERR_TIMEOUT,
+                  "peer %s did not take what was sent to it over %s within TRANSPORT_TIMEOUT, so some "
+                  "of it may be lost; keep the endpoint open until the peer has received everything",
+                  info.name, info.provider);
+        context_log(&endpoint->context, TP_LOG_ERROR, "%s", error_last());
     }
-    int status = TP_OK;
-    conn = settle(endpoint, replay_owes, endpoint->registry.settings.timeout_ms * MILLISECOND);
-    conn = conn ? conn : endpoint->stranded;
-    if (conn) {
-        tp_peer_info info = {.size = sizeof info};
-        peer_query(conn->peer, &info);
-        status =
-            error_set(TP_ERR_TIMEOUT,
-                      "peer %s did not take what was sent to it over %s within TRANSPORT_TIMEOUT, so some "
-                      "of it may be lost; keep the endpoint open until the peer has received everything",
-                      info.name, info.provider);
-        log_line(endpoint->registry.settings.log_level, TP_LOG_ERROR, "%s", error_last());
+    TAILQ_FOREACH (state, &endpoint->states, entry) {
+        if (is_live(&state->channel) && state->channel.link)
+            channel_send_control(&state->channel, &(struct header){.type = RECORD_GOODBYE});
     }
-    TAILQ_FOREACH (conn, &endpoint->conns, in_all) {
-        if (is_live(conn) && conn->link) {
-            conn->ack_due |= conn->breakable && conn->received != conn->acknowledged;
-            transmit_control(conn, &(struct head){.type = RECORD_GOODBYE});
-        }
-    }
-    settle(endpoint, has_unsent, GOODBYE_PATIENCE);
-    return status;
-}
-
-static void release_memory(struct registry *registry)
-{
-    tp_endpoint *endpoint = CONTAINER_OF(registry, tp_endpoint, registry);
-    self_close(endpoint);
-    memory_close(endpoint);
+    drain(endpoint, has_unsent, GOODBYE_PATIENCE);
+    return lost ? TP_ERR_TIMEOUT : TP_OK;
 }
 
 int endpoint_close(tp_endpoint *endpoint)
@@ -120,15 +103,15 @@ int endpoint_close(tp_endpoint *endpoint)
         return TP_OK;
     int status = say_goodbye(endpoint);
     peers_log_counters(endpoint);
-    registry_close(&endpoint->registry, release_memory);
-    struct conn *conn, *next;
-    TAILQ_FOREACH_SAFE (conn, &endpoint->conns, in_all, next)
-        conn_free(conn);
-    receive_free_messages(endpoint);
+    connections_close(&endpoint->connections);
+    self_close(endpoint);
+    while (endpoint->regions)
+        region_deregister(endpoint->regions); // NOLINT(clang-analyzer-unix.Malloc): it moves the head on
+    allocation_free_all(endpoint);
+    context_close(&endpoint->context);
     peers_free(endpoint);
-    for (size_t space = 0; space < COUNT_OF(endpoint->posted); space++)
-        posted_free(&endpoint->posted[space]);
-    op_table_free(&endpoint->ops);
+    deliver_free_all(endpoint);
+    request_table_free(&endpoint->requests);
     pool_empty(&endpoint->pool);
     free(endpoint);
     return status;

@@ -1,10 +1,10 @@
-/* Reading and writing the caller's bytes, however they are laid out. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/copy.h"
 #include "base/error.h"
-#include "engine/op.h"
+#include "base/util.h"
+#include "engine/payload.h"
 
 /* A list of pieces, and where in it the latest copy ended. */
 struct pieces {
@@ -38,8 +38,6 @@ static void copy_pieces(void *state, size_t offset, void *bytes, size_t count)
 int payload_from_layout(struct payload *payload, const tp_layout *layout, bool receiving)
 {
     *payload = (struct payload){0};
-    if (!layout)
-        return TP_OK;
     if (layout->copy) {
         *payload = (struct payload){.length = layout->length, .copy = layout->copy, .state = layout->state};
         return TP_OK;
@@ -93,6 +91,6 @@ void payload_write(const struct payload *payload, size_t offset, const void *byt
     count = MIN(count, payload->length - offset);
     if (UNLIKELY(payload->copy))
         payload->copy(payload->state, offset, (void *)bytes, count);
-    else if (payload->bytes + offset != bytes) /* the provider may have landed them there */
+    else if (payload->bytes + offset != bytes) /* the provider may have placed them there already */
         copy_bytes(payload->bytes + offset, bytes, count);
 }

@@ -1,15 +1,14 @@
 /* The link from an endpoint to itself: a small provider, so that every protocol works on it unchanged. */
 #include <stdlib.h>
 
-#include "base/error.h"
-#include "engine/internal.h"
+#include "engine/endpoint.h"
 
 enum { FRAME_SIZE = 16 << 10, BUFFER_SIZE = 8 * FRAME_SIZE };
 
 struct self_link {
     tp_link link;
     tp_port port;
-    struct conn *conn;
+    tp_peer *peer;
     int status;
     size_t used;
     char frames[BUFFER_SIZE]; /* each after its length */
@@ -29,10 +28,11 @@ static void commit(tp_link *link, size_t length)
     self->used += sizeof length + length;
 }
 
-static int expose(tp_link *link, void *memory, size_t length, bool writable, tp_window *window, void **handle)
+/* A remote key is just the address. */
+static int expose(tp_link *link, void *memory, size_t length, bool writable, tp_window *key, void **handle)
 {
     (void)link, (void)length, (void)writable, (void)handle;
-    memcpy(window->bytes, &memory, sizeof memory);
+    memcpy(key->bytes, &memory, sizeof memory);
     return TP_OK;
 }
 
@@ -41,24 +41,21 @@ static void conceal(tp_link *link, void *handle)
     (void)link, (void)handle;
 }
 
-static void *exposed(const tp_window *window)
+static int get(tp_link *link, void *memory, size_t length, const tp_window *key, void *token)
 {
-    void *memory;
-    memcpy(&memory, window->bytes, sizeof memory);
-    return memory;
-}
-
-static int get(tp_link *link, void *memory, size_t length, const tp_window *window, void *token)
-{
+    void *exposed;
     (void)link, (void)token;
-    memmove(memory, exposed(window), length);
+    memcpy(&exposed, key->bytes, sizeof exposed);
+    memmove(memory, exposed, length);
     return TP_OK;
 }
 
-static int put(tp_link *link, const void *memory, size_t length, const tp_window *window, void *token)
+static int put(tp_link *link, const void *memory, size_t length, const tp_window *key, void *token)
 {
+    void *exposed;
     (void)link, (void)token;
-    memmove(exposed(window), memory, length);
+    memcpy(&exposed, key->bytes, sizeof exposed);
+    memmove(exposed, memory, length);
     return TP_OK;
 }
 
@@ -70,7 +67,7 @@ static const tp_provider provider = {.name = "self",
                                      .get = get,
                                      .put = put};
 
-int self_connect(struct conn *conn)
+int self_connect(tp_peer *peer)
 {
     struct self_link *self = malloc(sizeof *self);
     if (!self)
@@ -79,13 +76,13 @@ int self_connect(struct conn *conn)
                            .frame_size = FRAME_SIZE,
                            .eager_limit = BUFFER_SIZE / 2};
     self->link = (tp_link){.port = &self->port};
-    self->conn = conn;
+    self->peer = peer;
     self->status = TP_OK;
     self->used = 0;
-    conn->endpoint->self = self;
-    struct terms terms;
-    conn_client.terms(&conn->peer->contact, &self->port, &terms);
-    conn_client.linked(&conn->peer->contact, &self->link, &provider, &terms);
+    peer->endpoint->self = self;
+    struct link_parameters parameters;
+    peer_callbacks.parameters(&peer->remote, &self->port, &parameters);
+    peer_callbacks.link_up(&peer->remote, &self->link, &provider, &parameters);
     return TP_OK;
 }
 
@@ -100,15 +97,15 @@ __attribute__((noinline)) int self_progress(tp_endpoint *endpoint)
     }
     self->used = 0;
     if (self->status != TP_OK) {
-        struct contact *contact = &self->conn->peer->contact;
+        struct remote *remote = &self->peer->remote;
         int status = self->status;
         self_close(endpoint);
-        conn_client.failed(contact, status, error_meaning(status));
+        peer_callbacks.failed(remote, status, error_meaning(status));
     }
     return 1;
 }
 
-void self_abandon(tp_endpoint *endpoint, int status)
+void self_fail(tp_endpoint *endpoint, int status)
 {
     if (endpoint->self)
         endpoint->self->status = status;
@@ -117,7 +114,7 @@ void self_abandon(tp_endpoint *endpoint, int status)
 void self_close(tp_endpoint *endpoint)
 {
     if (endpoint->self)
-        conn_client.unlinked(&endpoint->self->conn->peer->contact);
+        peer_callbacks.link_down(&endpoint->self->peer->remote);
     free(endpoint->self);
     endpoint->self = NULL;
 }

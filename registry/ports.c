@@ -6,16 +6,15 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "base/log.h"
 #include "conf/text.h"
+#include "registry/context.h"
 #include "registry/module.h"
 #include "registry/plan.h"
 
 enum { MODULES_MAX = 64 };
 
 struct opening {
-    struct ports *ports;
-    const struct ports_owner *owner;
+    struct context *context;
     struct plan plan;
     void *tried; /* a tsearch() tree of candidates */
     struct declarer declarers[MODULES_MAX];
@@ -25,32 +24,22 @@ struct opening {
     char unusable[2 * PROBLEM_SIZE]; /* entries that someone wrote or named for us, and are wrong */
 };
 
-/* A port outlives the plan, so it keeps its own names. */
-struct named_port {
-    struct port port;
-    char entry[ENTRY_NAME_MAX + 1];
-    char device[DEVICE_SIZE];
-};
-
 /* Appends the port to the list. */
-static int open_port(struct ports *ports, const struct ports_owner *owner, const struct site_entry *entry,
-                     const tp_provider *provider, char *problem)
+static int open_port(struct context *context, const struct site_entry *entry, const tp_provider *provider,
+                     char *problem)
 {
-    struct named_port *named = calloc(1, sizeof *named);
-    if (!named) {
+    struct port *port = malloc(sizeof *port);
+    if (!port) {
         refuse(problem, "out of memory");
         return TP_ERR_MEMORY;
     }
-    word_copy(named->entry, sizeof named->entry, entry->name, SIZE_MAX);
-    word_copy(named->device, sizeof named->device, entry->device, SIZE_MAX);
-    const struct conf_values *values = conf_values(owner->conf);
-    struct port *port = &named->port;
+    const struct conf_values *values = &context->settings;
     *port =
         (struct port){.public = {.size = sizeof(tp_port),
-                                 .host = owner->host,
-                                 .identity = owner->identity,
-                                 .entry = named->entry,
-                                 .device = named->device,
+                                 .host = &context->host,
+                                 .identity = context->identity,
+                                 .entry = port->entry,
+                                 .device = port->device,
                                  /* dat.conf writes 0 where the device implies the port. */
                                  .device_port = entry->style == ENTRY_OLD && !entry->port ? -1 : entry->port,
                                  .arguments = entry->arguments,
@@ -58,8 +47,10 @@ static int open_port(struct ports *ports, const struct ports_owner *owner, const
                                  .last_port = values->last_port,
                                  .timeout_ms = values->timeout_ms},
                       .provider = *provider,
-                      .registry = owner->registry,
-                      .conf = owner->conf};
+                      .context = context,
+                      .rank = context->ports.count};
+    word_copy(port->entry, sizeof port->entry, entry->name, SIZE_MAX);
+    word_copy(port->device, sizeof port->device, entry->device, SIZE_MAX);
     int status = provider->open(&port->public);
     if (status != TP_OK) {
         status = status < 0 ? status : TP_ERR_CONFIG;
@@ -69,11 +60,11 @@ static int open_port(struct ports *ports, const struct ports_owner *owner, const
         status = TP_ERR_CONFIG;
     }
     if (status != TP_OK) {
-        free(named);
+        free(port);
         return status;
     }
     port->public.description[sizeof port->public.description - 1] = '\0';
-    ports->list[ports->count++] = port;
+    context->ports.list[context->ports.count++] = port;
     return TP_OK;
 }
 
@@ -91,25 +82,25 @@ static const struct port *find_port(const struct ports *ports, const char *provi
     return NULL;
 }
 
-void ports_add_auxiliary(struct ports *ports, const struct ports_owner *owner)
+void ports_add_auxiliary(struct context *context)
 {
+    struct ports *ports = &context->ports;
     if (find_port(ports, "sockets", NULL) || ports->count == PORTS_MAX)
         return;
     struct site_entry entry = plan_entry_for("sockets");
     tp_provider provider;
     char problem[PROBLEM_SIZE];
-    if (module_load(owner->conf, &entry, &provider, problem) == TP_OK &&
-        !conf_refuses(owner->conf, provider.settings, problem) &&
-        open_port(ports, owner, &entry, &provider, problem) == TP_OK)
+    if (module_load(context->conf, &entry, &provider, problem) == TP_OK &&
+        !conf_refuses(context->conf, provider.settings, problem) &&
+        open_port(context, &entry, &provider, problem) == TP_OK)
         ports->list[ports->count - 1]->auxiliary = true;
     else
-        log_line(conf_values(owner->conf)->log_level, TP_LOG_WARN,
-                 "no socket can introduce peers or witness their death: %s", problem);
+        context_log(context, TP_LOG_WARN, "no socket can introduce peers or detect their death: %s", problem);
 }
 
 static int load(struct opening *opening, const struct site_entry *entry, tp_provider *provider, char *problem)
 {
-    int status = module_load(opening->owner->conf, entry, provider, problem);
+    int status = module_load(opening->context->conf, entry, provider, problem);
     bool known = status != TP_OK || opening->declarer_count == MODULES_MAX;
     for (size_t i = 0; !known && i < opening->declarer_count; i++)
         known = opening->declarers[i].provider == provider->name;
@@ -165,7 +156,7 @@ static int screen(struct opening *opening, struct candidate *candidate, char *wh
         return TP_ERR_ABSENT;
     }
     const struct port *port =
-        find_port(opening->ports, entry->provider, entry->style == ENTRY_BUILT_IN ? NULL : entry);
+        find_port(&opening->context->ports, entry->provider, entry->style == ENTRY_BUILT_IN ? NULL : entry);
     struct candidate **first = tsearch(candidate, &opening->tried, compare_candidates);
     if (first && *first != candidate && (*first)->port)
         port = (*first)->port;
@@ -178,7 +169,7 @@ static int screen(struct opening *opening, struct candidate *candidate, char *wh
         return (*first)->status;
     }
     /* The last place is kept for the route that always works. */
-    if (opening->ports->count + (strcmp(entry->provider, "sockets") != 0) >= PORTS_MAX) {
+    if (opening->context->ports.count + (strcmp(entry->provider, "sockets") != 0) >= PORTS_MAX) {
         refuse(why, "an endpoint opens at most %d entries", PORTS_MAX);
         return TP_NONE;
     }
@@ -199,17 +190,17 @@ static int try_candidate(struct opening *opening, struct candidate *candidate)
         if (wrong || hardware_present(opening, built_in))
             status = TP_ERR_CONFIG;
     } else if (worth_opening) {
-        if (conf_refuses(opening->owner->conf, provider.settings, why))
+        if (conf_refuses(opening->context->conf, provider.settings, why))
             return error_set(TP_ERR_CONFIG, "%s", why);
-        status = open_port(opening->ports, opening->owner, entry, &provider, why);
+        status = open_port(opening->context, entry, &provider, why);
         if (status == TP_OK)
-            candidate->port = opening->ports->list[opening->ports->count - 1];
+            candidate->port = opening->context->ports.list[opening->context->ports.count - 1];
     }
     candidate->status = status;
     if (!(candidate->message = strdup(candidate->port ? candidate->port->public.description : why)))
         return error_set(TP_ERR_MEMORY, "out of memory while opening %s", entry->name);
-    log_line(conf_values(opening->owner->conf)->log_level, TP_LOG_DEBUG, "entry %s %s: %s", entry->name,
-             candidate->port ? "is open" : "is not used", candidate->message);
+    context_log(opening->context, TP_LOG_DEBUG, "entry %s %s: %s", entry->name,
+                candidate->port ? "is open" : "is not used", candidate->message);
     if (wrong) {
         append_failure(opening->unusable, sizeof opening->unusable, entry, why);
         candidate->reported = true;
@@ -231,6 +222,8 @@ static void sort_by_distance(struct port **list, unsigned count)
             struct port *nearer = list[j];
             list[j] = list[j - 1];
             list[j - 1] = nearer;
+            nearer->rank--;
+            list[j]->rank++;
         }
     }
 }
@@ -246,7 +239,7 @@ static void note_failure(struct ports *ports, const struct candidate *candidate)
 
 static int open_planned(struct opening *opening)
 {
-    struct ports *ports = opening->ports;
+    struct ports *ports = &opening->context->ports;
     struct candidate **order = opening->plan.order;
     for (size_t first = 0, next = 0; first < opening->plan.planned; first = next) {
         unsigned before = ports->count;
@@ -256,7 +249,8 @@ static int open_planned(struct opening *opening)
                 return status;
         } while (next < opening->plan.planned && same_rank(order[first], order[next]));
         sort_by_distance(ports->list + before, ports->count - before);
-        /* After the whole rank, so that an uncabled second port makes no fallback of the first. */
+        /* Noted after the whole rank, so that an uncabled second port does not mark the first as a fallback.
+         */
         for (size_t i = first; i < next; i++)
             note_failure(ports, order[i]);
     }
@@ -278,10 +272,10 @@ static int refuse_all(const struct opening *opening)
             append_failure(reasons, sizeof reasons, &next->entry, next->message);
         }
     }
-    const char *asked = conf_text(opening->owner->conf, NULL, "TRANSPORT_PROVIDERS");
+    const char *asked = conf_text(opening->context->conf, NULL, "TRANSPORT_PROVIDERS");
     if (!*asked)
         return error_set(status, "no provider works on this host: %s. See transportctl doctor", reasons);
-    conf_origin(opening->owner->conf, "TRANSPORT_PROVIDERS", origin, sizeof origin);
+    conf_origin(opening->context->conf, "TRANSPORT_PROVIDERS", origin, sizeof origin);
     return error_set(status,
                      "%s. TRANSPORT_PROVIDERS=%.200s, set %s, allows nothing else: add to it or unset it",
                      reasons, asked, origin);
@@ -290,9 +284,9 @@ static int refuse_all(const struct opening *opening)
 static void report_entries(const struct opening *opening, tp_visitor *visit, void *state)
 {
     const struct plan *plan = &opening->plan;
-    for (unsigned i = 0; i < opening->ports->count; i++) {
+    for (unsigned i = 0; i < opening->context->ports.count; i++) {
         for (const struct candidate *next = plan->all; next < plan->all + plan->count; next++) {
-            if (next->port == opening->ports->list[i])
+            if (next->port == opening->context->ports.list[i])
                 entry_report(&next->entry, TP_OK, next->message, visit, state);
         }
     }
@@ -301,15 +295,15 @@ static void report_entries(const struct opening *opening, tp_visitor *visit, voi
         int status = next->status;
         if (status == TP_PENDING && (status = entry_standing(&next->entry, &why)) == TP_OK) {
             status = TP_NONE;
-            why = next->planned || opening->ports->count == 0 ? "not tried"
-                                                              : "TRANSPORT_PROVIDERS leaves it out";
+            why = next->planned || opening->context->ports.count == 0 ? "not tried"
+                                                                      : "TRANSPORT_PROVIDERS leaves it out";
         }
         if (!next->port)
             entry_report(&next->entry, status, why, visit, state);
     }
 }
 
-/* For their settings: a job loads only the modules that it tries. */
+/* Loads every built-in module to learn its settings. A job loads only the modules that it tries. */
 static void load_built_ins(struct opening *opening)
 {
     for (const struct built_in *built_in = built_ins; built_in->name; built_in++) {
@@ -329,18 +323,18 @@ static bool needs_socket(const struct ports *ports)
     return false;
 }
 
-static void keep(void *candidate)
+static void free_nothing(void *candidate)
 {
     (void)candidate;
 }
 
-int ports_open(struct ports *ports, const struct ports_owner *owner, tp_visitor *visit, void *state)
+int ports_open(struct context *context, tp_visitor *visit, void *state)
 {
-    *ports = (struct ports){0};
-    struct opening opening = {.ports = ports, .owner = owner};
+    struct ports *ports = &context->ports;
+    struct opening opening = {.context = context};
     if (visit)
         load_built_ins(&opening);
-    int status = plan_make(&opening.plan, owner->conf);
+    int status = plan_make(&opening.plan, context->conf);
     if (status == TP_OK)
         status = open_planned(&opening);
     if (status == TP_OK && ports->count == 0)
@@ -348,25 +342,25 @@ int ports_open(struct ports *ports, const struct ports_owner *owner, tp_visitor 
     /* The visitor may call the library, and so replace the error. */
     char error[ERROR_SIZE];
     word_copy(error, sizeof error, error_last(), SIZE_MAX);
-    int audited = conf_audit(owner->conf, opening.declarers, opening.declarer_count, visit, state);
+    int audited = conf_audit(context->conf, opening.declarers, opening.declarer_count, visit, state);
     if (status == TP_OK && audited != TP_OK) {
         status = audited;
         word_copy(error, sizeof error, error_last(), SIZE_MAX);
     }
     if (visit) {
         report_entries(&opening, visit, state);
-        conf_report_settings(owner->conf, opening.declarers, opening.declarer_count, visit, state);
+        conf_report_settings(context->conf, opening.declarers, opening.declarer_count, visit, state);
     } else if (status == TP_OK && opening.unusable[0]) {
-        log_line(conf_values(owner->conf)->log_level, TP_LOG_WARN, "going on without %s", opening.unusable);
+        context_log(context, TP_LOG_WARN, "going on without %s", opening.unusable);
     }
-    tdestroy(opening.tried, keep);
+    tdestroy(opening.tried, free_nothing);
     plan_free(&opening.plan);
     if (status != TP_OK) {
         ports_close(ports);
         return error_set(status, "%s", error);
     }
     if (needs_socket(ports))
-        ports_add_auxiliary(ports, owner);
+        ports_add_auxiliary(context);
     return TP_OK;
 }
 
@@ -376,12 +370,13 @@ void ports_close(struct ports *ports)
         struct port *port = ports->list[--ports->count];
         port->provider.close(&port->public);
         free(port);
+        ports->list[ports->count] = NULL;
     }
 }
 
 int ports_check_file(const char *path, tp_visitor *visit, void *state)
 {
-    struct opening opening = {.owner = &(struct ports_owner){0}};
+    struct opening opening = {.context = &(struct context){.conf = NULL}};
     load_built_ins(&opening);
     return conf_check(path, opening.declarers, opening.declarer_count, visit, state);
 }

@@ -8,19 +8,20 @@
 
 enum { PORTS_MAX = 16, REASON_SIZE = 256 };
 
-struct registry;
+struct context;
 
 struct port {
     tp_port public;       /* first, so that the host's services find the rest */
     tp_provider provider; /* the module's table; what an older module lacks is NULL */
-    struct registry *registry;
-    const struct conf *conf;
-    bool auxiliary;           /* opened only as a witness or go-between: carries no payload */
+    struct context *context;
+    unsigned rank;  /* its place in the list: lower is better */
+    bool auxiliary; /* carries no payload: it only introduces peers and detects their death */
+    char entry[ENTRY_NAME_MAX + 1], device[DEVICE_SIZE];
     char reason[REASON_SIZE]; /* the latest tp_host.fail() */
 };
 
 struct ports {
-    struct port *list[PORTS_MAX];
+    struct port *list[PORTS_MAX + 1]; /* ends with NULL */
     unsigned count;
     /* "ENTRY: why" for each fabric that is present and failed to open, joined by "; ". */
     char failures[2 * REASON_SIZE];
@@ -28,22 +29,19 @@ struct ports {
     unsigned ahead_of_failure;
 };
 
-/* What every port of an endpoint is given. */
-struct ports_owner {
-    struct registry *registry;
-    const struct conf *conf;
-    const tp_host *host;
-    const unsigned char *identity;
-};
+static inline struct port *port_of(tp_port *public)
+{
+    return (struct port *)public;
+}
 
-/* Loads and opens the configured entries in order. If `sockets` is not among them and a port needs a
- * witness or has meet(), it is added last as auxiliary. Fails, through error_set(), if nothing that
- * carries payload opens or the configuration is wrong; `ports` is then empty. With a visitor, also
+/* Loads and opens the configured entries in order. If `sockets` is not among them and a port has
+ * TP_PORT_NEEDS_WITNESS or meet(), it is added last as auxiliary. Fails, through error_set(), if nothing that
+ * carries payload opens or the configuration is wrong; no port is then open. With a visitor, also
  * reports every entry and setting as tp_survey() promises. */
-int ports_open(struct ports *ports, const struct ports_owner *owner, tp_visitor *visit, void *state);
+int ports_open(struct context *context, tp_visitor *visit, void *state);
 
 /* Adds `sockets` as auxiliary, unless it is open. Failure to is logged, and is no error. */
-void ports_add_auxiliary(struct ports *ports, const struct ports_owner *owner);
+void ports_add_auxiliary(struct context *context);
 
 void ports_close(struct ports *ports);
 

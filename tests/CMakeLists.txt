@@ -46,6 +46,28 @@ function(transport_add_library_test name)
     TIMEOUT ${arg_TIMEOUT} LABELS ${arg_LABELS} ENVIRONMENT ${no_site_file})
 endfunction()
 
+# The whole library, linked in around a port that leads nowhere. Further arguments are sources.
+set(core_layers transport_engine transport_connections transport_registry transport_conf transport_base)
+function(transport_add_mock_port name)
+  add_library(${name} STATIC
+    ${PROJECT_SOURCE_DIR}/tests/support/mock_port.c ${PROJECT_SOURCE_DIR}/api/transport.c ${ARGN})
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_compile_definitions(${name} PRIVATE SHM_MODULE="$<TARGET_FILE:transport-shm>"
+    $<TARGET_PROPERTY:transport,COMPILE_DEFINITIONS> $<TARGET_PROPERTY:transport_conf,COMPILE_DEFINITIONS>)
+  target_link_libraries(${name} PUBLIC PkgConfig::SODIUM Threads::Threads ${CMAKE_DL_LIBS})
+  add_dependencies(${name} transport-shm)
+endfunction()
+
+transport_add_mock_port(mock_port)
+target_link_libraries(mock_port PUBLIC ${core_layers})
+transport_optimise(mock_port)
+
+# A test of the core's own functions: test_NAME.c in this folder, on the mock port.
+function(transport_add_unit_test name)
+  transport_add_cmocka_test(${name} SOURCES test_${name}.c LIBRARIES mock_port LABELS emulated)
+  transport_optimise(test_${name})
+endfunction()
+
 transport_add_subfolders()
 # These benchmarks are built on the harness.
 add_subdirectory(${PROJECT_SOURCE_DIR}/bench/providers ${PROJECT_BINARY_DIR}/bench/providers)

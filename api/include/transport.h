@@ -136,7 +136,8 @@ typedef struct tp_counters {
     uint64_t messages_received, bytes_received;
     uint64_t unexpected_messages, unexpected_bytes; /* arrived before their receive, in all */
     uint64_t reconnects;                            /* links replaced */
-    uint64_t fallbacks; /* times that a slower provider took over from one that failed */
+    uint64_t fallbacks;       /* times that a slower provider took over from one that failed */
+    uint64_t pushed, fetched; /* large payloads received: copied by their sender, or by us (since 1.1) */
 } tp_counters;
 
 typedef struct tp_peer_info {

@@ -1,7 +1,8 @@
 /* Cards as text and as bytes, and the lists of routes within them. */
 #include <sodium.h>
 
-#include "puppet.h"
+#include "script.h"
+#include "tests/support/mock_port.h"
 
 static void walk_routes(const struct routes *routes)
 {
@@ -29,8 +30,8 @@ static void must_have_failed(const tp_completion *completion)
     CHECK(completion->status < 0 && completion->error);
 }
 
-/* No fuzzer finds a checksum, so the card is given the right one, and then dialled. */
-static void dial_with(tp_card card)
+/* No fuzzer finds a checksum, so the card is given the right one, and then connected to. */
+static void connect_with(tp_card card)
 {
     enum { CHECKSUM_AT = TP_CARD_SIZE - 4 };
     unsigned char checksum[crypto_shorthash_BYTES], key[crypto_shorthash_KEYBYTES] = {0};
@@ -42,11 +43,11 @@ static void dial_with(tp_card card)
     parse(text);
     if (card_check(&card) != TP_OK)
         return;
-    puppet_open(0);
-    CHECK(tp_peer_add(puppet.endpoint, &card, &peer) == TP_OK && tp_peer_connect(peer, NULL) == TP_PENDING);
-    tp_poll(puppet.endpoint, NULL, 0);
-    puppet_abandon(must_have_failed);
-    puppet_close();
+    mock_open(0);
+    CHECK(tp_peer_add(mock.endpoint, &card, &peer) == TP_OK && tp_peer_connect(peer, NULL) == TP_PENDING);
+    tp_poll(mock.endpoint, NULL, 0);
+    mock_fail_peers(must_have_failed);
+    mock_close();
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length)
@@ -61,6 +62,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length)
 
     tp_card card;
     script_read(&(struct script){bytes, length}, &card, sizeof card);
-    dial_with(card);
+    connect_with(card);
     return 0;
 }

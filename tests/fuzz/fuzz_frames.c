@@ -3,7 +3,8 @@
  *
  * A buffer is freed as its operation completes, so a sanitizer sees a late access. In the end each
  * operation must have completed once, and all room for unexpected data must be back. */
-#include "puppet.h"
+#include "script.h"
+#include "tests/support/mock_port.h"
 
 enum { OPERATIONS = 16, LONGEST = 6000, KEY = 1 };
 
@@ -12,7 +13,7 @@ static struct operation {
     bool repeats;
 } operations[OPERATIONS];
 
-static struct puppet_link *wire;
+static struct mock_link *wire;
 static tp_region *region;
 static char *region_bytes;
 
@@ -34,7 +35,7 @@ static void completed(const tp_completion *completion)
 static void poll_all(void)
 {
     tp_completion completion;
-    while (tp_poll(puppet.endpoint, &completion, 1) == 1)
+    while (tp_poll(mock.endpoint, &completion, 1) == 1)
         completed(&completion);
 }
 
@@ -42,14 +43,14 @@ static int receive_claimed_message(struct operation *operation, const tp_layout 
 {
     tp_completion found;
     tp_message *message;
-    int status = tp_probe(puppet.endpoint, NULL, 0, UINT64_MAX, space | TP_CLAIM, &found, &message);
+    int status = tp_probe(mock.endpoint, NULL, 0, UINT64_MAX, space | TP_CLAIM, &found, &message);
     return status == TP_OK ? tp_recv_claimed(message, layout, 0, operation) : status;
 }
 
 static int start(struct operation *operation, uint8_t kind, size_t length, uint8_t flags)
 {
-    tp_endpoint *endpoint = puppet.endpoint;
-    tp_peer *peer = puppet.peer, *source = flags & 64 ? NULL : peer;
+    tp_endpoint *endpoint = mock.endpoint;
+    tp_peer *peer = mock.peer, *source = flags & 64 ? NULL : peer;
     char *buffer = operation->buffer;
     struct iovec pieces[] = {{buffer, flags & 128 ? length / 2 : length},
                              {buffer + length / 2, length - length / 2}};
@@ -84,7 +85,7 @@ static void post(struct script *script)
     size_t length = script_number(script) % LONGEST;
     struct operation *operation = &operations[choice / 8 % OPERATIONS];
     if (operation->buffer) {
-        tp_cancel(puppet.endpoint, operation);
+        tp_cancel(mock.endpoint, operation);
         return;
     }
     *operation = (struct operation){.buffer = calloc(1, length ? length : 1)};
@@ -93,38 +94,39 @@ static void post(struct script *script)
 }
 
 /* A fuzzer would seldom guess a sequence number or an operation's name, so it may ask for the right ones. */
-static void say_record(struct script *script)
+static void send_record(struct script *script)
 {
-    const struct op_table *ops = &puppet.endpoint->ops;
-    unsigned char frame[PUPPET_FRAME_SIZE] = {0};
-    struct head head = {.type = script_byte(script) % RECORD_TYPES, .sequence = puppet.peer->conn->received};
-    head.flags = script_byte(script);
-    head.data = script_byte(script);
-    head.tag = script_number(script);
-    head.length = script_number(script);
-    head.address = script_number(script);
-    head.id = script_number(script);
-    if (head.id < 2 * OPERATIONS && ops->slab_count)
-        head.id = ops->slabs[0][head.id].id;
-    size_t length = head_size(head.type) + (head.flags & WIRE_WINDOW ? sizeof(tp_window) : 0);
+    const struct request_table *requests = &mock.endpoint->requests;
+    unsigned char frame[MOCK_FRAME_SIZE] = {0};
+    struct header header = {.type = script_byte(script) % RECORD_TYPES,
+                            .sequence = mock.peer->state->channel.received};
+    header.flags = script_byte(script);
+    header.data = script_byte(script);
+    header.tag = script_number(script);
+    header.length = script_number(script);
+    header.address = script_number(script);
+    header.id = script_number(script);
+    if (header.id < 2 * OPERATIONS && requests->slab_count)
+        header.id = requests->slabs[0][header.id].id;
+    size_t length = header_size(header.type) + (header.flags & WIRE_REMOTE_KEY ? sizeof(tp_window) : 0);
     length += script_number(script) % (sizeof frame - length);
-    head = head_reorder(head);
-    memcpy(frame, &head, sizeof head);
-    puppet_say(wire, frame, length);
+    header = header_reorder(header);
+    memcpy(frame, &header, sizeof header);
+    mock_deliver(wire, frame, length);
 }
 
-static void say_bytes(struct script *script)
+static void send_bytes(struct script *script)
 {
-    unsigned char frame[PUPPET_FRAME_SIZE] = {0};
+    unsigned char frame[MOCK_FRAME_SIZE] = {0};
     size_t length = script_number(script) % sizeof frame;
-    script_read(script, frame, MIN(length, script_byte(script) % (sizeof(struct head) + 1)));
-    puppet_say(wire, frame, length);
+    script_read(script, frame, MIN(length, script_byte(script) % (sizeof(struct header) + 1)));
+    mock_deliver(wire, frame, length);
 }
 
 static void land_payload(struct script *script)
 {
     size_t room = 0, length = 1 + script_number(script) % LONGEST;
-    void *place = puppet.port->public.host->landing(&wire->link, &room, false);
+    void *place = mock.port->public.host->landing(&wire->link, &room, false);
     if (place) {
         CHECK(room > 0);
         wire->link.receive(&wire->link, memset(place, 1, room), MIN(room, length));
@@ -133,10 +135,10 @@ static void land_payload(struct script *script)
 
 static void end_transfer(int status)
 {
-    void *token = puppet.transfer;
-    puppet.transfer = NULL;
+    void *token = mock.transfer;
+    mock.transfer = NULL;
     if (token)
-        puppet.port->public.host->transferred(token, status);
+        mock.port->public.host->transferred(token, status);
 }
 
 static void toggle_region(void)
@@ -151,31 +153,31 @@ static void toggle_region(void)
     region_bytes = calloc(1, LONGEST);
     tp_region_spec spec = {sizeof spec, region_bytes, LONGEST,
                            TP_REMOTE_READ | TP_REMOTE_WRITE | TP_CHOSEN_KEY, .key = KEY};
-    CHECK(tp_register(puppet.endpoint, &spec, &region) == TP_OK);
+    CHECK(tp_register(mock.endpoint, &spec, &region) == TP_OK);
 }
 
 static void relink(struct script *script)
 {
-    struct terms terms = {.records = puppet.peer->conn->sent - script_number(script),
-                          .frame_size = PUPPET_FRAME_SIZE};
-    terms.partial = script_number(script);
-    terms.eager_limit = script_number(script);
-    if (puppet.peer->contact.liaison->status == TP_OK && !(puppet.port->public.flags & TP_PORT_UNBREAKABLE))
-        puppet_activate(&terms);
+    struct link_parameters parameters = {.records = mock.peer->state->channel.sent - script_number(script),
+                                         .frame_size = MOCK_FRAME_SIZE};
+    parameters.partial = script_number(script);
+    parameters.eager_limit = script_number(script);
+    if (mock.peer->remote.connection->status == TP_OK && !(mock.port->public.flags & TP_PORT_UNBREAKABLE))
+        mock_activate(&parameters);
 }
 
 static void act(struct script *script)
 {
     static const int outcomes[] = {TP_OK, TP_PENDING, TP_RETRY, TP_ERR_SYSTEM};
     uint8_t choice = script_byte(script);
-    wire = (struct puppet_link *)puppet.peer->conn->link;
+    wire = (struct mock_link *)mock.peer->state->channel.link;
     switch (choice % 16) {
     case 0:
-        puppet.full = !puppet.full;
+        mock.full = !mock.full;
         break;
     case 1:
         end_transfer(choice & 64 ? TP_OK : TP_ERR_SYSTEM);
-        puppet.transfer_status = outcomes[choice / 16 % COUNT_OF(outcomes)];
+        mock.transfer_status = outcomes[choice / 16 % COUNT_OF(outcomes)];
         break;
     case 2:
         toggle_region();
@@ -188,7 +190,7 @@ static void act(struct script *script)
         break;
     default:
         if (wire)
-            (choice % 16 == 8 ? land_payload : choice % 16 < 11 ? say_bytes : say_record)(script);
+            (choice % 16 == 8 ? land_payload : choice % 16 < 11 ? send_bytes : send_record)(script);
     }
     if (choice < 128)
         poll_all();
@@ -209,22 +211,22 @@ static void discard_messages(void)
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length)
 {
     struct script script = {bytes, length};
-    puppet_open(script_byte(&script) & (TP_PORT_UNBREAKABLE | TP_PORT_IMMEDIATE));
-    puppet_activate(&(struct terms){.eager_limit = PUPPET_EAGER_LIMIT, .frame_size = PUPPET_FRAME_SIZE});
+    mock_open(script_byte(&script) & (TP_PORT_UNBREAKABLE | TP_PORT_IMMEDIATE));
+    mock_activate(&(struct link_parameters){.eager_limit = MOCK_EAGER_LIMIT, .frame_size = MOCK_FRAME_SIZE});
     toggle_region();
     while (script.left)
         act(&script);
 
-    puppet_abandon(completed);
+    mock_fail_peers(completed);
     for (size_t i = 0; i < OPERATIONS; i++)
-        tp_cancel(puppet.endpoint, &operations[i]);
+        tp_cancel(mock.endpoint, &operations[i]);
     poll_all();
     for (size_t i = 0; i < OPERATIONS; i++)
         CHECK(!operations[i].buffer);
     discard_messages();
-    CHECK(puppet.endpoint->unexpected_room == PUPPET_CAP);
+    CHECK(mock.endpoint->matching.room == MOCK_CAP);
     if (region)
         toggle_region();
-    puppet_close();
+    mock_close();
     return 0;
 }

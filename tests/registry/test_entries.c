@@ -185,8 +185,8 @@ static void a_wrong_module_is_refused_by_name(void **state)
 {
     (void)state;
     static const char *const cases[][2] = {
-        {"older_major", "ABI version 0.0, too old for this library's 1."},
-        {"newer_major", "ABI version 2.0, too new for this library's 1."},
+        {"older_major", "ABI version 0.1, too old for this library's 1."},
+        {"newer_major", "ABI version 2.1, too new for this library's 1."},
         {"no_size", "set it to sizeof(tp_provider)"},
         {"no_reserve", "lacks the required operation reserve()"},
         {"half_bulk", "lacks the required operation expose()"},

@@ -1,12 +1,12 @@
 #include "violation.h"
 
-#include "engine/engine.h"
+#include "engine/endpoint.h"
 
 enum { RING_FILLING_SENDS = 4096 };
 
 tp_link *link_of(tp_peer *peer)
 {
-    return peer->conn->link;
+    return peer->state->channel.link;
 }
 
 static void violate_protocol(struct child *parent, void *argument)

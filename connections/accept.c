@@ -1,0 +1,241 @@
+/* The accepting side of the handshake: authenticates links that peers make, and answers their proposals. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "connections/internal.h"
+
+/* A connector that is dropped for being slow just connects again. */
+enum { UNAUTHENTICATED_MAX = 64 };
+static const uint64_t HELLO_PATIENCE = 10 * SECOND;
+
+enum accepted_stage { ACCEPTED_UNAUTHENTICATED, ACCEPTED_WELCOMED, ACCEPTED_PROPOSED, ACCEPTED_LIVENESS };
+
+/* A link that a peer has made. */
+struct accepted {
+    struct managed_link managed;
+    TAILQ_ENTRY(accepted) entry;
+    enum accepted_stage stage;
+    uint64_t deadline;                 /* for its HELLO */
+    uint16_t meet_tag;                 /* of a MEET that has yet to be answered */
+    struct link_parameters parameters; /* of its proposal */
+};
+
+static void remove_from_list(struct accepted *accepted)
+{
+    struct connections *manager = accepted->managed.port->context->connections;
+    struct connection *connection = accepted->managed.connection;
+    TAILQ_REMOVE(connection ? &connection->accepted : &manager->unauthenticated, accepted, entry);
+    manager->unauthenticated_count -= !connection;
+}
+
+void accept_drop(struct managed_link *managed)
+{
+    remove_from_list((struct accepted *)managed);
+    link_close(managed);
+    free(managed);
+}
+
+void accept_drop_all(struct connection *connection)
+{
+    struct accepted *accepted, *next;
+    TAILQ_FOREACH_SAFE (accepted, &connection->accepted, entry, next)
+        accept_drop(&accepted->managed);
+}
+
+void accept_expire(struct connections *manager, uint64_t now)
+{
+    struct accepted *accepted, *next;
+    TAILQ_FOREACH_SAFE (accepted, &manager->unauthenticated, entry, next) {
+        if (accepted->deadline > now) {
+            manager->due = MIN(manager->due, accepted->deadline);
+            break;
+        }
+        accept_drop(&accepted->managed);
+    }
+}
+
+static void limit_handshakes(struct connection *connection)
+{
+    unsigned count = 0;
+    struct accepted *accepted, *oldest = NULL;
+    TAILQ_FOREACH (accepted, &connection->accepted, entry) {
+        if (accepted->managed.status == TP_OK && count++ == 0)
+            oldest = accepted;
+    }
+    if (count >= HANDSHAKES_PER_PEER_MAX)
+        link_fail(&oldest->managed, TP_ERR_PEER_CLOSED, "the peer has too many handshakes under way");
+}
+
+static void welcome(struct accepted *accepted, const struct handshake *hello)
+{
+    struct connections *manager = accepted->managed.port->context->connections;
+    bool valid = card_check(&hello->card) == TP_OK &&
+                 memcmp(card_secret(&hello->card), card_secret(&manager->card), CARD_SECRET_SIZE) != 0;
+    struct remote *remote = valid ? manager->callbacks->find(manager, &hello->card) : NULL;
+    struct connection *connection = remote ? connection_of(manager, remote) : NULL;
+    if (!connection) {
+        accept_drop(&accepted->managed);
+        return;
+    }
+    remove_from_list(accepted);
+    limit_handshakes(connection);
+    accepted->managed.connection = connection;
+    accepted->stage = ACCEPTED_WELCOMED;
+    TAILQ_INSERT_TAIL(&connection->accepted, accepted, entry);
+    connection_learn(connection, hello);
+    link_send(&accepted->managed,
+              &(struct handshake){.type = HANDSHAKE_WELCOME,
+                                  .epoch = connection->active.epoch,
+                                  .flags = connection->status < 0 ? HANDSHAKE_GIVEN_UP : 0U});
+}
+
+/* A REFUSE tells a connector that it has the wrong endpoint or version, so that it tries elsewhere at once.
+ */
+static void refuse(struct accepted *accepted, enum handshake_result result, const struct handshake *message)
+{
+    struct managed_link refused = {.port = accepted->managed.port};
+    struct context *context = refused.port->context;
+    context_log(context, TP_LOG_DEBUG, "%s: dropped a client that does not hold our card",
+                refused.port->public.entry);
+    if (result == HANDSHAKE_OTHER_VERSION)
+        context_log(context, TP_LOG_WARN,
+                    "refused a peer that speaks protocol versions %u to %u, as this libtransport speaks "
+                    "version %u; use the same release on both sides",
+                    message->oldest_version, message->newest_version, PROTOCOL_VERSION);
+    /* Dropped first, as a failure while sending would free it. The link lasts until links_disconnect(). */
+    refused.link = accepted->managed.link;
+    accept_drop(&accepted->managed);
+    if (result != HANDSHAKE_GARBAGE)
+        link_try_send(&refused, &(struct handshake){.type = HANDSHAKE_REFUSE});
+}
+
+static void receive_handshake(tp_link *link, const void *frame, size_t length)
+{
+    struct accepted *accepted = LINK_MANAGED(link);
+    struct managed_link *managed = &accepted->managed;
+    struct handshake message;
+    enum handshake_result result = handshake_read(frame, length, managed->key, &message);
+    unsigned type = result == HANDSHAKE_GOOD ? message.type : 0;
+    if (accepted->stage == ACCEPTED_UNAUTHENTICATED) {
+        if (type == HANDSHAKE_HELLO)
+            welcome(accepted, &message);
+        else
+            refuse(accepted, result, &message);
+        return;
+    }
+    switch (accepted->stage == ACCEPTED_WELCOMED ? type : 0) {
+    case HANDSHAKE_PING:
+        link_send(managed, &(struct handshake){.type = HANDSHAKE_PONG});
+        break;
+    case HANDSHAKE_MEET:
+        accepted->meet_tag = message.tag;
+        break;
+    case HANDSHAKE_LIVENESS:
+    case HANDSHAKE_PROPOSE:
+        accepted->stage = type == HANDSHAKE_PROPOSE ? ACCEPTED_PROPOSED : ACCEPTED_LIVENESS;
+        accepted->parameters = message.parameters;
+        managed->pairing = message.pairing;
+        managed->epoch = message.epoch;
+        managed->with_liveness = message.flags & HANDSHAKE_WITH_LIVENESS;
+        break;
+    default:
+        link_fail(managed, TP_ERR_PROTOCOL, "the peer broke the handshake");
+    }
+    connection_schedule(managed->connection, true);
+}
+
+void accept_link(tp_link *link)
+{
+    struct managed_link managed = {.link = link, .port = port_of(link->port)};
+    struct connections *manager = managed.port->context->connections;
+    struct accepted *accepted = malloc(sizeof *accepted);
+    if (!accepted) {
+        link_close(&managed);
+        return;
+    }
+    if (manager->unauthenticated_count == UNAUTHENTICATED_MAX)
+        accept_drop(&TAILQ_FIRST(&manager->unauthenticated)->managed);
+    *accepted = (struct accepted){managed, .deadline = clock_now() + HELLO_PATIENCE};
+    link_attach(&accepted->managed, link, receive_handshake);
+    handshake_first_key(&manager->card, accepted->managed.key);
+    TAILQ_INSERT_TAIL(&manager->unauthenticated, accepted, entry);
+    manager->unauthenticated_count++;
+    manager->due = MIN(manager->due, accepted->deadline);
+}
+
+/* The reply goes first, because meet() may wait for the connect() that the reply prompts. */
+static void meet(struct connection *connection, struct accepted *accepted)
+{
+    uint16_t tag = accepted->meet_tag;
+    accepted->meet_tag = 0;
+    link_send(&accepted->managed, &(struct handshake){.type = HANDSHAKE_MEETING, .tag = tag});
+    FOR_EACH_PORT (port, connection->manager->context) {
+        struct route route;
+        if (!port->provider.meet || route_tag(port->provider.name) != tag)
+            continue;
+        for (size_t at = 0; routes_next(&connection->routes, &at, &route);) {
+            if (route.tag == tag && port->provider.meet(&port->public, route.bytes, route.length) < 0)
+                context_log(port->context, TP_LOG_WARN, "%s cannot meet peer %s: %s", port->public.entry,
+                            connection->name, port->reason);
+        }
+    }
+}
+
+static struct accepted *find_liveness(const struct connection *connection, uint64_t pairing)
+{
+    struct accepted *accepted;
+    TAILQ_FOREACH (accepted, &connection->accepted, entry) {
+        if (accepted->stage == ACCEPTED_LIVENESS && accepted->managed.pairing == pairing &&
+            accepted->managed.status == TP_OK)
+            break;
+    }
+    return accepted;
+}
+
+static bool must_reject(const struct connection *connection, const struct managed_link *proposed)
+{
+    /* Nothing is kept for replay on a link that cannot break, so no other link may replace it. */
+    const struct port *port = connection->active.port;
+    bool irreplaceable = port && (port->public.flags & TP_PORT_UNBREAKABLE);
+    /* Of two crossed proposals, that of the lower identity wins. A loser that arrives late has an old epoch.
+     */
+    bool ours_wins =
+        connector_find(connection, ATTEMPT_PROPOSED) &&
+        memcmp(proposed->port->context->identity, connection->remote->identity, TP_IDENTITY_SIZE) < 0;
+    return connection->status < 0 || irreplaceable || proposed->port->auxiliary || ours_wins ||
+           proposed->epoch <= connection->active.epoch;
+}
+
+static void answer_proposal(struct connection *connection, struct accepted *accepted)
+{
+    struct managed_link *link = &accepted->managed;
+    struct accepted *liveness = link->with_liveness ? find_liveness(connection, link->pairing) : NULL;
+    if (must_reject(connection, link))
+        link_fail(link, TP_ERR_PEER_CLOSED, "another link won");
+    if (link->status != TP_OK || (link->with_liveness && !liveness))
+        return;
+    connection_close_link(connection);
+    struct handshake acceptance = {.type = HANDSHAKE_ACCEPT, .epoch = link->epoch};
+    connection->manager->callbacks->parameters(connection->remote, &link->port->public,
+                                               &acceptance.parameters);
+    link_send(link, &acceptance);
+    if (link->status == TP_OK)
+        connection_activate(connection, link, liveness ? &liveness->managed : NULL, &accepted->parameters);
+    else if (connection->active.epoch)
+        connector_start(connection, 0);
+}
+
+void accept_advance(struct connection *connection)
+{
+    struct accepted *accepted, *next;
+    TAILQ_FOREACH_SAFE (accepted, &connection->accepted, entry, next) {
+        if (!accepted->managed.link || accepted->managed.status != TP_OK) /* activated, or failed */
+            accept_drop(&accepted->managed);
+        else if (accepted->meet_tag)
+            meet(connection, accepted);
+        else if (accepted->stage == ACCEPTED_PROPOSED)
+            answer_proposal(connection, accepted);
+        else
+            link_flush(&accepted->managed);
+    }
+}

@@ -1,0 +1,74 @@
+/* The connection manager: an endpoint's card, and one working link to each peer that needs one.
+ *
+ * It connects, accepts, authenticates, chooses among routes and replaces broken links. Its client, the
+ * engine, hears only that a link is up, that it is down, or that the peer has failed for good. */
+#ifndef CONNECTIONS_CONNECTIONS_H
+#define CONNECTIONS_CONNECTIONS_H
+
+#include "base/util.h"
+#include "connections/handshake.h"
+#include "registry/context.h"
+
+/* Another endpoint. The client owns it, and keeps it until connections_close(). */
+struct remote {
+    tp_card card;
+    unsigned char identity[TP_IDENTITY_SIZE];
+    struct connection *connection; /* NULL until either side first connects */
+};
+
+struct connection_callbacks {
+    /* The remote endpoint with this valid card, made if need be; NULL if memory is short. */
+    struct remote *(*find)(struct connections *manager, const tp_card *card);
+    /* What to tell the peer about a new link on this port. Called only while there is no link. */
+    void (*parameters)(struct remote *remote, const tp_port *port, struct link_parameters *ours);
+    /* The client sets link->receive and LINK_CLIENT(link). May come from within a provider's call. */
+    void (*link_up)(struct remote *remote, tp_link *link, const tp_provider *provider,
+                    const struct link_parameters *theirs);
+    /* The link is about to be disconnected. Neither this nor failed() comes from within a provider's call. */
+    void (*link_down)(struct remote *remote);
+    /* There will never be a link again. `reason` lasts until connections_close(). */
+    void (*failed)(struct remote *remote, int status, const char *reason);
+};
+
+/* The client's own pointer in a link; NULL once the link has failed or is closing. */
+#define LINK_CLIENT(link) ((link)->host_state[0])
+
+TAILQ_HEAD(accepted_list, accepted);
+TAILQ_HEAD(connection_list, connection);
+
+/* Private to connections/. It is declared here so that an endpoint can hold it. */
+struct connections {
+    struct connection_list scheduled; /* for the next poll to advance */
+    tp_link *closing;                 /* links to disconnect once no provider's call is under way */
+    uint64_t due;                     /* the earliest timer of a connector or an unauthenticated link */
+    struct connection_list connecting, all;
+    struct accepted_list unauthenticated; /* oldest first */
+    unsigned unauthenticated_count;
+    struct context *context;
+    const struct connection_callbacks *callbacks;
+    tp_card card;
+    struct routes routes;
+};
+
+/* Opens the context's ports and makes the card. The visitor is as in tp_survey(), or NULL. Fails through
+ * error_set(), with no port open. */
+int connections_open(struct connections *manager, struct context *context,
+                     const struct connection_callbacks *callbacks, tp_visitor *visit, void *state);
+/* Disconnects every link, with link_down() for those in use. */
+void connections_close(struct connections *manager);
+const tp_card *connections_card(const struct connections *manager);
+
+/* Acts on what providers have reported and, with `thorough`, on timers. Returns 0 if nothing happened. */
+int connections_progress(struct connections *manager, bool thorough);
+/* When connections_progress() next has work that no descriptor announces: 0 for now, or NEVER. */
+uint64_t connections_due(const struct connections *manager);
+
+/* Starts connecting within `delay`, unless there is a link. TP_OK or TP_ERR_MEMORY. */
+int connection_request(struct connections *manager, struct remote *remote, uint64_t delay);
+/* Gives up a peer that has a connection: no more frames come, and failed() follows from a poll. Allowed
+ * anywhere. The format continues the sentence "peer NAME ". */
+void connection_fail(struct remote *remote, int status, const char *format, ...) TP_PRINTF(3);
+/* Fills in card, name, provider, entry and detail, and the counts of reconnects and fallbacks. */
+void connection_describe(const struct remote *remote, tp_peer_info *info);
+
+#endif

@@ -1,0 +1,151 @@
+/* What people are told about routes: which one was taken, why not a better one, and why none. */
+#include <sodium.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "conf/text.h"
+#include "connections/internal.h"
+
+enum { TEXT_SIZE = ERROR_SIZE * 3 / 4 };
+#define add_clause(text, ...) text_append(text, TEXT_SIZE, "; ", __VA_ARGS__)
+
+void diagnosis_name(const struct remote *remote, const struct handshake *message, char name[NAME_SIZE])
+{
+    char digits[9];
+    sodium_bin2hex(digits, sizeof digits, remote->identity, sizeof digits / 2);
+    if (message)
+        snprintf(name, NAME_SIZE, "%s:%u (%s)", message->host, message->pid, digits);
+    else
+        snprintf(name, NAME_SIZE, "%s", digits);
+}
+
+static const char *outcome(const struct attempt *attempt)
+{
+    const struct attempt_state *state = &attempt->state;
+    if (state->stage == ATTEMPT_FAILED)
+        return attempt->managed.reason;
+    if (!state->payload)
+        return attempt->managed.port->auxiliary ? "not enabled for payload here"
+                                                : "the peer has not enabled it";
+    if (state->stage <= ATTEMPT_SCHEDULED && state->needs_meet)
+        return "it needs another link to agree over, and none came up";
+    return attempt->managed.reason[0] ? attempt->managed.reason : "no answer came";
+}
+
+/* Describes the attempts on each port that ranks above `limit`. Returns whether both sides have one of those
+ * fabrics and it failed, as opposed to the peer being elsewhere or without it. */
+static bool describe_ports(const struct connection *connection, unsigned limit, char *text)
+{
+    bool fabric_failed = false;
+    FOR_EACH_PORT (port, connection->manager->context) {
+        const char *entry = port->public.entry;
+        struct attempt_state *state;
+        if (port->rank >= limit)
+            break;
+        if (connection->disabled_ports >> port->rank & 1) {
+            add_clause(text, "%s: its links went silent again and again", entry);
+            fabric_failed = true;
+            continue;
+        }
+        if (!(connection->connector.planned_ports >> port->rank & 1) && !port->auxiliary)
+            add_clause(text, "%s: the peer does not offer it", entry);
+        TAILQ_FOREACH (state, &connection->connector.policy.attempts, entry) {
+            const struct attempt *attempt = attempt_of(state);
+            if (state->rank != port->rank || (attempt->address_index > 0 && !attempt->tried))
+                continue;
+            add_clause(text, "%s: %s", entry, outcome(attempt));
+            fabric_failed |= state->payload && !((state->port_flags & TP_PORT_LOCAL) &&
+                                                 state->last_failure == TP_ERR_PEER_DEAD);
+        }
+    }
+    return fabric_failed;
+}
+
+/* Names the peer's routes that we have no port for, as far as their tags are known. */
+static void describe_unusable_routes(const struct connection *connection, char *text)
+{
+    struct route route;
+    for (size_t at = 0; routes_next(&connection->routes, &at, &route);) {
+        const char *name = "a provider of its own";
+        bool have = route.auxiliary;
+        FOR_EACH_PORT (port, connection->manager->context)
+            have |= route_tag(port->provider.name) == route.tag;
+        for (const struct built_in *known = built_ins; known->name; known++)
+            name = route_tag(known->name) == route.tag ? known->name : name;
+        if (!have)
+            add_clause(text, "the peer offers %s, which is not open here", name);
+    }
+}
+
+void diagnosis_give_up(struct connection *connection, int status)
+{
+    const struct ports *ports = &connection->manager->context->ports;
+    char tried[TEXT_SIZE] = "";
+    describe_ports(connection, ports->count, tried);
+    describe_unusable_routes(connection, tried);
+    if (ports->failures[0])
+        add_clause(tried, "%s", ports->failures);
+    if (status == TP_ERR_PEER_DEAD)
+        connection_fail(
+            connection->remote, status,
+            "has died, or ended without tp_close(): its %s link broke (%s) and it no longer listens",
+            connection->active.port->provider.name, connection->active.reason);
+    else if (connection->active.epoch)
+        connection_fail(connection->remote, status,
+                        "is unreachable: its %s link broke (%s) and no route came back within "
+                        "TRANSPORT_TIMEOUT: %s",
+                        connection->active.port->provider.name, connection->active.reason, tried);
+    else
+        connection_fail(connection->remote, status,
+                        "is unreachable, as no route works: %s. Check that it is running, and compare "
+                        "`transportctl info` and TRANSPORT_PROVIDERS on both hosts",
+                        tried);
+}
+
+void diagnosis_new_route(struct connection *connection, const struct port *port)
+{
+    const struct ports *ports = &connection->manager->context->ports;
+    const struct attempt *proposed = connector_find(connection, ATTEMPT_PROPOSED);
+    if (port == connection->active.port)
+        return;
+
+    char passed[TEXT_SIZE] = "";
+    bool fallback = connection->active.port && connection->active.port->rank < port->rank;
+    if (fallback)
+        add_clause(passed, "the %s link broke: %s", connection->active.port->provider.name,
+                   connection->active.status != TP_OK ? connection->active.reason : "the peer replaced it");
+    if (proposed && proposed->managed.port == port)
+        fallback |= describe_ports(connection, port->rank, passed);
+    if (ports->failures[0] && port->rank >= ports->ahead_of_failure) {
+        add_clause(passed, "%s", ports->failures);
+        fallback = true;
+    }
+    free(connection->passed_over);
+    connection->passed_over = strdup(passed);
+    connection->fallbacks += fallback;
+
+    context_log(port->context, TP_LOG_INFO, "peer %s via %s%s%s%s", connection->name, port->provider.name,
+                port->public.description[0] ? " (" : "", port->public.description,
+                port->public.description[0] ? ")" : "");
+    if (fallback)
+        context_log(port->context, TP_LOG_WARN, "falling back to %s, which is slower, for peer %s: %s",
+                    port->provider.name, connection->name, passed);
+}
+
+void connection_describe(const struct remote *remote, tp_peer_info *info)
+{
+    const struct connection *connection = remote->connection;
+    info->card = remote->card;
+    diagnosis_name(remote, NULL, info->name);
+    if (!connection)
+        return;
+    memcpy(info->name, connection->name, NAME_SIZE);
+    if (connection->active.port) {
+        snprintf(info->provider, sizeof info->provider, "%s", connection->active.port->provider.name);
+        snprintf(info->entry, sizeof info->entry, "%s", connection->active.port->public.entry);
+    }
+    const char *detail = connection->failure ? connection->failure : connection->passed_over;
+    snprintf(info->detail, sizeof info->detail, "%s", detail ? detail : "");
+    info->counters.reconnects = connection->reconnects;
+    info->counters.fallbacks = connection->fallbacks;
+}

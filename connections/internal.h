@@ -1,0 +1,151 @@
+/* What the files of the connection manager share.
+ *
+ * Providers call in at any time. Those calls only take notes and schedule the connection; whatever connects
+ * or disconnects happens later, in connection_advance(). */
+#ifndef CONNECTIONS_INTERNAL_H
+#define CONNECTIONS_INTERNAL_H
+
+#include "base/error.h"
+#include "connections/connections.h"
+#include "connections/retry.h"
+
+enum { NAME_SIZE = sizeof((tp_peer_info *)0)->name, HANDSHAKES_PER_PEER_MAX = 48 };
+
+/* A provider's link, and what the manager knows of it. */
+struct managed_link {
+    tp_link *link; /* NULL when closed */
+    struct port *port;
+    struct connection *connection; /* NULL until an accepted link is authenticated */
+    unsigned char key[HANDSHAKE_KEY_SIZE];
+    uint64_t epoch, pairing;
+    bool with_liveness; /* it was proposed together with a liveness link */
+    int status;         /* below zero once it has failed */
+    char reason[REASON_SIZE];
+};
+
+/* A link that we make: one address of one route. */
+struct attempt {
+    struct attempt_state state;
+    struct managed_link managed;
+    unsigned address_index;
+    bool tried;
+    size_t route_length;
+    unsigned char route[TP_ROUTE_MAX];
+};
+
+/* Our side's effort to make a link. */
+struct connector {
+    bool running, awaiting_pong;
+    struct retry_policy policy;
+    uint64_t start_time, next_ping, due;
+    unsigned planned_ports; /* a bit for each rank */
+};
+
+/* All that the manager knows of one peer. */
+struct connection {
+    struct connections *manager;
+    struct remote *remote;
+    TAILQ_ENTRY(connection) in_all, in_scheduled, in_connecting;
+    bool scheduled, has_news;
+    struct managed_link active, liveness;
+    struct connector connector;
+    struct accepted_list accepted; /* authenticated, and still in the handshake */
+    struct routes routes;
+    bool routes_complete; /* from the peer itself, and not only from its card */
+    char name[NAME_SIZE];
+
+    /* The latest link. `active` keeps its port and epoch after it has closed; the epoch is 0 before the
+     * first. */
+    uint64_t place, linked_at, records_at_start;
+    unsigned silent_links, disabled_ports;
+    char *passed_over; /* why each better route was not taken */
+
+    uint64_t reconnects, fallbacks;
+    int status;    /* below zero once given up */
+    bool reported; /* the client has been told so */
+    char *failure;
+};
+
+static inline struct attempt *attempt_of(struct attempt_state *state)
+{
+    return (struct attempt *)state;
+}
+
+/* ---- link.c ---- */
+
+/* The manager's pointers in a link. */
+#define LINK_MANAGED(link) ((link)->host_state[1])
+#define LINK_NEXT_CLOSING(link) ((link)->host_state[2])
+
+void link_attach(struct managed_link *managed, tp_link *link,
+                 void (*receive)(tp_link *, const void *, size_t));
+/* Hands the link over from one holder to another. */
+void link_move(struct managed_link *to, struct managed_link *from);
+/* Notes that the link is of no more use, unless that is known. An unauthenticated one is freed at once. */
+void link_fail(struct managed_link *managed, int status, const char *format, ...) TP_PRINTF(3);
+/* As tp_host's broken(). */
+void link_broken(tp_link *link, int status, const char *format, ...) TP_PRINTF(3);
+/* Lets go of the link, if there is one. links_disconnect() then disconnects it. */
+void link_close(struct managed_link *managed);
+void links_disconnect(struct connections *manager);
+/* Completes and sends a handshake message. Returns false if the link has no room. */
+bool link_try_send(struct managed_link *managed, struct handshake *message);
+/* The same on a link that has worked, where having no room is a failure. */
+void link_send(struct managed_link *managed, struct handshake *message);
+/* Flushes the link, and has the next poll advance the connection if some is left. */
+void link_flush(struct managed_link *managed);
+/* Delivers what has arrived on the link's port. A liveness link can report a close ahead of the last frames.
+ */
+void link_drain(struct managed_link *managed);
+
+/* ---- connection.c ---- */
+
+/* Made if need be; NULL without memory. */
+struct connection *connection_of(struct connections *manager, struct remote *remote);
+/* Has the next poll advance it. Only with `has_news` does that keep the endpoint from sleeping. */
+void connection_schedule(struct connection *connection, bool has_news);
+void connection_advance(struct connection *connection);
+/* Notes the peer's name and routes from a HELLO or a WELCOME. */
+void connection_learn(struct connection *connection, const struct handshake *message);
+/* Takes over a link that both sides have agreed on, and stops connecting. `liveness` may be NULL. */
+void connection_activate(struct connection *connection, struct managed_link *link,
+                         struct managed_link *liveness, const struct link_parameters *theirs);
+void connection_close_link(struct connection *connection);
+void connection_free(struct connection *connection);
+
+/* ---- connect.c and attempt.c ---- */
+
+void connector_start(struct connection *connection, uint64_t delay);
+void connector_advance(struct connection *connection);
+void connector_stop(struct connection *connection);
+/* The best attempt at this stage, or NULL. */
+struct attempt *connector_find(const struct connection *connection, enum attempt_stage stage);
+/* Queues an attempt behind those on ports that are as good. */
+void attempt_add(struct connection *connection, struct port *port, const struct route *route, unsigned index);
+/* Tells the policy what has become of the attempt's link. */
+void attempt_check(struct attempt *attempt, uint64_t now);
+/* Takes the attempt as far as it goes. Returns false if its route has no such address. */
+bool attempt_advance(struct attempt *attempt, uint64_t now);
+void attempt_free(struct attempt *attempt);
+
+/* ---- accept.c ---- */
+
+/* As tp_host's accepted(). */
+void accept_link(tp_link *link);
+void accept_advance(struct connection *connection);
+/* Drops the unauthenticated links whose time is up at `now`. */
+void accept_expire(struct connections *manager, uint64_t now);
+/* Closes and frees a link that accept_link() took. */
+void accept_drop(struct managed_link *managed);
+void accept_drop_all(struct connection *connection);
+
+/* ---- diagnosis.c ---- */
+
+/* `message` is the peer's HELLO or WELCOME, or NULL. */
+void diagnosis_name(const struct remote *remote, const struct handshake *message, char name[NAME_SIZE]);
+/* Gives the peer up, naming every route that was tried and why it failed. */
+void diagnosis_give_up(struct connection *connection, int status);
+/* Logs the route of the link that is about to be activated, and warns if it is a fallback. */
+void diagnosis_new_route(struct connection *connection, const struct port *port);
+
+#endif

@@ -1,0 +1,115 @@
+/* A channel's links as they come and go, and its records. */
+#include "engine/endpoint.h"
+
+void channel_init(struct channel *channel, tp_peer *peer)
+{
+    *channel = (struct channel){.endpoint = peer->endpoint, .peer = peer, .burst_poll = UINT64_MAX};
+    STAILQ_INIT(&channel->retransmit);
+    STAILQ_INIT(&channel->control);
+    STAILQ_INIT(&channel->ordered);
+    STAILQ_INIT(&channel->unacknowledged);
+    STAILQ_INIT(&channel->unflushed);
+}
+
+void channel_parameters(const struct channel *channel, const tp_port *port, struct link_parameters *ours)
+{
+    *ours = (struct link_parameters){.records = channel->received,
+                                     .partial = channel->incoming.left ? 1 + channel->incoming.received : 0,
+                                     .frame_size = port->frame_size};
+}
+
+bool channel_link_up(struct channel *channel, tp_link *link, const tp_provider *provider,
+                     const struct link_parameters *theirs, size_t eager_limit)
+{
+    const tp_port *port = link->port;
+    link->receive = channel_receive;
+    LINK_CLIENT(link) = channel;
+    channel->provider = provider;
+    if (theirs->frame_size < TP_FRAME_MIN || !retransmit_resume(channel, theirs)) {
+        peer_fail_protocol(channel, "it asked to resume from where it cannot be");
+        return false;
+    }
+    channel->link = link;
+    channel->epoch++;
+    channel->breakable = !(port->flags & TP_PORT_UNBREAKABLE);
+    channel->immediate = port->flags & TP_PORT_IMMEDIATE;
+    channel->frame_size = MIN(port->frame_size, theirs->frame_size);
+    channel->eager_limit = eager_limit;
+    /* An inline record that may be retransmitted must fit one frame of any link. */
+    channel->inline_limit = channel->immediate && !channel->breakable && !provider->send_direct
+                                ? MIN(channel->frame_size - SHORT_HEADER_SIZE, eager_limit)
+                                : SMALL_MESSAGE_MAX;
+    channel->dirty = true; /* the handshake's last frame may not have left yet */
+    channel->ack_sent = channel->received;
+    channel->ack_bytes = channel->ack_requested = 0;
+    channel_schedule(channel);
+    return true;
+}
+
+void channel_link_down(struct channel *channel)
+{
+    channel->link = NULL;
+    channel->inline_below = 0;
+    channel->dirty = channel->stalled = false;
+}
+
+void channel_discard(struct channel *channel)
+{
+    channel->incoming = (struct incoming){0};
+    if (channel->current)
+        record_free(channel, channel->current);
+    channel->current = NULL;
+    STAILQ_CONCAT(&channel->ordered, &channel->control);
+    STAILQ_CONCAT(&channel->ordered, &channel->retransmit);
+    STAILQ_CONCAT(&channel->ordered, &channel->unacknowledged);
+    for (struct record *record; (record = record_queue_pop(&channel->ordered));)
+        record_free(channel, record);
+    STAILQ_INIT(&channel->unflushed);
+}
+
+struct record *record_new(struct channel *channel, const struct header *header, struct request *request)
+{
+    struct record *record = pool_alloc(&channel->endpoint->pool, sizeof *record);
+    if (!record)
+        return NULL;
+    record->header = *header;
+    record->request = request;
+    record->source = (struct payload){0};
+    record->offset = record->length = record->written = 0;
+    record->copy = NULL;
+    record->begun = record->direct = record->retransmitted = false;
+    if (request)
+        request->references++;
+    return record;
+}
+
+bool record_reserve_copy(struct channel *channel, struct record *record)
+{
+    if (record->length > 0)
+        record->copy = pool_alloc(&channel->endpoint->pool, record->length);
+    return record->copy || record->length == 0;
+}
+
+void record_fill_copy(struct record *record)
+{
+    if (!record->copy || record->source.bytes == record->copy)
+        return;
+    payload_read(&record->source, record->offset, record->copy, record->length);
+    record->source = (struct payload){.bytes = record->copy, .length = record->length};
+    record->offset = 0;
+}
+
+void record_free(struct channel *channel, struct record *record)
+{
+    if (record->copy)
+        pool_free(&channel->endpoint->pool, record->copy, record->length);
+    pool_free(&channel->endpoint->pool, record, sizeof *record);
+}
+
+struct record *record_queue_pop(struct record_queue *queue)
+{
+    struct record *record = STAILQ_FIRST(queue);
+    if (record)
+        STAILQ_REMOVE_HEAD(queue, entry);
+    return record;
+}

@@ -1,0 +1,140 @@
+/* A channel: records to and from one peer, each once and in order, over one link after another.
+ *
+ * It knows nothing of what records mean. Handlers of incoming records only queue what they have to send. */
+#ifndef ENGINE_CHANNEL_CHANNEL_H
+#define ENGINE_CHANNEL_CHANNEL_H
+
+#include "connections/connections.h"
+#include "engine/channel/wire.h"
+#include "engine/request.h"
+
+/* A record on its way out. */
+struct record {
+    STAILQ_ENTRY(record) entry;
+    struct header header;
+    tp_window remote_key;
+    struct request *request; /* referenced, or NULL */
+    struct payload source;   /* the request's payload, or `copy` */
+    size_t offset, length;   /* the part of `source` that it carries */
+    size_t written;
+    char *copy; /* the payload's own copy, if the record must outlive its request */
+    uint64_t number;
+    bool begun, direct, retransmitted;
+};
+STAILQ_HEAD(record_queue, record);
+
+/* The payload that is arriving. It goes to `request`, to an unexpected `message`, or nowhere. */
+struct incoming {
+    size_t left, received, offset;
+    struct request *request;
+    tp_message *message;
+    bool ack_now;
+};
+
+struct channel {
+    tp_endpoint *endpoint;
+    tp_peer *peer;
+    tp_link *link; /* NULL between links */
+    const tp_provider *provider;
+    size_t inline_below;       /* a shorter payload may bypass the queues; 0 while anything is queued */
+    uint64_t sent, received;   /* records */
+    bool breakable, immediate; /* the link's port lacks TP_PORT_UNBREAKABLE; has TP_PORT_IMMEDIATE */
+    struct incoming incoming;
+    size_t frame_size, eager_limit, inline_limit;
+    uint64_t epoch; /* links so far */
+
+    /* send.c. Records leave in this order: `current`, `retransmit`, `control`, `ordered`, rendezvous data. */
+    struct record *current;
+    struct record_queue retransmit, control, ordered;
+    struct request_queue unflushed; /* written, and complete at the next flush that succeeds */
+    bool scheduled;                 /* in the endpoint's list of channels with something to send */
+    bool dirty, stalled;            /* frames await a flush; the latest flush left some behind */
+    unsigned since_data;            /* records that have gone ahead of waiting rendezvous data */
+    uint64_t burst_poll;            /* the poll after which a send was last posted */
+    unsigned burst_length;          /* sends since the first after that poll */
+    TAILQ_ENTRY(channel) in_scheduled;
+
+    /* retransmit.c */
+    struct record_queue unacknowledged;
+    uint64_t acknowledged;        /* how many of our records the peer has */
+    uint64_t ack_sent, ack_bytes; /* the count in our latest ACK, and the payload received since */
+    uint64_t ack_requested;       /* `sent` when we last asked for an ACK on this link */
+    bool ack_due;
+};
+TAILQ_HEAD(channel_list, channel);
+
+/* ---- channel.c ---- */
+
+void channel_init(struct channel *channel, tp_peer *peer);
+/* Fills in where the peer is to resume, and the frame size. */
+void channel_parameters(const struct channel *channel, const tp_port *port, struct link_parameters *ours);
+/* Goes on over this link. Returns false, and gives the peer up, if its parameters are impossible. */
+bool channel_link_up(struct channel *channel, tp_link *link, const tp_provider *provider,
+                     const struct link_parameters *theirs, size_t eager_limit);
+void channel_link_down(struct channel *channel);
+/* Drops every record, without releasing their requests. */
+void channel_discard(struct channel *channel);
+
+/* A record without payload, which references `request` unless that is NULL. NULL without memory. */
+struct record *record_new(struct channel *channel, const struct header *header, struct request *request);
+/* Gives it room for a copy of its payload. Returns false without memory. */
+bool record_reserve_copy(struct channel *channel, struct record *record);
+/* Fills the copy, if it has one that is not filled, and sends from it from now on. */
+void record_fill_copy(struct record *record);
+/* Frees it, without releasing its request. */
+void record_free(struct channel *channel, struct record *record);
+/* Removes and returns the first record, or NULL. */
+struct record *record_queue_pop(struct record_queue *queue);
+
+/* ---- send.c ---- */
+
+/* Whether a payload shorter than `inline_below` may be written at once, rather than wait to be coalesced. */
+bool channel_may_inline(const struct channel *channel, const struct payload *payload);
+/* Writes a whole record into one frame, bypassing the queues. Returns false if the link is full. Unless the
+ * link is immediate and unbreakable, channel_finish_inline() must follow. */
+bool channel_write_inline(struct channel *channel, const struct header *header,
+                          const struct payload *payload);
+/* Flushes that record and keeps a copy to retransmit. `request` is NULL, or finishes when the flush does. */
+void channel_finish_inline(struct channel *channel, const struct header *header,
+                           const struct payload *payload, struct request *request);
+/* Queues a reply, which overtakes messages. Without memory it gives the peer up. */
+void channel_send_control(struct channel *channel, const struct header *header);
+/* Queues a message or a one-sided request, and sends it at once unless it can be coalesced with the next. */
+void channel_send_ordered(struct channel *channel, struct record *record);
+/* Has the next poll call channel_progress(). */
+void channel_schedule(struct channel *channel);
+/* Writes and flushes what the link takes. Returns 0 if nothing happened. */
+int channel_progress(struct channel *channel);
+
+/* ---- receive.c ---- */
+
+/* As tp_link's receive(), and tp_host's landing(). */
+void channel_receive(tp_link *link, const void *frame, size_t length);
+void *channel_landing(tp_link *link, size_t *room, bool hold);
+
+/* ---- retransmit.c ---- */
+
+/* Counts a record that has arrived whole, and schedules an ACK if one is due. */
+void ack_count_record(struct channel *channel, size_t length, bool ack_now);
+/* Whether enough is unacknowledged to send an ACK along with the next record. */
+bool ack_should_piggyback(const struct channel *channel);
+/* Returns true, and the ACK to send now, if there is one. ack_sent() must follow once it is written. */
+bool ack_prepare(struct channel *channel, bool before_record, struct header *ack);
+void ack_sent(struct channel *channel, const struct header *ack);
+/* Acknowledges what a peer that has gone quiet sent last, so that it can free its copies. */
+void ack_leftovers(struct channel *channel);
+/* Handles an ACK. Returns what is wrong with it, or NULL. */
+const char *ack_received(struct channel *channel, const struct header *ack);
+
+/* Takes over a record that has been written whole. */
+void retransmit_keep(struct channel *channel, struct record *record);
+/* Completes the sends that waited only for a flush. */
+void retransmit_flushed(struct channel *channel);
+/* Prepares to go on, over a new link, from where the peer is. Returns false if it cannot be there. */
+bool retransmit_resume(struct channel *channel, const struct link_parameters *theirs);
+/* Whether the peer may still lack a record that it, or our caller, is entitled to count on. */
+bool retransmit_owes_peer(struct channel *channel);
+/* The last link is gone: completes the sends that the peer acknowledged before the provider was done. */
+void retransmit_conclude(struct channel *channel);
+
+#endif

@@ -1,0 +1,129 @@
+/* The records that two engines exchange over a link (docs/protocol.md).
+ *
+ * A record is a header and perhaps a payload. The header starts a frame; what does not fit behind it follows
+ * in frames of bare payload. All records but ACK are numbered, so that a new link can resume exactly. */
+#ifndef ENGINE_CHANNEL_WIRE_H
+#define ENGINE_CHANNEL_WIRE_H
+
+#include <endian.h>
+#include <string.h>
+#include <transport/provider.h>
+
+enum record_type {
+    RECORD_SHORT = 1, /* a message that ends with its frame */
+    RECORD_EAGER,     /* a message with its payload */
+    RECORD_RTS,       /* ready to send: a message whose payload waits at the sender */
+    RECORD_CTS,       /* clear to send: send `length` bytes of request `id` to request `address` */
+    RECORD_DATA,      /* `length` bytes for request `id`, at offset `address` */
+    RECORD_FIN,       /* request `id` has finished, with value `tag`; refused if `data` is set */
+    RECORD_PUT,       /* `tag` is the region's key, here and in the next two */
+    RECORD_GET,
+    RECORD_ATOMIC, /* `data` is the kind and `length` the width */
+    RECORD_FLUSH,
+    RECORD_CREDIT,         /* `tag` more bytes may be sent eagerly */
+    RECORD_CREDIT_REQUEST, /* a message needs `tag` bytes of credit */
+    RECORD_ACK,            /* `tag` records have arrived */
+    RECORD_GOODBYE,
+    RECORD_TYPES
+};
+
+enum {
+    WIRE_UNTAGGED = TP_UNTAGGED,
+    WIRE_DATA = TP_DATA, /* also ATOMIC: reply with the earlier value */
+    WIRE_MESSAGE_FLAGS = WIRE_UNTAGGED | WIRE_DATA,
+    WIRE_SYNC = 1 << 2,       /* EAGER: reply with FIN when it is matched */
+    WIRE_ACK_NOW = 1 << 3,    /* the sender is waiting for an ACK */
+    WIRE_REMOTE_KEY = 1 << 4, /* RTS, PUT, GET: a provider's remote key (tp_window) follows the header */
+    WIRE_RENDEZVOUS = 1 << 5, /* PUT: the payload waits at the sender */
+    WIRE_DENIED = 1 << 6,     /* CREDIT: there is no more for now */
+    WIRE_FETCH = 1 << 7       /* the remote key is known to be the faster way */
+};
+
+/* A message this short is sent whatever the eager limit and the credit. */
+enum { SMALL_MESSAGE_MAX = TP_INJECT_MAX };
+
+/* A header on the wire is the first header_size() bytes of this, little-endian. */
+struct header {
+    uint8_t type, flags;
+    uint16_t sequence; /* the low bits of the record's number */
+    uint32_t data;
+    uint64_t tag;
+    uint64_t length, id;
+    uint64_t address;
+    uint64_t operand, expected;
+};
+
+enum { SHORT_HEADER_SIZE = offsetof(struct header, length) };
+
+static inline size_t header_size(enum record_type type)
+{
+    switch (type) {
+    case RECORD_EAGER:
+    case RECORD_RTS:
+    case RECORD_FIN:
+    case RECORD_FLUSH:
+        return offsetof(struct header, address);
+    case RECORD_CTS:
+    case RECORD_DATA:
+    case RECORD_PUT:
+    case RECORD_GET:
+        return offsetof(struct header, operand);
+    case RECORD_ATOMIC:
+        return sizeof(struct header);
+    default:
+        return SHORT_HEADER_SIZE;
+    }
+}
+
+/* Whether `length` bytes of payload follow. A SHORT record has no `length`. */
+static inline bool header_has_payload(const struct header *header)
+{
+    return header->type == RECORD_EAGER || header->type == RECORD_DATA ||
+           (header->type == RECORD_PUT && !(header->flags & WIRE_RENDEZVOUS));
+}
+
+/* Converts between host and wire order, either way. */
+static inline struct header header_reorder(struct header in)
+{
+    return (struct header){in.type,
+                           in.flags,
+                           htole16(in.sequence),
+                           htole32(in.data),
+                           htole64(in.tag),
+                           htole64(in.length),
+                           htole64(in.id),
+                           htole64(in.address),
+                           htole64(in.operand),
+                           htole64(in.expected)};
+}
+
+/* Writes the header of record `number`. Its first two words are built in registers, for the fast path. */
+static inline void header_write(char *frame, const struct header *header, uint64_t number)
+{
+    uint64_t first = htole64(header->type | (uint64_t)header->flags << 8 | (uint64_t)(uint16_t)number << 16 |
+                             (uint64_t)header->data << 32);
+    uint64_t tag = htole64(header->tag);
+    memcpy(frame, &first, sizeof first);
+    memcpy(frame + sizeof first, &tag, sizeof tag);
+    if (header_size(header->type) > SHORT_HEADER_SIZE) {
+        struct header wire = header_reorder(*header);
+        memcpy(frame + SHORT_HEADER_SIZE, (char *)&wire + SHORT_HEADER_SIZE,
+               header_size(header->type) - SHORT_HEADER_SIZE);
+    }
+}
+
+/* Reads the first SHORT_HEADER_SIZE bytes of a header. */
+static inline struct header short_header_read(const char *frame)
+{
+    uint64_t first, tag;
+    memcpy(&first, frame, sizeof first);
+    memcpy(&tag, frame + sizeof first, sizeof tag);
+    first = le64toh(first);
+    return (struct header){.type = (uint8_t)first,
+                           .flags = (uint8_t)(first >> 8),
+                           .sequence = (uint16_t)(first >> 16),
+                           .data = (uint32_t)(first >> 32),
+                           .tag = le64toh(tag)};
+}
+
+#endif

@@ -1,0 +1,69 @@
+/* A peer: its entry in the endpoint's table, and the state of each protocol with it. */
+#ifndef ENGINE_PEER_H
+#define ENGINE_PEER_H
+
+#include "engine/rma/rma.h"
+#include "engine/tag/tag.h"
+
+/* Made when a peer is first used. It outlives links. */
+struct peer_state {
+    struct channel channel;
+    tp_counters counters;
+    struct credit credit;
+    struct rendezvous_state rendezvous;
+    struct request_list requests, one_sided; /* those tied to this peer, oldest first */
+    int inject_status;                       /* of the puts injected since the last flush */
+    TAILQ_ENTRY(peer_state) entry;
+};
+TAILQ_HEAD(peer_state_list, peer_state);
+
+struct tp_peer {
+    tp_endpoint *endpoint;
+    struct peer_state *state; /* NULL until first used */
+    _Atomic(void *) context;
+    int status; /* below zero once failed */
+    const char *failure;
+    struct remote remote;
+    UT_hash_handle hh;
+};
+
+static inline struct peer_state *state_of(struct channel *channel)
+{
+    return CONTAINER_OF(channel, struct peer_state, channel);
+}
+
+/* ---- peer.c ---- */
+
+extern const struct connection_callbacks peer_callbacks;
+
+/* Made if need be; NULL without memory. */
+tp_peer *peer_find(tp_endpoint *endpoint, const tp_card *card);
+bool peer_is_self(const tp_peer *peer);
+/* As tp_peer_next(), tp_peer_connect() and tp_peer_query(). */
+tp_peer *peer_next(tp_endpoint *endpoint, tp_peer *previous);
+int peer_connect(tp_peer *peer, void *context);
+void peer_query(tp_peer *peer, tp_peer_info *info);
+/* Sees to it that the peer has its state, and a link or a connection that starts within `delay`. Fails
+ * through error_set(), also if the peer has failed. */
+int peer_need_link(tp_peer *peer, uint64_t delay);
+/* As connection_fail(), and two common causes. */
+__attribute__((cold)) void peer_fail(tp_peer *peer, int status, const char *format, ...) TP_PRINTF(3);
+__attribute__((cold)) void peer_fail_protocol(struct channel *channel, const char *fault);
+__attribute__((cold)) void peer_fail_memory(tp_peer *peer);
+void peers_log_counters(tp_endpoint *endpoint);
+void peers_free(tp_endpoint *endpoint);
+
+/* ---- dispatch.c ---- */
+
+/* Handles a numbered record's header, other than SHORT. Returns what is wrong with it, or NULL. */
+const char *dispatch_record(struct peer_state *state, const struct header *header,
+                            const tp_window *remote_key);
+
+/* ---- self.c: the link from an endpoint to itself ---- */
+
+int self_connect(tp_peer *peer);
+int self_progress(tp_endpoint *endpoint);
+void self_fail(tp_endpoint *endpoint, int status);
+void self_close(tp_endpoint *endpoint);
+
+#endif

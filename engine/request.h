@@ -1,0 +1,117 @@
+/* A request: an operation that the caller posted, or the serving of a peer's put or get.
+ *
+ * Whatever it waits for (a reply, a record that refers to its buffer, a flush, the posting call itself) holds
+ * a reference. It finishes when the last reference is released, or when its peer fails. */
+#ifndef ENGINE_REQUEST_H
+#define ENGINE_REQUEST_H
+
+#include "engine/payload.h"
+#include "engine/tag/match.h"
+
+enum request_kind {
+    REQUEST_RECEIVE,
+    REQUEST_MULTI_RECEIVE,
+    REQUEST_SEND,
+    REQUEST_CONNECT,
+    REQUEST_EVENT,
+    REQUEST_SERVE_PUT,
+    REQUEST_SERVE_GET,
+    /* The rest are one-sided, and tp_flush() orders them. */
+    REQUEST_PUT,
+    REQUEST_GET,
+    REQUEST_ATOMIC,
+    REQUEST_FLUSH
+};
+
+/* The records that may name a request. */
+enum { EXPECT_CTS = 1 << 0, EXPECT_DATA = 1 << 1, EXPECT_FIN = 1 << 2 };
+
+/* A request's part in the rendezvous. It is zero in a free request. */
+struct rendezvous {
+    size_t moved, total; /* bytes of the payload */
+    uint64_t started;    /* if it is being timed */
+    bool exposed;        /* our memory is open to the peer, under `exposure` */
+    bool transferring;   /* the provider's get() or put() is under way */
+    bool past_cache;
+};
+
+struct request {
+    /* All that a small receive touches comes first, to share cache lines. */
+    TAILQ_ENTRY(request) entry; /* in its peer's list, then the completion queue, then the free list */
+    tp_completion result;
+    struct payload payload;
+    size_t fast_below; /* a posted receive takes the fast path for a message shorter than this */
+    enum request_kind kind;
+    unsigned flags; /* the caller's */
+    unsigned references;
+    struct match_entry posted;
+
+    uint64_t id;              /* its name on the wire: a count of reuses above its place in the table */
+    struct peer_state *state; /* NULL unless it is tied to a peer */
+    unsigned expects;
+    bool awaits_flush;      /* it is in its channel's `unflushed` queue */
+    bool awaits_earlier;    /* a tp_flush() behind one-sided requests that have not finished */
+    struct request *parent; /* the multi-receive that it is a piece of */
+    size_t used, min_free;  /* of a multi-receive's buffer */
+    tp_region *region;      /* that it is served from */
+    LIST_ENTRY(request) in_region;
+    STAILQ_ENTRY(request) in_rendezvous, in_unflushed;
+    struct rendezvous rendezvous;
+    void *exposure;
+    uint64_t remote_id; /* the peer's request */
+    tp_window remote_key;
+    uint64_t remote_key_epoch; /* of the link that the key came on */
+};
+TAILQ_HEAD(request_list, request);
+STAILQ_HEAD(request_queue, request);
+
+struct request_table {
+    struct request *free_list;
+    struct request **slabs;
+    size_t slab_count;
+};
+
+struct completion_queue {
+    struct request_list finished;
+    tp_completion *next, *end; /* the room left in the array of the poll under way */
+};
+
+/* ---- request.c ---- */
+
+/* It starts with one reference, an empty payload and a clean result. NULL if memory is short. */
+struct request *request_new(tp_endpoint *endpoint, enum request_kind kind, unsigned flags, void *context);
+/* Frees the payload, which may be NULL, and fails through error_set(). */
+int request_no_memory(struct payload *payload);
+/* Frees a request that is tied to no peer and is in no list. */
+void request_free(tp_endpoint *endpoint, struct request *request);
+/* The same, for one whose payload is in one piece and whose result is untouched. */
+void request_recycle(tp_endpoint *endpoint, struct request *request);
+void request_table_free(struct request_table *table);
+
+/* Ties it to a peer, whose failure then ends it, and gives it a fresh id. */
+void request_attach(struct request *request, struct peer_state *state);
+/* This peer's request with this id, if it expects that record; otherwise NULL. */
+struct request *request_find(struct peer_state *state, uint64_t id, unsigned expected);
+/* Changes which records it expects. Expecting any holds one reference. */
+void request_expect(struct request *request, unsigned records);
+void request_release(tp_endpoint *endpoint, struct request *request);
+/* Releases the posting call's reference. TP_OK if that finished it without error; otherwise TP_PENDING. */
+int request_posted(tp_endpoint *endpoint, struct request *request);
+/* Finishes it with an error, ignoring its references. Their holders must forget it without releasing it. */
+void request_abort(tp_endpoint *endpoint, struct request *request, int status, const char *error);
+
+/* ---- completion.c ---- */
+
+/* Between these two, completions go straight into the caller's array while it has room, the queued ones
+ * first. The second returns how many were stored. */
+void completions_begin(tp_endpoint *endpoint, tp_completion *completions, int capacity);
+int completions_end(tp_endpoint *endpoint, const tp_completion *completions);
+/* Reports and frees a request that is tied to no peer and is in no list. */
+void completion_report(tp_endpoint *endpoint, struct request *request);
+
+static inline bool completions_have_room(const struct completion_queue *queue)
+{
+    return queue->next != queue->end;
+}
+
+#endif

@@ -1,0 +1,57 @@
+/* One-sided operations at their origin: posting them, and reading the replies. */
+#include "engine/endpoint.h"
+#include "engine/rma/arithmetic.h"
+
+int origin_put(tp_peer *peer, struct payload *payload, uint64_t key, uint64_t address, uint32_t data,
+               unsigned flags, void *context)
+{
+    struct header header = {.type = RECORD_PUT,
+                            .flags = flags & WIRE_DATA,
+                            .data = data,
+                            .tag = key,
+                            .length = payload->length,
+                            .address = address};
+    return send_request(peer, REQUEST_PUT, header, payload, flags, context);
+}
+
+int origin_get(tp_peer *peer, struct payload *payload, uint64_t key, uint64_t address, unsigned flags,
+               void *context)
+{
+    struct header header = {.type = RECORD_GET, .tag = key, .length = payload->length, .address = address};
+    return send_request(peer, REQUEST_GET, header, payload, flags, context);
+}
+
+int origin_atomic(tp_peer *peer, const tp_atomic_spec *spec, unsigned flags, void *context)
+{
+    struct header header = {.type = RECORD_ATOMIC,
+                            .flags = spec->previous ? WIRE_DATA : 0,
+                            .data = spec->kind,
+                            .tag = spec->key,
+                            .length = spec->width,
+                            .address = spec->address,
+                            .operand = spec->operand,
+                            .expected = spec->expected};
+    struct payload previous = {.bytes = spec->previous, .length = spec->previous ? spec->width : 0};
+    return send_request(peer, REQUEST_ATOMIC, header, &previous, flags, context);
+}
+
+int origin_flush(tp_peer *peer, unsigned flags, void *context)
+{
+    return send_request(peer, REQUEST_FLUSH, (struct header){.type = RECORD_FLUSH}, &(struct payload){0},
+                        flags, context);
+}
+
+void origin_on_reply(struct peer_state *state, struct request *request, const struct header *fin)
+{
+    if (!request) {
+        state->inject_status = TP_ERR_ACCESS;
+    } else if (fin->data != 0) {
+        request->result.status = TP_ERR_ACCESS;
+    } else if (request->kind == REQUEST_ATOMIC) {
+        if (request->payload.length)
+            atomic_copy_out(request->payload.bytes, (unsigned)request->payload.length, fin->tag);
+    } else if (request->kind == REQUEST_FLUSH) {
+        request->result.status = state->inject_status;
+        state->inject_status = TP_OK;
+    }
+}

@@ -1,0 +1,92 @@
+/* The regions that peers may reach. */
+#include <inttypes.h>
+#include <sched.h>
+#include <sodium.h>
+#include <stdlib.h>
+
+#include "engine/endpoint.h"
+
+static tp_region *find_region(const tp_endpoint *endpoint, uint64_t key)
+{
+    tp_region *region;
+    HASH_FIND(hh, endpoint->regions, &key, sizeof key, region);
+    return region;
+}
+
+static bool is_pinned(const tp_region *region)
+{
+    return (region->spec.flags & TP_KEEP_PINNED) && region->spec.length > 0;
+}
+
+int region_register(tp_endpoint *endpoint, tp_region_spec *spec, tp_region **registered)
+{
+    if (!(spec->flags & TP_CHOSEN_KEY)) {
+        do
+            randombytes_buf(&spec->key, sizeof spec->key);
+        while (find_region(endpoint, spec->key));
+    } else if (find_region(endpoint, spec->key)) {
+        return error_set(TP_ERR_KEY_IN_USE, "another region has the key %" PRIu64, spec->key);
+    }
+    tp_region *region = malloc(sizeof *region);
+    if (region) {
+        *region = (tp_region){.endpoint = endpoint, .spec = *spec};
+        HASH_ADD(hh, endpoint->regions, spec.key, sizeof region->spec.key, region);
+    }
+    if (!region || !region->hh.tbl) {
+        free(region);
+        return error_set(TP_ERR_MEMORY, "no memory for another region");
+    }
+    if (is_pinned(region))
+        context_pin(&endpoint->context, spec->base, spec->length, -1);
+    *registered = region;
+    return TP_OK;
+}
+
+void region_leave(struct request *request)
+{
+    if (request->region)
+        LIST_REMOVE(request, in_region);
+    request->region = NULL;
+}
+
+/* Refuses what is left of each request on the region. Returns false if a provider is still copying for one.
+ */
+static bool evict_requests(tp_region *region)
+{
+    for (struct request *request = LIST_FIRST(&region->requests), *next; request; request = next) {
+        next = LIST_NEXT(request, in_region);
+        if (request->rendezvous.transferring)
+            continue;
+        region_leave(request);
+        request->payload = (struct payload){0};
+        request->result.status = TP_ERR_ACCESS;
+    }
+    return LIST_EMPTY(&region->requests);
+}
+
+void region_deregister(tp_region *region)
+{
+    tp_endpoint *endpoint = region->endpoint;
+    HASH_DEL(endpoint->regions, region);
+    while (!evict_requests(region)) {
+        if (progress_once(endpoint, true) == 0)
+            sched_yield();
+    }
+    if (is_pinned(region))
+        context_unpin(&endpoint->context, region->spec.base, region->spec.length);
+    free(region);
+}
+
+tp_region *region_resolve(tp_endpoint *endpoint, uint64_t key, uint64_t address, uint64_t length,
+                          unsigned access, char **bytes)
+{
+    tp_region *region = find_region(endpoint, key);
+    if (!region || (region->spec.flags & access) != access)
+        return NULL;
+    const tp_region_spec *spec = &region->spec;
+    uint64_t offset = address - (spec->flags & TP_VIRTUAL ? (uintptr_t)spec->base : 0);
+    if (offset > spec->length || length > spec->length - offset)
+        return NULL;
+    *bytes = spec->base ? (char *)spec->base + offset : NULL;
+    return region;
+}

@@ -1,0 +1,155 @@
+/* Posting a send, and choosing between the eager protocol and the rendezvous. */
+#include "engine/endpoint.h"
+
+size_t send_eager_limit(const tp_endpoint *endpoint, const tp_port *port)
+{
+    uint64_t setting = endpoint->context.settings.eager_limit;
+    return setting == UINT64_MAX ? port->eager_limit : setting;
+}
+
+bool send_choose_protocol(struct peer_state *state, struct record *record)
+{
+    struct header *header = &record->header;
+    bool eager = header->type != RECORD_GET;
+    if (record->length > SMALL_MESSAGE_MAX) {
+        eager = record->length <= state->channel.eager_limit && !rendezvous_is_preferred(record->request);
+        enum credit_verdict verdict =
+            eager && header->type == RECORD_EAGER ? credit_take(state, record->length) : CREDIT_TAKEN;
+        if (verdict == CREDIT_WAIT)
+            return false;
+        eager = eager && verdict == CREDIT_TAKEN;
+    }
+    if (!eager)
+        rendezvous_prepare(record);
+    /* A SHORT record must fit one frame of any link that may retransmit it. */
+    else if (header->type == RECORD_EAGER && !(header->flags & WIRE_SYNC) &&
+             SHORT_HEADER_SIZE + record->length <= TP_FRAME_MIN)
+        header->type = RECORD_SHORT;
+    return true;
+}
+
+static struct request *start_request(struct peer_state *state, enum request_kind kind, size_t length,
+                                     unsigned flags, void *context)
+{
+    struct request *request = request_new(state->channel.endpoint, kind, flags, context);
+    if (!request)
+        return NULL;
+    request->rendezvous.total = request->result.length = length;
+    request->result.flags = flags & TP_UNTAGGED;
+    request->awaits_earlier = kind == REQUEST_FLUSH && !TAILQ_EMPTY(&state->one_sided);
+    request->references += request->awaits_earlier;
+    request_attach(request, state);
+    return request;
+}
+
+static void count_message(struct peer_state *state, size_t length)
+{
+    state->counters.messages_sent++;
+    state->counters.bytes_sent += length;
+}
+
+/* ---- The short path ---- */
+
+/* On a link that can break or needs a flush. The request finishes within the call unless the flush stalls. */
+__attribute__((noinline)) static int send_short_and_keep(struct peer_state *state, struct header header,
+                                                         struct payload payload, unsigned flags,
+                                                         void *context)
+{
+    struct channel *channel = &state->channel;
+    if (!channel_may_inline(channel, &payload) || !channel->endpoint->requests.free_list ||
+        !channel_write_inline(channel, &header, &payload))
+        return TP_NONE;
+    struct request *request =
+        flags & TP_INJECT ? NULL : start_request(state, REQUEST_SEND, payload.length, flags, context);
+    channel_finish_inline(channel, &header, &payload, request);
+    count_message(state, payload.length);
+    return request ? request_posted(channel->endpoint, request) : TP_OK;
+}
+
+int send_short(tp_peer *peer, const struct payload *payload, uint64_t tag, uint32_t data, unsigned flags,
+               void *context)
+{
+    struct peer_state *state = peer->state;
+    size_t length = payload->length;
+    if (UNLIKELY(!state || length >= state->channel.inline_below || (flags & (TP_SYNC | TP_DELIVERED)) ||
+                 (length > SMALL_MESSAGE_MAX && length > state->credit.available)))
+        return TP_NONE;
+    struct header header = {
+        .type = RECORD_SHORT, .flags = flags & WIRE_MESSAGE_FLAGS, .data = data, .tag = tag};
+    if (UNLIKELY(state->channel.breakable || !state->channel.immediate))
+        return send_short_and_keep(state, header, *payload, flags, context);
+    if (UNLIKELY(!channel_write_inline(&state->channel, &header, payload)))
+        return TP_NONE;
+    if (length > SMALL_MESSAGE_MAX)
+        state->credit.available -= length;
+    count_message(state, length);
+    return TP_OK;
+}
+
+/* ---- The general path ---- */
+
+/* TP_INJECT never queues: it clears the way if it can, and then writes the record inline. */
+static int inject(struct channel *channel, struct header *header, const struct payload *payload)
+{
+    char bytes[TP_INJECT_MAX];
+    struct payload packed = {.bytes = bytes, .length = payload->length};
+    if (channel->scheduled)
+        channel_progress(channel);
+    if (channel->inline_below == 0)
+        return TP_RETRY;
+    payload_read(payload, 0, bytes, packed.length);
+    header->type = header->type == RECORD_EAGER ? RECORD_SHORT : header->type;
+    if (!channel_write_inline(channel, header, &packed))
+        return TP_RETRY;
+    channel_finish_inline(channel, header, &packed, NULL);
+    return TP_OK;
+}
+
+int send_request(tp_peer *peer, enum request_kind kind, struct header header, struct payload *payload,
+                 unsigned flags, void *context)
+{
+    int status = peer_need_link(peer, 0);
+    if (status != TP_OK || (flags & TP_INJECT)) {
+        if (status == TP_OK)
+            status = inject(&peer->state->channel, &header, payload);
+        payload_free(payload);
+        return status;
+    }
+    struct channel *channel = &peer->state->channel;
+    struct record *record = record_new(channel, &header, NULL);
+    struct request *request =
+        record ? start_request(peer->state, kind, payload->length, flags, context) : NULL;
+    if (!request) {
+        if (record)
+            record_free(channel, record);
+        return request_no_memory(payload);
+    }
+    request->payload = *payload;
+    request->references++;
+    record->request = request;
+    record->header.id = request->id;
+    if (kind != REQUEST_SEND || (flags & TP_SYNC))
+        request_expect(request, kind == REQUEST_GET ? EXPECT_DATA | EXPECT_FIN : EXPECT_FIN);
+    if (kind == REQUEST_SEND || kind == REQUEST_PUT) {
+        record->source = *payload;
+        record->length = payload->length;
+    }
+    channel_send_ordered(channel, record);
+    return request_posted(peer->endpoint, request);
+}
+
+__attribute__((noinline)) int send_message(tp_peer *peer, struct payload payload, uint64_t tag, uint32_t data,
+                                           unsigned flags, void *context)
+{
+    struct header header = {.type = RECORD_EAGER,
+                            .flags =
+                                (uint8_t)((flags & WIRE_MESSAGE_FLAGS) | (flags & TP_SYNC ? WIRE_SYNC : 0) |
+                                          (flags & TP_DELIVERED ? WIRE_ACK_NOW : 0)),
+                            .data = data,
+                            .tag = tag,
+                            .length = payload.length};
+    int status = send_request(peer, REQUEST_SEND, header, &payload, flags, context);
+    if (status == TP_OK || status == TP_PENDING)
+        count_message(peer->state, header.length);
+    return status;
+}

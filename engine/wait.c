@@ -1,0 +1,170 @@
+/* What a caller does when its polls find nothing: spin, yield, and at last sleep. */
+#include <sched.h>
+
+#include "engine/endpoint.h"
+
+/* Idle polls between yields, by who else wants this CPU. */
+enum {
+    SPIN_ALONE = 1024,
+    SPIN_SHARED = 4, /* others that poll, and so yield soon */
+    /* Tasks that keep the CPU for a whole time slice. A yield is then costly, so spin long while that pays.
+     */
+    SPIN_CONTENDED_LEAST = 128,
+    SPIN_CONTENDED_MOST = 8192,
+    YIELDS_PER_SAMPLE = 32
+};
+
+static const uint64_t LONG_TIME_SLICE = 500 * MICROSECOND;
+static const uint64_t CONTENTION_MEMORY = 100 * MILLISECOND;
+static const uint64_t YIELD_AFTER = 20 * MICROSECOND;
+static const uint64_t SLEEP_AFTER = 250 * MICROSECOND;
+
+/* Bits of wait_state.wakes: who has yet to see a tp_wake(). */
+enum { WAKE_WAITER = 1 << 0, WAKE_DESCRIPTOR = 1 << 1 };
+
+void wait_init(tp_endpoint *endpoint)
+{
+    atomic_init(&endpoint->wait.spin_polls, SPIN_ALONE);
+    sem_init(&endpoint->wait.waiter, 0, 1);
+}
+
+/* ---- Yielding ---- */
+
+bool wait_should_yield(const tp_endpoint *endpoint)
+{
+    unsigned idle = endpoint->poll.idle_polls;
+    return idle > 0 &&
+           (idle & (atomic_load_explicit(&endpoint->wait.spin_polls, memory_order_relaxed) - 1)) == 0;
+}
+
+static long involuntary_switches(void)
+{
+    struct rusage usage;
+    return getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_nivcsw : 0;
+}
+
+/* The kernel's count of context switches around a yield tells whether another task took the CPU. */
+__attribute__((noinline)) void wait_yield(tp_endpoint *endpoint)
+{
+    static _Thread_local struct {
+        unsigned yields;
+        long switches;
+        uint64_t time;
+    } sample;
+    struct wait_state *wait = &endpoint->wait;
+    unsigned spin = atomic_load_explicit(&wait->spin_polls, memory_order_relaxed);
+    if (sample.yields++ == 0) {
+        sample.switches = involuntary_switches();
+        sample.time = clock_now();
+    }
+    sched_yield();
+    if (spin == SPIN_SHARED && sample.yields < YIELDS_PER_SAMPLE)
+        return;
+    bool shared = (involuntary_switches() - sample.switches) * 4 >= (long)sample.yields;
+    bool contended = shared && clock_now() - sample.time > LONG_TIME_SLICE * sample.yields;
+    sample.yields = 0;
+    bool rewarded = atomic_exchange_explicit(&wait->spin_rewarded, false, memory_order_relaxed);
+    if (contended) {
+        spin = rewarded ? SPIN_CONTENDED_MOST : MAX(spin / 2, SPIN_CONTENDED_LEAST);
+        atomic_store_explicit(&wait->contended_until, clock_now() + CONTENTION_MEMORY, memory_order_relaxed);
+    } else {
+        spin = shared ? SPIN_SHARED : SPIN_ALONE;
+    }
+    atomic_store_explicit(&wait->spin_polls, spin, memory_order_relaxed);
+}
+
+/* ---- Sleeping ---- */
+
+__attribute__((noinline)) void wait_rouse_sleeper(tp_endpoint *endpoint)
+{
+    endpoint->wait.armed = false;
+    event_loop_wake(&endpoint->context.events);
+}
+
+/* Whether a thread in tp_wait() has yet to see a tp_wake(), and so needs the descriptor to stay readable. */
+static bool waiter_needs_wake(struct wait_state *wait)
+{
+    int vacancies;
+    return (atomic_load(&wait->wakes) & WAKE_WAITER) && sem_getvalue(&wait->waiter, &vacancies) == 0 &&
+           vacancies <= 0;
+}
+
+int wait_arm(tp_endpoint *endpoint)
+{
+    struct wait_state *wait = &endpoint->wait;
+    endpoint_lock(endpoint);
+    int work = progress_once(endpoint, true);
+    bool others_may_sleep = event_loop_clear_wakeup(&endpoint->context.events) || wait->armed;
+    bool idle = work == 0 && TAILQ_EMPTY(&endpoint->completions.finished) &&
+                !(atomic_fetch_and(&wait->wakes, ~(unsigned)WAKE_DESCRIPTOR) & WAKE_DESCRIPTOR) &&
+                !waiter_needs_wake(wait) && progress_arm(endpoint) == TP_OK;
+    if (!idle && others_may_sleep)
+        event_loop_wake(&endpoint->context.events);
+    if (endpoint->flags & TP_THREAD_SAFE) {
+        wait->armed = idle;
+        lock_leave(&endpoint->lock); /* endpoint_unlock() would wake the sleeper that we are about to be */
+    }
+    return idle ? TP_OK : TP_RETRY;
+}
+
+void wait_wake(tp_endpoint *endpoint)
+{
+    atomic_store(&endpoint->wait.wakes, WAKE_WAITER | WAKE_DESCRIPTOR);
+    event_loop_wake(&endpoint->context.events);
+}
+
+static bool was_woken(struct wait_state *wait)
+{
+    return (atomic_load_explicit(&wait->wakes, memory_order_relaxed) & WAKE_WAITER) &&
+           (atomic_exchange(&wait->wakes, 0) & WAKE_WAITER);
+}
+
+static int wait_until(tp_endpoint *endpoint, tp_completion *completions, int capacity, uint64_t deadline)
+{
+    enum { POLLS_PER_CLOCK = 64 };
+    uint64_t idle_since = 0;
+    for (unsigned round = 1;; round++) {
+        endpoint_lock(endpoint);
+        int count = progress_poll(endpoint, completions, capacity);
+        bool ready = count > 0 || !TAILQ_EMPTY(&endpoint->completions.finished),
+             yields = wait_should_yield(endpoint);
+        if (endpoint->poll.idle_polls == 0)
+            idle_since = 0;
+        endpoint_unlock(endpoint);
+        if (ready || was_woken(&endpoint->wait))
+            return count;
+        if (!yields && round % POLLS_PER_CLOCK != 0)
+            continue;
+        uint64_t now = clock_now();
+        if (now >= deadline)
+            return 0;
+        if (!idle_since)
+            idle_since = now;
+        /* On a contended CPU, a sleeper gets it back at once, but one that yields only after a time slice. */
+        bool contended = now < atomic_load_explicit(&endpoint->wait.contended_until, memory_order_relaxed);
+        /* Yield by time as well as by count, since polls that are system calls count up slowly. */
+        if (!contended && (yields || now - idle_since >= YIELD_AFTER))
+            wait_yield(endpoint);
+        if (now - idle_since >= (contended ? YIELD_AFTER : SLEEP_AFTER) && wait_arm(endpoint) == TP_OK &&
+            !atomic_load(&endpoint->wait.wakes))
+            event_loop_sleep(&endpoint->context.events, deadline);
+    }
+}
+
+int wait_for_completions(tp_endpoint *endpoint, tp_completion *completions, int capacity, int timeout_ms)
+{
+    sem_t *waiter = &endpoint->wait.waiter;
+    if (was_woken(&endpoint->wait) || timeout_ms == 0)
+        return 0;
+    uint64_t deadline = timeout_ms < 0 ? NEVER : clock_now() + (uint64_t)timeout_ms * MILLISECOND;
+    if (!(endpoint->flags & TP_THREAD_SAFE))
+        return wait_until(endpoint, completions, capacity, deadline);
+    /* Two sleepers would keep waking each other, so further threads queue behind the first. */
+    struct timespec until = clock_timespec(deadline);
+    if (TEMP_FAILURE_RETRY(deadline == NEVER ? sem_wait(waiter)
+                                             : sem_clockwait(waiter, CLOCK_MONOTONIC, &until)) != 0)
+        return 0;
+    int count = wait_until(endpoint, completions, capacity, deadline);
+    sem_post(waiter);
+    return count;
+}
