@@ -106,6 +106,8 @@ static ssize_t post_atomic(struct endpoint *endpoint, const struct fi_msg_atomic
     tp_atomic_spec spec = {.size = sizeof spec};
     if (!translate(call->datatype, call->op, family, &spec))
         return -FI_EOPNOTSUPP;
+    if ((call->op == FI_MIN || call->op == FI_MAX) && openmpi_call.signed_extrema)
+        spec.kind |= TP_ATOMIC_SIGNED;
     bool reads_only = call->op == FI_ATOMIC_READ, compares_first = family == FI_COMPARE_ATOMIC;
     struct elements operands = RUNS(call->msg_iov, call->iov_count);
     size_t count = count_of_elements(reads_only ? results : operands);

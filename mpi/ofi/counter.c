@@ -82,7 +82,10 @@ static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout_ms
     struct counter *counter = (struct counter *)fid;
     domain_lock(counter->watched.domain);
     struct goal goal = {counter, threshold, counter->errors};
-    int error = domain_wait(counter->watched.domain, ends_wait, &goal, timeout_ms);
+    int64_t deadline = deadline_after(timeout_ms);
+    int error = -FI_EINTR; /* unlike a queue's, this wait outlasts signals */
+    while (error == -FI_EINTR)
+        error = domain_wait(counter->watched.domain, ends_wait, &goal, deadline_remaining_ms(deadline));
     if (!error && counter->value < threshold)
         error = -FI_EAVAIL;
     counter_mark_seen(counter);

@@ -112,7 +112,7 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *entries, size_t count, fi_
         return result;
     domain_lock(cq->watched.domain);
     result = domain_wait(cq->watched.domain, ends_read, cq, timeout_ms);
-    if (result == 0 || result == -FI_ETIMEDOUT)
+    if (result == 0 || result == -FI_ETIMEDOUT || result == -FI_EINTR)
         result = take(cq, entries, count, sources);
     if (result == -FI_EAGAIN)
         cq->signalled = false;

@@ -46,6 +46,7 @@ int domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_doma
     domain->fid = (struct fid_domain){{FI_CLASS_DOMAIN, context, &object_ops}, &ops, &region_ops};
     domain->locks = info->domain_attr->threading != FI_THREAD_DOMAIN;
     domain->mr_mode = info->domain_attr->mr_mode;
+    domain->mpich = mpich_identify(__builtin_return_address(0));
     pthread_mutex_init(&domain->lock, NULL);
     pthread_mutex_init(&domain->sleepers_lock, NULL);
     domain->fabric = (struct fabric *)fabric;

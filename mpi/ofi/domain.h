@@ -6,6 +6,7 @@
 #define OFI_DOMAIN_H
 
 #include "fabric.h"
+#include "workarounds/workarounds.h"
 
 #include <pthread.h>
 #include <rdma/fi_atomic.h>
@@ -31,6 +32,7 @@ struct domain {
     struct region *regions; /* those open to peers, hashed by key */
     int mr_mode;
     uint64_t last_key;
+    struct mpich_caller mpich;
 };
 
 /* ---- Waiting (wait.c) ---- */
@@ -64,7 +66,7 @@ int watched_control(struct fid *fid, int command, void *argument);
 int watched_trywait(struct watched *watched);
 
 /* Advances the domain until `done`, letting go of the lock meanwhile. -FI_ETIMEDOUT after `timeout_ms`
- * (negative: never). */
+ * (negative: never), and -FI_EINTR if a signal handler ran. */
 int domain_wait(struct domain *domain, bool (*done)(const void *state), const void *state, int timeout_ms);
 /* Needs no lock. */
 void domain_wake(struct domain *domain);

@@ -74,7 +74,7 @@ static ssize_t eq_sread(struct fid_eq *fid, uint32_t *kind, void *bytes, size_t 
     int64_t deadline = deadline_after(timeout_ms);
     ssize_t result;
     while ((result = eq_read(fid, kind, bytes, capacity, flags)) == -FI_EAGAIN &&
-           poll(&readable, 1, deadline_remaining_ms(deadline)) != 0) {
+           poll(&readable, 1, deadline_remaining_ms(deadline)) > 0) {
     }
     return result;
 }

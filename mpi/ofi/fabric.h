@@ -54,6 +54,7 @@ void info_define_settings(void);
 /* MPICH and Intel MPI make FI_DELIVERY_COMPLETE the default for the sake of RMA, which always has it. If this
  * is false, their messages do not wait a round trip for it. */
 bool info_awaits_delivery(void);
+bool info_allows_mpich_rma(void);
 int info_get(uint32_t version, const char *node, const char *service, uint64_t flags,
              const struct fi_info *hints, struct fi_info **result);
 

@@ -147,6 +147,15 @@ void info_define_settings(void)
                     DEFAULT_INJECT_SIZE);
     fi_param_define(&provider, "await_delivery", FI_PARAM_BOOL,
                     "Whether an endpoint's default completion level applies to messages (default: yes)");
+    fi_param_define(&provider, "mpich_rma", FI_PARAM_BOOL,
+                    "Whether MPICH may run windows on RMA (default: no)");
+}
+
+bool info_allows_mpich_rma(void)
+{
+    int allows = false;
+    fi_param_get_bool(&provider, "mpich_rma", &allows);
+    return allows;
 }
 
 bool info_awaits_delivery(void)

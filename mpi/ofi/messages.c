@@ -4,7 +4,8 @@
 
 #define SPECIALISED static inline __attribute__((always_inline))
 #define SEND_FLAGS (TX_DEFAULTS | FI_REMOTE_CQ_DATA | FI_MORE | FI_MSG | FI_TAGGED | FI_SEND)
-#define RECV_FLAGS (FI_COMPLETION | FI_MORE | FI_REMOTE_CQ_DATA | FI_MSG | FI_TAGGED | FI_RECV)
+#define RECV_FLAGS                                                                                           \
+    (FI_COMPLETION | FI_TRANSMIT_COMPLETE | FI_MORE | FI_REMOTE_CQ_DATA | FI_MSG | FI_TAGGED | FI_RECV)
 
 /* A message in one piece. */
 #define PIECE(buffer, length, ...)                                                                           \
@@ -105,8 +106,10 @@ static int peek_or_claim(struct operation *operation, tp_peer *peer, const struc
     if (flags & FI_PEEK) {
         struct endpoint *endpoint = operation->endpoint;
         tp_completion found;
-        int status = tp_probe(endpoint->native, peer, message->tag, message->ignore,
-                              flags & (FI_CLAIM | FI_DISCARD) ? TP_CLAIM : 0, &found, &claimed);
+        bool delayed = !peer && mpich_delays_peek(&endpoint->domain->mpich, message->tag, message->ignore);
+        int status = delayed ? TP_NONE
+                             : tp_probe(endpoint->native, peer, message->tag, message->ignore,
+                                        flags & (FI_CLAIM | FI_DISCARD) ? TP_CLAIM : 0, &found, &claimed);
         if (status < 0)
             return operation_posted(operation, status);
         operation->reported = true;
@@ -121,6 +124,8 @@ static int peek_or_claim(struct operation *operation, tp_peer *peer, const struc
         }
     } else {
         claimed = context->internal[0];
+        if ((operation->convertor = openmpi_call.convertor))
+            operation->entry.flags |= FI_CLAIM;
     }
     tp_layout layout = layout_of(message);
     return operation_posted(operation,
@@ -264,6 +269,18 @@ static ssize_t tagged_recvv(struct fid_ep *ep, const struct iovec *iov, void **d
         ep, PIECES(iov, count, .addr = from, .tag = tag, .ignore = ignore, .context = context), FI_TAGGED);
 }
 
+static ssize_t discard_matches(struct endpoint *endpoint, const struct fi_msg_tagged *pattern)
+{
+    tp_completion found;
+    tp_message *claimed;
+    domain_lock(endpoint->domain);
+    while (tp_probe(endpoint->native, NULL, pattern->tag, pattern->ignore, TP_CLAIM, &found, &claimed) ==
+           TP_OK)
+        tp_recv_claimed(claimed, NULL, TP_SILENT, NULL);
+    domain_unlock(endpoint->domain);
+    return -FI_ENOMSG;
+}
+
 static ssize_t tagged_recvmsg(struct fid_ep *ep, const struct fi_msg_tagged *message, uint64_t flags)
 {
     const uint64_t probing = FI_PEEK | FI_CLAIM | FI_DISCARD;
@@ -271,6 +288,8 @@ static ssize_t tagged_recvmsg(struct fid_ep *ep, const struct fi_msg_tagged *mes
         return -FI_EBADFLAGS;
     if ((flags & FI_CLAIM) && !message->context)
         return -FI_EINVAL;
+    if ((flags & FI_PEEK) && openmpi_call.discards)
+        return discard_matches((struct endpoint *)ep, message);
     return recv_as_flagged(ep, message, FI_TAGGED | (flags & (FI_COMPLETION | probing)));
 }
 

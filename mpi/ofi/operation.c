@@ -200,11 +200,19 @@ static void deliver_into_multi(struct operation *buffer, const tp_completion *co
     operation_finish(event);
 }
 
+static void unpack_for_openmpi(struct operation *operation, int status)
+{
+    operation->entry.flags &= ~FI_CLAIM;
+    if (status == TP_OK || status == TP_ERR_TRUNCATED)
+        openmpi_unpack(operation->convertor, operation->entry.buf, operation->entry.len);
+}
+
 static inline void deliver(struct endpoint *endpoint, const tp_completion *completion)
 {
     struct operation *operation = completion->context;
-    if (completion->flags & TP_REMOTE_PUT) {
-        deliver_remote_put(endpoint, completion);
+    if (!operation) { /* a peer's write, or the failed receive of a discarded message */
+        if (completion->flags & TP_REMOTE_PUT)
+            deliver_remote_put(endpoint, completion);
         return;
     }
     if (operation->entry.flags & FI_MULTI_RECV) {
@@ -214,6 +222,8 @@ static inline void deliver(struct endpoint *endpoint, const tp_completion *compl
     if (operation->binding == BINDING_RECV) {
         TAILQ_REMOVE(&endpoint->receives, operation, in_receives);
         operation_describe(operation, completion);
+        if (operation->entry.flags & FI_CLAIM)
+            unpack_for_openmpi(operation, completion->status);
     }
     if (completion->status != TP_OK)
         fail(operation, completion->status, completion->error);

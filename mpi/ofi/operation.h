@@ -22,6 +22,7 @@ struct operation {
     size_t overflow; /* with TP_ERR_TRUNCATED */
     char *error;     /* owned; only for failures that the status alone does not explain */
     void *gathered;  /* owned; a copy of the caller's bytes that `copy` is too small for */
+    void *convertor; /* while FI_CLAIM is in the entry's flags: for openmpi_unpack() */
     unsigned char copy[TP_INJECT_MAX];
 };
 

@@ -1,4 +1,4 @@
-/* Poll sets: which of several completion queues and counters have news. */
+/* Poll sets: which of several completion queues and counters have something to read. */
 #include "operation.h"
 
 #include <stdlib.h>

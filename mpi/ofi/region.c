@@ -130,6 +130,8 @@ static int region_reg(struct fid *fid, const void *base, size_t length, uint64_t
         return -FI_EBADFLAGS;
     if (offset || (!base && length) || length > UINTPTR_MAX - (uintptr_t)base)
         return -FI_EINVAL;
+    if (mpich_refuses_region(&domain->mpich, access))
+        return -FI_EOPNOTSUPP;
     struct region *region = calloc(1, sizeof *region);
     if (!region)
         return -FI_ENOMEM;

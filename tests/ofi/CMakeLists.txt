@@ -25,16 +25,21 @@ if(TRANSPORT_SANITIZE)
   return()
 endif()
 
+function(add_job label scenario mpi providers)
+  string(REGEX REPLACE ".*," "" slowest ${providers})
+  transport_add_test(ofi_${mpi}_${scenario}_${slowest}
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/jobs ${scenario} ${mpi} ${providers} ${ARGN}
+    LABELS mpi ${label} ENVIRONMENT ${job_environment})
+endfunction()
+
 function(add_jobs label scenario mpi)
   foreach(provider shm sockets)
-    transport_add_test(ofi_${mpi}_${scenario}_${provider}
-      COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/jobs ${scenario} ${mpi} ${provider} ${ARGN}
-      LABELS mpi ${label} ENVIRONMENT ${job_environment})
+    add_job("${label}" ${scenario} ${mpi} ${provider} ${ARGN})
   endforeach()
 endfunction()
 
-# Debian's MPICH is built for UCX alone, which leaves its Open MPI. That has a fault of its own with
-# derived datatypes over libfabric.
+# Debian's MPICH is built for UCX alone, which leaves its Open MPI, here set up by hand. Version 4.1 has a fault
+# of its own with derived datatypes over libfabric.
 if(TARGET mpi_suite)
   set(job_environment BUILD=${PROJECT_BINARY_DIR} ${use_provider})
   add_jobs("" passes ompi4 messages collectives spawn)
@@ -61,7 +66,16 @@ foreach(mpi ompi5 mpich impi)
   target_link_libraries(mpi_suite_${mpi} PRIVATE ${peers}/${mpi}/lib/libmpi.so Threads::Threads)
   target_link_options(mpi_suite_${mpi} PRIVATE LINKER:--allow-shlib-undefined)
   set_target_properties(mpi_suite_${mpi} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-  add_jobs(peers passes ${mpi} messages datatypes collectives windows threads sessions spawn)
+  add_jobs(peers passes ${mpi} messages datatypes matched-datatypes collectives threads sessions spawn)
+  add_jobs(peers one_sided ${mpi})
   add_jobs(peers untuned ${mpi} messages windows)
   add_jobs(peers two_jobs ${mpi})
+  add_job(peers one_node ${mpi} shm)
+  add_job(peers two_nodes ${mpi} shm,sockets)
 endforeach()
+
+if(TARGET mpi_suite_ompi5)
+  add_library(forbid-sleep MODULE forbid_sleep.c)
+  set_target_properties(forbid-sleep PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  add_job(peers never_sleeps ompi5 shm)
+endif()

@@ -338,6 +338,18 @@ static void a_dead_peer_is_an_error_with_a_sentence(void **state)
     assert_int_equal(count_occurrences(capture_end(), text), 1);
 }
 
+static void a_receive_may_ask_for_transmit_completion(void **state)
+{
+    open_sides((struct choices){0});
+    char received = 0;
+    struct fi_msg message = {
+        .msg_iov = &(struct iovec){&received, 1}, .iov_count = 1, .addr = OTHER, .context = &b};
+    post(fi_recvmsg(b.ep, &message, FI_TRANSMIT_COMPLETE));
+    post(fi_inject(a.ep, "x", 1, OTHER));
+    expect_entry(&b, &b);
+    assert_int_equal(received, 'x');
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -358,6 +370,7 @@ int main(void)
         sides_test(a_small_format_fills_only_its_own_bytes),
         sides_test(entries_outlive_their_endpoint),
         sides_test(a_dead_peer_is_an_error_with_a_sentence),
+        sides_test(a_receive_may_ask_for_transmit_completion),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

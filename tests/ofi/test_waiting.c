@@ -3,6 +3,8 @@
 
 #include <poll.h>
 #include <pthread.h>
+#include <signal.h>
+#include <sys/time.h>
 
 enum { THREADS = 3, ROUNDS = 300 };
 
@@ -67,6 +69,27 @@ static void a_signal_ends_a_blocking_read(void **state)
     join(signaller);
 }
 
+static void do_nothing(int number)
+{
+}
+
+static void a_signal_handler_ends_reads_but_not_counter_waits(void **state)
+{
+    open_side(&a, (struct choices){0});
+    bind_counter(&a, FI_SEND);
+    struct fid_eq *eq;
+    assert_ok(fi_eq_open(a.fabric, &(struct fi_eq_attr){.wait_obj = FI_WAIT_UNSPEC}, &eq, NULL));
+    assert_ok(
+        sigaction(SIGALRM, &(struct sigaction){.sa_handler = do_nothing, .sa_flags = SA_RESTART}, NULL));
+    assert_ok(setitimer(ITIMER_REAL, &(struct itimerval){{0, 10000}, {0, 10000}}, NULL));
+    struct fi_cq_tagged_entry entry;
+    assert_int_equal(fi_cq_sread(a.cq, &entry, 1, NULL, -1), -FI_EAGAIN);
+    assert_int_equal(fi_eq_sread(eq, &(uint32_t){0}, &entry, sizeof entry, -1, 0), -FI_EAGAIN);
+    assert_int_equal(fi_cntr_wait(a.counter, 1, 100), -FI_ETIMEDOUT);
+    assert_ok(setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL));
+    assert_ok(fi_close(&eq->fid));
+}
+
 static void the_descriptor_wakes_a_caller_that_tried_to_wait(void **state)
 {
     open_connected_sides(false);
@@ -108,7 +131,7 @@ static void counter_waits_end_on_their_threshold_an_error_or_the_timeout(void **
     assert_int_equal(fi_cntr_readerr(b.counter), 1);
 }
 
-static void a_poll_set_names_the_members_with_news(void **state)
+static void a_poll_set_names_the_members_that_are_ready(void **state)
 {
     open_sides((struct choices){0});
     bind_counter(&b, FI_RECV);
@@ -202,9 +225,10 @@ int main(void)
     const struct CMUnitTest tests[] = {
         sides_test(a_blocking_read_sleeps_until_its_timeout_or_a_message),
         sides_test(a_signal_ends_a_blocking_read),
+        sides_test(a_signal_handler_ends_reads_but_not_counter_waits),
         sides_test(the_descriptor_wakes_a_caller_that_tried_to_wait),
         sides_test(counter_waits_end_on_their_threshold_an_error_or_the_timeout),
-        sides_test(a_poll_set_names_the_members_with_news),
+        sides_test(a_poll_set_names_the_members_that_are_ready),
         sides_test(threads_share_an_endpoint_and_a_queue),
         sides_test(a_sleeper_carries_out_what_another_thread_posts),
     };
