@@ -46,6 +46,6 @@ add_scenario(jobs two_nodes)
 add_scenario(jobs all_to_all 12 3)
 add_scenario(jobs starts 3)
 
-foreach(scenario run_settings run_refusals run_forwarding run_srun mesh_launchers mesh_misconfigured mesh_slow)
+foreach(scenario mesh_launchers mesh_misconfigured mesh_slow)
   add_scenario(tools ${scenario})
 endforeach()

@@ -22,3 +22,13 @@ foreach(fault drop reorder corrupt block)
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/expect-symptom ${fault}s
             ${verify} $<TARGET_FILE:example_${fault}s> --watchdog 2 --rules connect,once,order,nonblocking)
 endforeach()
+
+if(TARGET mpi_suite AND TARGET mca_pml_transport AND TARGET transport-fi)
+  set(scenarios settings print_failures refusals wrong_mpi shared_memory other_providers monitoring forwarding
+    forwarding_files srun)
+  foreach(scenario ${scenarios})
+    # Open MPI leaks at exit.
+    transport_add_test(run_${scenario} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-command ${scenario}
+      LABELS mpi ENVIRONMENT ASAN_OPTIONS=detect_leaks=0 ${no_site_file} BUILD=${PROJECT_BINARY_DIR})
+  endforeach()
+endif()

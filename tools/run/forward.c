@@ -6,98 +6,139 @@
 #include "../commands.h"
 #include "run.h"
 
-/* The names of the variables that every rank must see, ending in NULL. */
-static char **forwarded_names(void)
+/* Ours and the user's own for libtransport. Open MPI's launchers carry OMPI_* and PMIX_* by themselves. */
+static struct variable *needed_by_ranks(const struct variable *ours)
 {
-    static const char *const starts[] = {"TRANSPORT_",     "DAT_OVERRIDE=",         "TMI_CONFIG=",
-                                         "FI_PROVIDER=",   "FI_PROVIDER_PATH=",     "FI_TRANSPORT_",
-                                         "I_MPI_FABRICS=", "MPIR_CVAR_CH4_NETMOD=", "MPIR_CVAR_NOLOCAL="};
-    char **names = keep_until_exit(calloc(count_words(environ) + 1, sizeof *names)), **next = names;
-    for (char **variable = environ; *variable; variable++)
+    static const char *const starts[] = {"TRANSPORT_", "FI_TRANSPORT_", "DAT_OVERRIDE=", "TMI_CONFIG="};
+    struct variable *needed = NULL;
+    for (char **entry = environ; *entry; entry++) {
+        int length = (int)strcspn(*entry, "=");
         for (size_t i = 0; i < sizeof starts / sizeof *starts; i++)
-            if (strncmp(*variable, starts[i], strlen(starts[i])) == 0)
-                *next++ = text_of("%.*s", (int)strcspn(*variable, "="), *variable);
-    return names;
+            if (starts_with(*entry, starts[i]) && (*entry)[length])
+                set_variable(&needed, text_of("%.*s", length, *entry), *entry + length + 1);
+    }
+    for (; ours; ours = ours->next)
+        if (!starts_with(ours->name, "OMPI_") && !starts_with(ours->name, "PMIX_"))
+            set_variable(&needed, ours->name, ours->value);
+    return needed;
 }
 
 /* Puts "OPTION NAME=VALUE" for each variable after the launcher and, if asked, after each ":". */
-static char **with_options(char **command, char *option, bool for_each_program)
+static char **with_options(char **command, char *option, const struct variable *needed, bool for_each_program)
 {
-    char **names = forwarded_names();
-    size_t words = count_words(command);
-    char **longer = keep_until_exit(calloc(words * (1 + 2 * count_words(names)) + 1, sizeof *longer)),
-         **next = longer;
+    size_t words = count_words(command), added = 0;
+    for (const struct variable *variable = needed; variable; variable = variable->next)
+        added += 2;
+    char **longer = keep_until_exit(calloc(words * (1 + added) + 1, sizeof *longer)), **next = longer;
     for (size_t i = 0; i < words; i++) {
         *next++ = command[i];
         if (i > 0 && !(for_each_program && strcmp(command[i], ":") == 0))
             continue;
-        for (char **name = names; *name; name++) {
+        for (const struct variable *variable = needed; variable; variable = variable->next) {
             *next++ = option;
-            *next++ = text_of("%s=%s", *name, getenv(*name));
+            *next++ = text_of("%s=%s", variable->name, variable->value);
         }
     }
     return longer;
 }
 
-/* `earlier` may be NULL. */
-static char *with_names(const char *earlier, const char *separator)
+/* `list` may be NULL, and may give a value with a name. */
+static char *with_names(const char *list, char separator, const struct variable *needed)
 {
-    char *list = text_of("%s", earlier ? earlier : "");
-    for (char **name = forwarded_names(); *name; name++) {
-        const char *all = text_of("%s%s%s", separator, list, separator);
-        if (!strstr(all, text_of("%s%s%s", separator, *name, separator)) &&
-            !strstr(all, text_of("%s%s=", separator, *name)))
-            list = text_of("%s%s%s", list, *list ? separator : "", *name);
+    char *longer = text_of("%s", list ? list : "");
+    for (; needed; needed = needed->next)
+        if (!strstr(text_of("%c%s", separator, longer), text_of("%c%s=", separator, needed->name)))
+            longer = list_with(longer, separator, needed->name);
+    return longer;
+}
+
+/* Open MPI 4.1 takes either -x options or a list of names, and refuses both together. The command's -x does
+ * not apply to an --app file's programs, but the parameter that holds a --tune file's -x does. */
+static void forward_through_orte(struct job *job, const struct variable *needed, struct variable **variables)
+{
+    static const char list[] = "OMPI_MCA_mca_base_env_list";
+    if (job->has_x_option && job->launcher == ORTE && !job->prints && !find_option(job->command, "app")) {
+        job->command = with_options(job->command, "-x", needed, true);
+    } else if (job->has_x_option) {
+        set_variable(variables, "OMPI_MCA_mca_base_env_list_internal",
+                     with_names(job->file_x_options, ';', needed));
+    } else {
+        const char *delimiter = chosen_value(job, "OMPI_MCA_mca_base_env_list_delimiter");
+        char *names =
+            with_names(chosen_value(job, list), *(delimiter && *delimiter ? delimiter : ";"), needed);
+        for (char **word = job->command; *word && word[1]; word++)
+            if (strcmp(*word, "mca_base_env_list") == 0)
+                word[1] = names;
+        set_variable(variables, list, names);
     }
-    return list;
 }
 
-/* Open MPI 4.1 takes either -x or a list, and refuses both together. */
-static char **forward_through_orte(char **command)
+static void forward_through_prrte(const struct variable *needed, struct variable **variables)
 {
-    static const char variable[] = "OMPI_MCA_mca_base_env_list";
-    if (find_option(command, "x") && !printing)
-        return with_options(command, "-x", true);
-    for (char **word = command; *word && word[1]; word++)
-        if (strcmp(*word, "mca_base_env_list") == 0)
-            word[1] = with_names(word[1], ";");
-    if (*forwarded_names())
-        set(variable, with_names(getenv(variable), ";"));
-    return command;
+    static const char list[] = "PMIX_MCA_pmdl_ompi_include_envars", pmix_default[] = "OMPI_*,OPAL_*";
+    set_variable(variables, list, with_names(getenv(list) ? getenv(list) : pmix_default, ',', needed));
 }
 
-int check_srun_exports(char **command)
+static int forward_through_hydra(struct job *job, const struct variable *needed)
 {
-    const char *exported = getenv("SRUN_EXPORT_ENV") ? getenv("SRUN_EXPORT_ENV") : getenv("SLURM_EXPORT_ENV");
+    if (!job->limits_environment)
+        return EXIT_GOOD;
+    if (job->prints || job->launcher != HYDRA)
+        return command_failed(
+            "HYDRA_ENV, I_MPI_HYDRA_ENV or an option such as -genvnone keeps the settings from the ranks: "
+            "remove it, or put `transportctl run --` directly before mpiexec");
+    job->command = with_options(job->command, "-genv", needed, false);
+    return EXIT_GOOD;
+}
+
+static bool exports_all(const char *list)
+{
+    return strcasestr(text_of(",%s,", list), ",ALL,");
+}
+
+/* `sbatch --export` leaves its list in this variable, and srun then exports only that. */
+static const char *slurm_export_variable(void)
+{
+    return getenv("SRUN_EXPORT_ENV") ? "SRUN_EXPORT_ENV" : "SLURM_EXPORT_ENV";
+}
+
+static int check_srun_exports(char **command)
+{
+    const char *exported = getenv(slurm_export_variable());
     for (char **word = command; *word; word++) {
-        if (strncmp(*word, "--export=", strlen("--export=")) == 0)
+        if (starts_with(*word, "--export="))
             exported = strchr(*word, '=') + 1;
         else if (is_option(*word, "export"))
             exported = word[1];
     }
-    if (exported && !strcasestr(text_of(",%s,", exported), ",ALL,"))
+    if (exported && !exports_all(exported))
         return command_failed(
             "srun would export only \"%s\", so the ranks would not use libtransport: give it --export=ALL",
             exported);
     return EXIT_GOOD;
 }
 
-char **forward(const struct job *job)
+/* For an srun that a job script or a wrapper runs out of our sight. */
+static void make_srun_export_all(struct variable **variables)
 {
-    char **command = job->command;
-    enum launcher launcher = job->launcher;
-    enum mpi mpi = job->mpi;
-    if (launcher == ORTE) {
-        command = forward_through_orte(command);
-    } else if (launcher == HYDRA) {
-        if (find_option(command, "genvnone") || find_option(command, "envnone") ||
-            find_option(command, "genvlist") || find_option(command, "envlist"))
-            command = with_options(command, "-genv", false);
-    } else if (launcher != SRUN && mpi == OPEN_MPI_5) {
-        static const char variable[] = "PMIX_MCA_pmdl_ompi_include_envars";
-        set(variable, with_names(getenv(variable) ? getenv(variable) : "OMPI_*", ","));
-    } else if (launcher != SRUN && mpi == OPEN_MPI_4) {
-        forward_through_orte((char *[]){NULL});
-    }
-    return command;
+    const char *exported = getenv(slurm_export_variable());
+    if (exported && !exports_all(exported))
+        set_variable(variables, slurm_export_variable(),
+                     strchr(exported, '=') ? text_of("ALL,%s", exported) : "ALL");
+}
+
+int forward(struct job *job, struct variable **variables)
+{
+    if (job->launcher == SRUN)
+        return check_srun_exports(job->command);
+    const struct variable *needed = needed_by_ranks(*variables);
+    if (job->prints || job->launcher == LAUNCHER_UNKNOWN)
+        make_srun_export_all(variables);
+    if (job->mpi == MPICH || job->mpi == INTEL_MPI)
+        return forward_through_hydra(job, needed);
+    if (needed && job->mpi == OPEN_MPI_4)
+        forward_through_orte(job, needed, variables);
+    else if (needed)
+        forward_through_prrte(needed, variables);
+    return EXIT_GOOD;
 }

@@ -79,21 +79,35 @@ bool file_holds(const char *path, const char *text)
     return found;
 }
 
-const char *linked_library(char **command)
+static const char *line_of_mpi_library(const char *libraries)
 {
-    static const char *const names[] = {"\tlibmpi.so", "\tlibmpich.so"};
+    const char *line = strstr(libraries, "\tlibmpi.so");
+    return line ? line : strstr(libraries, "\tlibmpich.so");
+}
+
+const char *libraries_of_mpi_program(char **command)
+{
     for (char **word = command; *word; word++) {
         const char *program =
             is_program(*word) ? text_of("%s%s", **word == '/' ? "" : "./", *word) : find_program(*word);
         const char *libraries = program ? output_of("ldd", program) : "";
-        for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
-            const char *line = strstr(libraries, names[i]);
-            char path[4096], real[PATH_MAX];
-            if (line && sscanf(line, "%*s => %4095[^\n]", path) == 1 && strrchr(path, '(')) {
-                strrchr(path, '(')[-1] = '\0';
-                return realpath(path, real) ? text_of("%s", real) : NULL;
-            }
-        }
+        if (line_of_mpi_library(libraries))
+            return libraries;
     }
-    return NULL;
+    return "";
+}
+
+const char *mpi_library_among(const char *libraries)
+{
+    const char *line = line_of_mpi_library(libraries);
+    char path[4096], real[PATH_MAX];
+    if (!line || sscanf(line, "%*s => %4095[^\n]", path) != 1 || !strrchr(path, '('))
+        return NULL;
+    strrchr(path, '(')[-1] = '\0';
+    return realpath(path, real) ? text_of("%s", real) : NULL;
+}
+
+const char *linked_library(char **command)
+{
+    return mpi_library_among(libraries_of_mpi_program(command));
 }

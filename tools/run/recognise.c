@@ -7,6 +7,9 @@
 
 #define NAME_THE_MPI "name the MPI with --mpi openmpi4, openmpi5, mpich or intel"
 
+const char *const mpi_names[MPI_COUNT] = {
+    [OPEN_MPI_4] = "openmpi4", [OPEN_MPI_5] = "openmpi5", [MPICH] = "mpich", [INTEL_MPI] = "intel"};
+
 static int refuse_mpich(const char *evidence)
 {
     return command_failed(
@@ -17,10 +20,10 @@ static int refuse_mpich(const char *evidence)
 
 static int refuse_open_mpi(const char *evidence)
 {
-    return command_failed("this Open MPI (%s) cannot load libtransport: use version 4.1, or 5 or later",
-                          evidence);
+    return command_failed("this Open MPI (%s) cannot load libtransport: use version 4.1 or 5.0", evidence);
 }
 
+/* MPI_UNKNOWN, and no failure, for the library of another vendor. */
 static int mpi_of_library(const char *library, enum mpi *mpi)
 {
     if (file_holds(library, "Intel(R) MPI Library"))
@@ -28,8 +31,7 @@ static int mpi_of_library(const char *library, enum mpi *mpi)
     else if (file_holds(library, "MPICH Version"))
         *mpi = MPICH;
     else if (!file_holds(library, "Open MPI v"))
-        return command_failed("%s is not an MPI that is known here: if it is derived from one, " NAME_THE_MPI,
-                              library);
+        *mpi = MPI_UNKNOWN;
     else if (strstr(library, "libmpi.so.40.30."))
         *mpi = OPEN_MPI_4;
     else if (file_holds(library, "MPI_Session_init"))
@@ -41,11 +43,9 @@ static int mpi_of_library(const char *library, enum mpi *mpi)
     return lacks_libfabric ? refuse_mpich(library) : EXIT_GOOD;
 }
 
-static int mpi_of_hydra(const char *program, const char *version, enum mpi *mpi)
+/* With no library to look at, the launcher's own installation is taken to be the program's. */
+static int check_hydra_has_libfabric(const char *program)
 {
-    *mpi = strstr(version, "Intel(R) MPI") ? INTEL_MPI : MPICH;
-    if (*mpi == INTEL_MPI)
-        return EXIT_GOOD;
     const char *device = output_of(beside(program, "mpichversion"), "--device");
     if (!*device)
         return command_failed(
@@ -53,11 +53,15 @@ static int mpi_of_hydra(const char *program, const char *version, enum mpi *mpi)
     return strstr(device, "ch4") && strstr(device, "ofi") ? EXIT_GOOD : refuse_mpich(program);
 }
 
-static int mpi_of_open_mpi(const char *program, const char *version, enum launcher launcher, enum mpi *mpi)
+static int mpi_of_launcher(const struct job *job, const char *version, enum mpi *mpi)
 {
-    *mpi = launcher == ORTE ? OPEN_MPI_4 : OPEN_MPI_5;
-    if (launcher == ORTE && !strstr(version, ") 4.1."))
-        return refuse_open_mpi(text_of("%s: %.*s", program, (int)strcspn(version, "\n"), version));
+    if (job->launcher == HYDRA)
+        *mpi = strstr(version, "Intel(R) MPI") ? INTEL_MPI : MPICH;
+    else if (job->launcher == ORTE || job->launcher == PRRTE)
+        *mpi = job->launcher == ORTE ? OPEN_MPI_4 : OPEN_MPI_5;
+    bool tells_version = job->launcher == ORTE || strstr(version, "(Open MPI) ");
+    if (tells_version && !strstr(version, ") 4.1.") && !strstr(version, ") 5.0."))
+        return refuse_open_mpi(text_of("%s: %.*s", job->launcher_path, (int)strcspn(version, "\n"), version));
     return EXIT_GOOD;
 }
 
@@ -66,7 +70,7 @@ static bool is_named_like_launcher(const char *path)
 {
     static const char *const starts[] = {"mpirun", "mpiexec", "orterun", "prterun", "srun"};
     for (size_t i = 0; i < sizeof starts / sizeof *starts; i++)
-        if (strncmp(basename(path), starts[i], strlen(starts[i])) == 0)
+        if (starts_with(basename(path), starts[i]))
             return true;
     return false;
 }
@@ -82,48 +86,74 @@ static enum launcher launcher_of(const char *version)
         return PRRTE;
     if (strstr(version, "HYDRA") || strstr(version, "Intel(R) MPI"))
         return HYDRA;
-    return strncmp(version, "slurm", strlen("slurm")) == 0 ? SRUN : LAUNCHER_UNKNOWN;
+    return starts_with(version, "slurm") ? SRUN : LAUNCHER_UNKNOWN;
+}
+
+static int refuse_unreachable_jobs(char **command, const char *libraries)
+{
+    const char *name = basename(command[0]);
+    if (strcmp(name, "prun") == 0 || find_option(command, "dvm") || find_option(command, "hnp"))
+        return command_failed(
+            "a job sent to running daemons gets their settings, not ours: start the daemons with "
+            "`transportctl run --mpi openmpi5 -- prte ...`, and submit without `transportctl run`");
+    if (starts_with(name, "oshrun") || starts_with(name, "shmemrun") || strstr(libraries, "\tliboshmem.so"))
+        return command_failed("Open MPI's OpenSHMEM always uses UCX, never libtransport: start this job "
+                              "without `transportctl run`");
+    return EXIT_GOOD;
+}
+
+static bool can_start(enum launcher launcher, enum mpi mpi)
+{
+    if (launcher == HYDRA)
+        return mpi == MPICH || mpi == INTEL_MPI;
+    return launcher == ORTE ? mpi == OPEN_MPI_4 : launcher != PRRTE || mpi == OPEN_MPI_5;
+}
+
+/* Hydra and srun start more than one MPI, so the program's library counts before the launcher. */
+static int settle_mpi(struct job *job, enum mpi of_launcher, enum mpi of_library)
+{
+    const char *launcher = job->command[0];
+    enum mpi seen = of_library ? of_library : of_launcher;
+    if (of_library && !can_start(job->launcher, of_library))
+        return command_failed("the program links %s, which %s cannot start: use that MPI's own launcher",
+                              job->library, launcher);
+    if (job->mpi && seen && job->mpi != seen)
+        return command_failed("--mpi names %s, but %s belongs to %s: leave --mpi out, or correct it",
+                              mpi_names[job->mpi], of_library ? job->library : launcher, mpi_names[seen]);
+    if (job->mpi)
+        return EXIT_GOOD;
+    if (job->launcher == LAUNCHER_UNKNOWN)
+        return command_failed(
+            "%s is not a known launcher: use the mpirun or mpiexec of Open MPI, MPICH or Intel "
+            "MPI, or srun; for a wrapper or a single process, " NAME_THE_MPI,
+            launcher);
+    if (job->library && !of_library)
+        return command_failed("%s is not an MPI that is known here: if it is derived from one, " NAME_THE_MPI,
+                              job->library);
+    if (!seen)
+        return command_failed("no program after srun links an MPI library: " NAME_THE_MPI);
+    job->mpi = seen;
+    return seen == MPICH && !of_library ? check_hydra_has_libfabric(job->launcher_path) : EXIT_GOOD;
 }
 
 int recognise(struct job *job)
 {
     char **command = job->command;
-    enum launcher *launcher = &job->launcher;
-    enum mpi *mpi = &job->mpi;
     const char *program = job->launcher_path = find_program(command[0]);
     if (!program)
         return command_failed("%s: no such program; give the launcher's path, or put it on PATH", command[0]);
-    if (strcmp(basename(command[0]), "prun") == 0 || find_option(command, "dvm") ||
-        find_option(command, "hnp"))
-        return command_failed(
-            "a job sent to running daemons gets their settings, not ours: start the daemons with "
-            "`transportctl run --mpi openmpi5 -- prte ...`, and submit without `transportctl run`");
     bool named = is_named_like_launcher(command[0]) || is_named_like_launcher(program);
     const char *version = named ? output_of(command[0], "--version") : "";
     /* srun reads its cluster's configuration even to tell its version. */
-    *launcher = strcmp(basename(program), "srun") == 0 ? SRUN : launcher_of(version);
-    const char *library = job->library = linked_library(command + (*launcher != LAUNCHER_UNKNOWN));
-    if (*mpi != MPI_UNKNOWN)
-        return EXIT_GOOD;
-    if (*launcher == LAUNCHER_UNKNOWN)
-        return command_failed(
-            "%s is not a known launcher: use the mpirun or mpiexec of Open MPI, MPICH or Intel "
-            "MPI, or srun; for a wrapper or a single process, " NAME_THE_MPI,
-            command[0]);
+    job->launcher = strcmp(basename(program), "srun") == 0 ? SRUN : launcher_of(version);
+    const char *libraries = libraries_of_mpi_program(command + (job->launcher != LAUNCHER_UNKNOWN));
+    job->library = mpi_library_among(libraries);
 
-    /* Hydra and srun start any MPI, so the program has the last word. */
-    enum mpi linked = MPI_UNKNOWN;
-    int status = library ? mpi_of_library(library, &linked) : EXIT_GOOD;
-    if (status != EXIT_GOOD)
-        return status;
-    if (library && *launcher != SRUN && (*launcher == HYDRA) != (linked == MPICH || linked == INTEL_MPI))
-        return command_failed("the program links %s, which %s cannot start: use that MPI's own launcher",
-                              library, command[0]);
-    if (*launcher == ORTE || *launcher == PRRTE)
-        return mpi_of_open_mpi(program, version, *launcher, mpi);
-    *mpi = linked;
-    if (library)
-        return EXIT_GOOD;
-    return *launcher == HYDRA ? mpi_of_hydra(program, version, mpi)
-                              : command_failed("no program after srun links an MPI library: " NAME_THE_MPI);
+    enum mpi of_launcher = MPI_UNKNOWN, of_library = MPI_UNKNOWN;
+    int status = refuse_unreachable_jobs(command, libraries);
+    if (status == EXIT_GOOD)
+        status = mpi_of_launcher(job, version, &of_launcher);
+    if (status == EXIT_GOOD && job->library)
+        status = mpi_of_library(job->library, &of_library);
+    return status == EXIT_GOOD ? settle_mpi(job, of_launcher, of_library) : status;
 }

@@ -1,6 +1,7 @@
 /* transportctl run: starts an MPI job on libtransport. */
 #include <getopt.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -11,15 +12,13 @@ static const char usage[] =
     "Usage: transportctl run [--print] [--mpi MPI] [--libfabric] -- LAUNCHER [ARGUMENT...]\n\n"
     "Runs an MPI job on libtransport. LAUNCHER is the mpirun or mpiexec of Open MPI 4.1 or 5, MPICH or\n"
     "Intel MPI, or srun. The settings that the MPI needs, and every TRANSPORT_* variable, reach all ranks.\n"
+    "Within a node, MPICH and Intel MPI keep their own shared memory.\n"
     "It fails rather than let the job use another transport. Otherwise the exit status is the launcher's.\n\n"
     "  --print     run nothing; print the settings as shell commands, for a job script or module file\n"
     "  --mpi MPI   openmpi4, openmpi5, mpich or intel, where that cannot be told from the command;\n"
     "              LAUNCHER may then be any program, and with --print may be left out\n"
     "  --libfabric use the libfabric provider for Open MPI 5, even where the native components fit\n\n"
     "Example: transportctl run -- mpirun -n 2 ./app\n";
-
-static const char *const mpi_names[MPI_COUNT] = {
-    [OPEN_MPI_4] = "openmpi4", [OPEN_MPI_5] = "openmpi5", [MPICH] = "mpich", [INTEL_MPI] = "intel"};
 
 static int choose_route(const struct job *job, bool libfabric_only, struct route *route)
 {
@@ -43,22 +42,31 @@ static int choose_route(const struct job *job, bool libfabric_only, struct route
 static int launch(struct job *job, bool libfabric_only)
 {
     struct route route = {0};
-    int status = *job->command ? recognise(job) : EXIT_GOOD;
-    if (status == EXIT_GOOD)
-        status = choose_route(job, libfabric_only, &route);
-    if (status == EXIT_GOOD)
-        status = refuse_other_transports(job->command, route.settings, route.folder);
-    if (status == EXIT_GOOD && job->launcher == SRUN)
-        status = check_srun_exports(job->command);
-    if (status != EXIT_GOOD)
-        return status;
-
-    apply(route.settings, route.folder);
-    char **command = forward(job);
-    if (printing || !*command)
+    if (*job->command && recognise(job) != EXIT_GOOD)
+        return EXIT_PROBLEM;
+    read_choices(job);
+    if (choose_route(job, libfabric_only, &route) != EXIT_GOOD ||
+        refuse_other_transports(job, &route) != EXIT_GOOD)
+        return EXIT_PROBLEM;
+    struct variable *variables = variables_for(job, &route);
+    if (forward(job, &variables) != EXIT_GOOD)
+        return EXIT_PROBLEM;
+    if (job->prints) {
+        print_variables(variables);
         return EXIT_GOOD;
-    execvp(command[0], command);
-    return command_failed("%s: %m", command[0]);
+    }
+    for (const struct variable *variable = variables; variable; variable = variable->next)
+        putenv(text_of("%s=%s", variable->name, variable->value));
+    execvp(job->command[0], job->command);
+    return command_failed("%s: %m", job->command[0]);
+}
+
+static enum mpi mpi_named(const char *name)
+{
+    enum mpi mpi = MPI_COUNT - 1;
+    while (mpi != MPI_UNKNOWN && strcmp(mpi_names[mpi], name) != 0)
+        mpi--;
+    return mpi;
 }
 
 int command_run(int argc, char **argv)
@@ -68,26 +76,28 @@ int command_run(int argc, char **argv)
                                             {"libfabric", no_argument, NULL, 'l'},
                                             {"help", no_argument, NULL, 'h'},
                                             {0}};
-    enum mpi mpi = MPI_UNKNOWN;
-    bool libfabric_only = false;
+    struct job job = {0};
+    const char *mpi_name = NULL;
+    bool libfabric_only = false, misused = false;
     for (int option; (option = getopt_long(argc, argv, "+h", options, NULL)) != -1;) {
-        if (option == 'p') {
-            printing = true;
-        } else if (option == 'm') {
-            for (mpi = MPI_COUNT - 1; mpi != MPI_UNKNOWN && strcmp(mpi_names[mpi], optarg) != 0;)
-                mpi--;
-            if (mpi == MPI_UNKNOWN)
-                return command_misused("--mpi takes openmpi4, openmpi5, mpich or intel, not \"%s\"", optarg);
-        } else if (option == 'l') {
-            libfabric_only = true;
-        } else if (option == 'h') {
+        if (option == 'h') {
             fputs(usage, stdout);
             return EXIT_GOOD;
-        } else {
-            return command_bad_option();
         }
+        job.prints |= option == 'p';
+        libfabric_only |= option == 'l';
+        misused |= option == '?';
+        if (option == 'm')
+            mpi_name = optarg;
     }
-    if (optind == argc && !(printing && mpi != MPI_UNKNOWN))
+    if (job.prints)
+        print_failure_at_exit();
+    if (misused)
+        return command_bad_option();
+    if (mpi_name && (job.mpi = mpi_named(mpi_name)) == MPI_UNKNOWN)
+        return command_misused("--mpi takes openmpi4, openmpi5, mpich or intel, not \"%s\"", mpi_name);
+    job.command = argv + optind;
+    if (!*job.command && !(job.prints && mpi_name))
         return command_misused("name the launcher, as in: transportctl run -- mpirun -n 2 ./app");
-    return launch(&(struct job){.command = argv + optind, .mpi = mpi}, libfabric_only);
+    return launch(&job, libfabric_only);
 }

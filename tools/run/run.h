@@ -8,14 +8,19 @@
 enum mpi { MPI_UNKNOWN, OPEN_MPI_4, OPEN_MPI_5, MPICH, INTEL_MPI, MPI_COUNT };
 enum launcher { LAUNCHER_UNKNOWN, ORTE, PRRTE, HYDRA, SRUN };
 
-/* One variable that an MPI needs. */
+/* As --mpi takes them. */
+extern const char *const mpi_names[MPI_COUNT];
+
+/* One variable that matters to an MPI's choice of transport. */
 struct setting {
-    const char *name, *value;
+    const char *name;
+    const char *value; /* under GUARDED, '|' separates the values that are allowed */
     enum {
         REQUIRED, /* a user's other value chooses another transport */
         GUARDED,  /* as REQUIRED, but it need not be set */
         UNUSED,   /* as REQUIRED, but nothing travels by it, so a user's list of exclusions is harmless */
-        TUNING,   /* only a default: a user's own value stands */
+        FILTER,   /* never set: a user's own list stands, provided that it lets the value through */
+        TUNING,   /* only a default, or none if NULL: a user's own value stands, and reaches every rank */
         FOLDER    /* the value is a folder of ours, which goes first in this search path */
     } rule;
 };
@@ -27,12 +32,33 @@ struct setting {
         "OMPI_MCA_coll_ucc_enable", "0", REQUIRED                                                            \
     }
 
+/* The Open MPI components that count traffic and pass it on to others. */
+#define MONITORING "monitoring"
+
+/* A value that the user or the site gave to a variable. An MCA parameter has its variable's name. */
+struct choice {
+    const char *name, *value;
+    const char *place; /* a file, "the command" or "the environment" */
+    enum origin {
+        PARAMETER_FILE, /* the environment beats it */
+        ENVIRONMENT,    /* our value replaces it */
+        ARGUMENT        /* it beats the environment */
+    } origin;
+    struct choice *next;
+};
+
 struct job {
     char **command; /* empty under `--print --mpi MPI` alone */
+    bool prints;    /* the command is not run, so nothing can be added to it */
     enum mpi mpi;
     enum launcher launcher;
     const char *launcher_path; /* the command's first word without symbolic links, or NULL */
     const char *library;       /* the libmpi that the program links, without symbolic links, or NULL */
+
+    struct choice *choices;     /* the one that wins comes first */
+    bool has_x_option;          /* Open MPI's -x, in the command or in any file */
+    const char *file_x_options; /* the arguments of those in parameter and --tune files, with ';' between */
+    bool limits_environment;    /* Hydra is told to forward only part of it */
 };
 
 /* How an MPI loads libtransport. */
@@ -41,23 +67,38 @@ struct route {
     const char *folder;             /* holds the modules that it loads */
 };
 
-/* recognise.c: fills in a job that has a command. An MPI that is known already stays. */
+/* The variables that `run` sets or prints, in order. */
+struct variable {
+    const char *name, *value;
+    struct variable *next;
+};
+
+/* ---- recognise.c ---- */
+
+/* Finds the launcher and the MPI of a job that has a command. If the MPI is known already, checks it. */
 int recognise(struct job *job);
 
-/* components.c, libfabric.c: each fills in the route and returns NULL, or returns a sentence that says why
- * this job cannot take it and what to do. The components are only for Open MPI. */
+/* ---- choices.c ---- */
+
+/* Reads the environment, the command, the files that it names, and Open MPI's parameter files. */
+void read_choices(struct job *job);
+
+/* The value that the job would have without us, or NULL. */
+const char *chosen_value(const struct job *job, const char *name);
+
+/* ---- components.c, libfabric.c ---- */
+
+/* Each fills in the route and returns NULL, or returns a sentence that says why this job cannot take it and
+ * what to do. The components are only for Open MPI. */
 const char *route_by_components(const struct job *job, struct route *route);
 const char *route_by_libfabric(const struct job *job, struct route *route);
 
-/* conflicts.c: fails if the environment, the command or a file of options that it names contradicts a
- * setting. */
-int refuse_other_transports(char **command, const struct setting *settings, const char *folder);
+/* ---- conflicts.c ---- */
 
-/* settings.c */
+/* Fails if one of the job's choices contradicts a setting. */
+int refuse_other_transports(const struct job *job, const struct route *route);
 
-extern bool printing;
-void set(const char *name, const char *value);
-void apply(const struct setting *settings, const char *folder);
+/* ---- settings.c ---- */
 
 /* lib/transport/NAME of this installation. */
 const char *module_folder(const char *name);
@@ -65,14 +106,26 @@ const char *module_folder(const char *name);
 /* NULL if the file is there, or else a sentence that names the package which its build needs. */
 const char *missing_module(const char *folder, const char *file, const char *package);
 
-/* forward.c */
+/* What puts the job on the route. */
+struct variable *variables_for(const struct job *job, const struct route *route);
 
-int check_srun_exports(char **command);
+/* Appends a variable, or replaces its value. */
+void set_variable(struct variable **variables, const char *name, const char *value);
 
-/* Returns the command to run. */
-char **forward(const struct job *job);
+/* ---- forward.c ---- */
 
-/* programs.c */
+/* Makes the launcher carry the variables, and the user's own for libtransport, to every rank. It may add
+ * to the variables and to the command. */
+int forward(struct job *job, struct variable **variables);
+
+/* ---- print.c ---- */
+
+void print_variables(const struct variable *variables);
+
+/* From now on, an exit with any status but 0 prints a command that stops the script which evaluates it. */
+void print_failure_at_exit(void);
+
+/* ---- programs.c ---- */
 
 /* What a program prints on stdout; "" if it cannot be run. */
 const char *output_of(const char *program, const char *argument);
@@ -85,10 +138,16 @@ const char *beside(const char *path, const char *name);
 
 bool file_holds(const char *path, const char *text);
 
-/* The MPI library that a program among these words links, without symbolic links; NULL if none is seen. */
+/* What ldd says of the first program among these words that links an MPI; "" if there is none. */
+const char *libraries_of_mpi_program(char **command);
+
+/* The MPI library in such a list, without symbolic links; NULL if there is none. */
+const char *mpi_library_among(const char *libraries);
+
+/* Both of those in one. */
 const char *linked_library(char **command);
 
-/* text.c */
+/* ---- text.c ---- */
 
 /* Returns `memory`, which nobody need free. Exits if it is NULL. */
 void *keep_until_exit(void *memory);
@@ -101,8 +160,15 @@ bool is_option(const char *word, const char *name);
 /* NULL if the command lacks it. */
 char **find_option(char **command, const char *name);
 
+bool starts_with(const char *text, const char *start);
+
 /* Whether a colon list begins with this folder. */
 bool starts_with_folder(const char *path, const char *folder);
+
+bool list_has(const char *list, char separator, const char *item);
+
+/* The list, which may be NULL, with the item at its end unless it has it already. */
+char *list_with(const char *list, char separator, const char *item);
 
 /* As asprintf(), but the text lasts until exit, which is at once if there is no memory. */
 char *text_of(const char *format, ...) __attribute__((format(printf, 1, 2)));

@@ -1,7 +1,6 @@
-/* Puts a route's settings into the environment, and finds its modules. */
+/* Finds a route's modules, and turns its settings into variables. */
 #include <dlfcn.h>
 #include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <transport.h>
@@ -9,8 +8,6 @@
 
 #include "../commands.h"
 #include "run.h"
-
-bool printing;
 
 const char *module_folder(const char *name)
 {
@@ -33,29 +30,53 @@ const char *missing_module(const char *folder, const char *file, const char *pac
                : text_of("%s: %m; install %s and build libtransport again", path, package);
 }
 
-void set(const char *name, const char *value)
+void set_variable(struct variable **variables, const char *name, const char *value)
 {
-    putenv(text_of("%s=%s", name, value));
-    if (!printing)
-        return;
-    printf("export %s='", name);
-    for (; *value; value++)
-        *value == '\'' ? fputs("'\\''", stdout) : putchar(*value);
-    puts("'");
+    while (*variables && strcmp((*variables)->name, name) != 0)
+        variables = &(*variables)->next;
+    if (!*variables)
+        *variables = keep_until_exit(calloc(1, sizeof **variables));
+    (*variables)->name = name;
+    (*variables)->value = value;
 }
 
-void apply(const struct setting *settings, const char *folder)
+/* Naming Open MPI's components leaves out all others, so those for monitoring are named if they are wanted.
+ */
+static bool is_monitored(const struct job *job, const char *name)
 {
-    for (const struct setting *setting = settings; setting->name; setting++) {
-        const char *earlier = getenv(setting->name);
-        if (setting->rule == FOLDER) {
-            const char *rest = earlier && *earlier ? earlier : setting->value;
-            set(setting->name,
-                starts_with_folder(rest, folder) ? rest : text_of("%s%s%s", folder, *rest ? ":" : "", rest));
-        } else if (setting->rule == TUNING) {
-            set(setting->name, earlier ? earlier : setting->value);
-        } else if (setting->rule != GUARDED || earlier) {
-            set(setting->name, setting->value);
-        }
+    const char *level = chosen_value(job, "OMPI_MCA_pml_monitoring_enable");
+    return level && *level && strcmp(level, "0") != 0 && list_has("OMPI_MCA_pml OMPI_MCA_osc", ' ', name);
+}
+
+/* NULL if the variable need not be set. */
+static const char *value_for(const struct job *job, const struct setting *setting, const char *folder)
+{
+    const char *chosen = chosen_value(job, setting->name);
+    switch (setting->rule) {
+    case FOLDER: {
+        const char *rest = chosen && *chosen ? chosen : setting->value;
+        return starts_with_folder(rest, folder) ? rest : text_of("%s%s%s", folder, *rest ? ":" : "", rest);
     }
+    case TUNING:
+        return chosen ? chosen : setting->value;
+    case FILTER:
+        return chosen;
+    case GUARDED:
+        if (!chosen || list_has(setting->value, '|', chosen))
+            return chosen;
+        return text_of("%.*s", (int)strcspn(setting->value, "|"), setting->value);
+    default:
+        return is_monitored(job, setting->name) ? list_with(setting->value, ',', MONITORING) : setting->value;
+    }
+}
+
+struct variable *variables_for(const struct job *job, const struct route *route)
+{
+    struct variable *variables = NULL;
+    for (const struct setting *setting = route->settings; setting->name; setting++) {
+        const char *value = value_for(job, setting, route->folder);
+        if (value)
+            set_variable(&variables, setting->name, value);
+    }
+    return variables;
 }

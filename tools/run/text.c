@@ -55,3 +55,21 @@ bool starts_with_folder(const char *path, const char *folder)
 {
     return strcspn(path, ":") == strlen(folder) && strncmp(path, folder, strlen(folder)) == 0;
 }
+
+bool starts_with(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+bool list_has(const char *list, char separator, const char *item)
+{
+    return strstr(text_of("%c%s%c", separator, list, separator),
+                  text_of("%c%s%c", separator, item, separator));
+}
+
+char *list_with(const char *list, char separator, const char *item)
+{
+    if (!list || !*list)
+        return text_of("%s", item);
+    return list_has(list, separator, item) ? text_of("%s", list) : text_of("%s%c%s", list, separator, item);
+}
