@@ -17,7 +17,7 @@ endif()
 # Labels: "mpi" starts an MPI, "vm" boots the virtual machine, "slow" takes over ten seconds,
 # "threads" runs under ThreadSanitizer too, "emulated" runs under qemu-user too.
 function(transport_add_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" TIMEOUT "COMMAND;LABELS;ENVIRONMENT")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "TIMEOUT;COMMAND;LABELS;ENVIRONMENT")
   if(NOT arg_TIMEOUT)
     set(arg_TIMEOUT 120)
   endif()
@@ -29,7 +29,7 @@ endfunction()
 
 # Builds the cmocka program test_NAME from SOURCES and LIBRARIES, and runs it as above.
 function(transport_add_cmocka_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" TIMEOUT "SOURCES;LIBRARIES;LABELS;ENVIRONMENT")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "TIMEOUT;SOURCES;LIBRARIES;LABELS;ENVIRONMENT")
   add_executable(test_${name} ${arg_SOURCES})
   target_include_directories(test_${name} PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(test_${name} PRIVATE PkgConfig::CMOCKA ${arg_LIBRARIES})
@@ -41,7 +41,7 @@ set(no_site_file TRANSPORT_CONF=/dev/null)
 
 # The usual case: test_NAME.c in this folder, on the library and the harness, with no site file.
 function(transport_add_library_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" TIMEOUT "SOURCES;LIBRARIES;LABELS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "TIMEOUT;SOURCES;LIBRARIES;LABELS")
   transport_add_cmocka_test(${name} SOURCES test_${name}.c ${arg_SOURCES} LIBRARIES test_support ${arg_LIBRARIES}
     TIMEOUT ${arg_TIMEOUT} LABELS ${arg_LABELS} ENVIRONMENT ${no_site_file})
 endfunction()

@@ -21,7 +21,7 @@ static int domain_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
     if (other->fclass != FI_CLASS_EQ)
         return -FI_EINVAL;
-    return flags & FI_REG_MR ? -FI_EOPNOTSUPP : 0;
+    return flags & DEPRECATED_REG_MR ? -FI_EOPNOTSUPP : 0;
 }
 
 int domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **result, void *context)

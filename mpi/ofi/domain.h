@@ -5,6 +5,7 @@
 #ifndef OFI_DOMAIN_H
 #define OFI_DOMAIN_H
 
+#include "deprecated.h"
 #include "fabric.h"
 #include "workarounds/workarounds.h"
 

@@ -133,10 +133,10 @@ static int offer_mr_mode(uint32_t version, const struct fi_domain_attr *wanted)
 {
     if (wanted->domain && wanted->domain->mr == &region_ops)
         return ((const struct domain *)wanted->domain)->mr_mode;
-    if (wanted->mr_mode == FI_MR_BASIC || wanted->mr_mode == FI_MR_SCALABLE)
+    if (wanted->mr_mode == DEPRECATED_MR_BASIC || wanted->mr_mode == DEPRECATED_MR_SCALABLE)
         return wanted->mr_mode;
     if (version < FI_VERSION(1, 5))
-        return FI_MR_SCALABLE;
+        return DEPRECATED_MR_SCALABLE;
     return wanted->mr_mode & (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY | FI_MR_ALLOCATED);
 }
 

@@ -135,8 +135,8 @@ static int region_reg(struct fid *fid, const void *base, size_t length, uint64_t
     struct region *region = calloc(1, sizeof *region);
     if (!region)
         return -FI_ENOMEM;
-    bool by_address = domain->mr_mode & (FI_MR_BASIC | FI_MR_VIRT_ADDR);
-    bool makes_key = domain->mr_mode & (FI_MR_BASIC | FI_MR_PROV_KEY);
+    bool by_address = domain->mr_mode & (DEPRECATED_MR_BASIC | FI_MR_VIRT_ADDR);
+    bool makes_key = domain->mr_mode & (DEPRECATED_MR_BASIC | FI_MR_PROV_KEY);
     domain_lock(domain);
     region->domain = domain;
     region->spec = (tp_region_spec){.size = sizeof region->spec,

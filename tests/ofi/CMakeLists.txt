@@ -4,7 +4,7 @@ endif()
 
 add_library(ofi_sides STATIC sides.c)
 target_link_libraries(ofi_sides PUBLIC test_basics PkgConfig::LIBFABRIC Threads::Threads)
-target_compile_options(ofi_sides PUBLIC -Wno-unused-parameter)
+target_compile_options(ofi_sides PUBLIC -Wno-unused-parameter -Wno-deprecated-declarations)
 target_compile_definitions(ofi_sides PUBLIC PROVIDER_FILE="$<TARGET_FILE:transport-fi>")
 add_dependencies(ofi_sides transport-fi)
 

@@ -2,6 +2,7 @@
 #ifndef TESTS_OFI_SIDES_H
 #define TESTS_OFI_SIDES_H
 
+#include "mpi/ofi/deprecated.h"
 #include "tests/support/support.h"
 
 #include <rdma/fi_atomic.h>

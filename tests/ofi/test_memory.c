@@ -29,7 +29,7 @@ static int close_all(void **state)
 
 static void writes_and_reads_in_every_addressing_mode(void **state)
 {
-    const int modes[] = {0, FI_MR_VIRT_ADDR | FI_MR_PROV_KEY, FI_MR_BASIC};
+    const int modes[] = {0, FI_MR_VIRT_ADDR | FI_MR_PROV_KEY, DEPRECATED_MR_BASIC};
     for (size_t i = 0; i < sizeof modes / sizeof *modes; i++) {
         open_sides((struct choices){.mr_mode = modes[i]});
         expose(READ_WRITE);

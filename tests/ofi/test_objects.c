@@ -73,7 +73,7 @@ static void refuses_what_does_not_work(void **state)
     assert_refused(addr_format, FI_SOCKADDR_IN);
     assert_refused(tx_attr->inject_size, 257);
     assert_refused(tx_attr->msg_order, FI_ORDER_WAW);
-    assert_refused(tx_attr->comp_order, FI_ORDER_STRICT);
+    assert_refused(tx_attr->comp_order, DEPRECATED_ORDER_STRICT);
     assert_refused(tx_attr->op_flags, FI_COMMIT_COMPLETE);
     assert_refused(domain_attr->cq_data_size, 8);
     assert_refused(domain_attr->data_progress, FI_PROGRESS_AUTO);
@@ -90,8 +90,8 @@ static void fits_the_answer_to_the_hints(void **state)
                    FI_TAGGED | FI_SEND | FI_RECV | FI_LOCAL_COMM | FI_REMOTE_COMM);
     assert_granted(API_VERSION, tx_attr->inject_size, 256, 256);
     assert_granted(API_VERSION, domain_attr->mr_mode, FI_MR_VIRT_ADDR | FI_MR_ENDPOINT, FI_MR_VIRT_ADDR);
-    assert_granted(API_VERSION, domain_attr->mr_mode, FI_MR_BASIC, FI_MR_BASIC);
-    assert_granted(FI_VERSION(1, 4), domain_attr->mr_mode, FI_MR_UNSPEC, FI_MR_SCALABLE);
+    assert_granted(API_VERSION, domain_attr->mr_mode, DEPRECATED_MR_BASIC, DEPRECATED_MR_BASIC);
+    assert_granted(FI_VERSION(1, 4), domain_attr->mr_mode, DEPRECATED_MR_UNSPEC, DEPRECATED_MR_SCALABLE);
 }
 
 static void an_open_domain_keeps_its_addressing_mode(void **state)
