@@ -1,27 +1,64 @@
-pkg_check_modules(OPENMPI QUIET IMPORTED_TARGET ompi-c>=4.1 ompi-c<4.2)
-find_path(OPENMPI_INTERNAL_HEADERS ompi/mca/pml/pml.h HINTS ${OPENMPI_INCLUDE_DIRS} PATH_SUFFIXES openmpi)
-if(NOT OPENMPI_FOUND OR NOT OPENMPI_INTERNAL_HEADERS)
-  message(STATUS "Leaving out the Open MPI components: Open MPI 4.1's internal headers are absent (libopenmpi-dev)")
-  return()
-endif()
+set(TRANSPORT_OPENMPI_TREES "" CACHE STRING
+  "Folders in which a site's Open MPI 4.1 or 5 was configured; each gets components in place of the system's")
 
-# The component mca_FRAMEWORK_transport.so, as the target of that name.
-function(transport_add_openmpi_component framework)
-  set(target mca_${framework}_transport)
-  set(folder ${TRANSPORT_MODULE_DIR}/openmpi)
-  add_library(${target} MODULE ${ARGN})
-  target_include_directories(${target} SYSTEM PRIVATE ${OPENMPI_INTERNAL_HEADERS})
-  target_link_libraries(${target} PRIVATE PkgConfig::OPENMPI)
-  # Open MPI's inline free lists use a 16-byte compare-and-swap.
-  target_compile_options(${target} PRIVATE $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>:-mcx16>)
-  transport_optimise(${target})
-  target_link_options(${target} PRIVATE LINKER:-z,nodelete)
-  set_target_properties(${target} PROPERTIES
-    PREFIX "" C_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN/../.."
-    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
-  install(TARGETS ${target} LIBRARY DESTINATION ${folder} COMPONENT openmpi)
+# Builds the components against an imported target, unless that series has them already. The targets are
+# mca_pml_transportSUFFIX and mca_osc_transportSUFFIX.
+function(add_components openmpi version suffix)
+  if(version MATCHES "^4\\.1\\.")
+    set(folder ${TRANSPORT_MODULE_DIR}/openmpi)
+  elseif(version MATCHES "^5\\.")
+    set(folder ${TRANSPORT_MODULE_DIR}/openmpi5)
+  else()
+    message(FATAL_ERROR "The components are for Open MPI 4.1 and 5, not ${version}")
+  endif()
+  if(folder IN_LIST component_folders)
+    message(STATUS "Passing over Open MPI ${version}: ${folder} is taken by an earlier one")
+    return()
+  endif()
+  set(component_folders ${component_folders} ${folder} PARENT_SCOPE)
+  message(STATUS "Building ${folder} for Open MPI ${version}")
+
+  set(pml_sources communicator.c component.c cuda.c fit.c packer.c receive.c request.c send.c wait.c)
+  set(osc_sources access.c accumulate.c component.c dynamic.c epoch.c mapped.c message.c origin.c serve.c)
+  foreach(framework pml osc)
+    set(target mca_${framework}_transport${suffix})
+    list(TRANSFORM ${framework}_sources PREPEND ${framework}/)
+    add_library(${target} MODULE ${${framework}_sources} common/typed_buffer.c)
+    target_link_libraries(${target} PRIVATE ${openmpi})
+    # Open MPI's inline free lists use a 16-byte compare-and-swap.
+    target_compile_options(${target} PRIVATE $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>:-mcx16>)
+    transport_optimise(${target})
+    target_link_options(${target} PRIVATE LINKER:-z,nodelete)
+    set_target_properties(${target} PROPERTIES
+      OUTPUT_NAME mca_${framework}_transport PREFIX "" C_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN/../.."
+      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
+    install(TARGETS ${target} LIBRARY DESTINATION ${folder} COMPONENT openmpi)
+  endforeach()
+  target_link_libraries(mca_pml_transport${suffix} PRIVATE transport ${CMAKE_DL_LIBS})
 endfunction()
 
-transport_add_openmpi_component(pml pml/component.c pml/packer.c pml/receive.c pml/request.c pml/send.c pml/wait.c)
-target_link_libraries(mca_pml_transport PRIVATE transport)
-transport_add_openmpi_component(osc osc/access.c osc/component.c osc/epoch.c osc/serve.c osc/transfer.c)
+include(configured_tree.cmake)
+set(number 0)
+foreach(tree ${TRANSPORT_OPENMPI_TREES})
+  math(EXPR number "${number} + 1")
+  import_configured_tree(openmpi_tree${number} ${tree} version)
+  add_components(openmpi_tree${number} ${version} _tree${number})
+endforeach()
+
+pkg_check_modules(OPENMPI QUIET IMPORTED_TARGET ompi-c>=4.1 ompi-c<6)
+find_path(OPENMPI_INTERNAL_HEADERS ompi/mca/pml/pml.h PATHS ${OPENMPI_INCLUDE_DIRS} PATH_SUFFIXES openmpi
+  NO_DEFAULT_PATH)
+if(OPENMPI_FOUND AND OPENMPI_INTERNAL_HEADERS)
+  add_library(openmpi_internals INTERFACE IMPORTED GLOBAL)
+  target_link_libraries(openmpi_internals INTERFACE PkgConfig::OPENMPI)
+  target_include_directories(openmpi_internals INTERFACE ${OPENMPI_INTERNAL_HEADERS})
+  if(OPENMPI_ompi-c_VERSION VERSION_GREATER_EQUAL 5)
+    pkg_check_modules(OPENMPI_PMIX QUIET pmix)
+    target_include_directories(openmpi_internals INTERFACE
+      ${OPENMPI_PMIX_INCLUDE_DIRS} ${CMAKE_CURRENT_SOURCE_DIR}/missing_headers)
+  endif()
+  add_components(openmpi_internals ${OPENMPI_ompi-c_VERSION} "")
+elseif(NOT TRANSPORT_OPENMPI_TREES)
+  message(STATUS "Leaving out the Open MPI components: the internal headers of Open MPI 4.1 or 5 are absent "
+    "(libopenmpi-dev, or TRANSPORT_OPENMPI_TREES)")
+endif()

@@ -6,7 +6,10 @@ script=$(realpath "$0")
 BUILD=$(realpath "${BUILD:?set BUILD to the build tree}")
 PATH=$BUILD/bin:$BUILD/tests/bin:$PATH:/usr/sbin:/sbin
 export BUILD OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
-export OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_hwloc_base_binding_policy=none
+# The system's Open MPI: 4 on Debian 12, and 5 on Debian 13. Their launchers take different settings.
+OPENMPI_MAJOR=$(pkg-config --modversion ompi-c | cut -d. -f1)
+export OPENMPI_MAJOR PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe PRTE_MCA_hwloc_default_binding_policy=none
+[ "$OPENMPI_MAJOR" != 4 ] || export OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_hwloc_base_binding_policy=none
 TMPDIR=$(mktemp -d)
 export TMPDIR
 trap 'rm -rf "$TMPDIR"' EXIT
@@ -50,7 +53,9 @@ with_nodes() {
         exit
     fi
     # The nodes share /tmp, and have no agent with which to start each other.
-    export OMPI_MCA_plm_rsh_agent=$NODES_AGENT OMPI_MCA_plm_rsh_no_tree_spawn=1 OMPI_MCA_rtc=^hwloc
+    export PRTE_MCA_plm_ssh_agent=$NODES_AGENT PRTE_MCA_plm_ssh_no_tree_spawn=1 PRTE_MCA_prte_tmpdir_base=$TMPDIR
+    [ "$OPENMPI_MAJOR" != 4 ] ||
+        export OMPI_MCA_plm_rsh_agent=$NODES_AGENT OMPI_MCA_plm_rsh_no_tree_spawn=1 OMPI_MCA_rtc=^hwloc
 }
 
 # slots COUNT: a --host list with that many slots on each node.

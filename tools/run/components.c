@@ -1,21 +1,83 @@
 /* The native route: Open MPI loads our components. */
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include "run.h"
 
-static const struct setting open_mpi_4[] = {
-    {"OMPI_MCA_mca_base_component_path", "SYSTEM_DEFAULT:USER_DEFAULT", FOLDER},
-    {"OMPI_MCA_pml", "transport", REQUIRED},
-    {"OMPI_MCA_osc", "transport,sm", REQUIRED},
-    {"OMPI_MCA_btl", "self", UNUSED},
-    {"OMPI_MCA_coll_sm_priority", "0", GUARDED},
-    NO_FOREIGN_COLLECTIVES,
-    {"OMPI_MCA_mpi_yield_when_idle", "0", TUNING}, /* tp_poll() gives way by itself */
+enum { SENTENCE_SIZE = 1024 };
+
+static const char how_to_build[] =
+    "build libtransport where Open MPI's internal headers are installed (libopenmpi-dev), or with "
+    "-DTRANSPORT_OPENMPI_TREES=DIR, where DIR is the folder in which this Open MPI was configured";
+
+/* Open MPI need not yield, since tp_poll() does on a shared CPU. */
+#define OUR_COMPONENTS                                                                                       \
+    {"OMPI_MCA_mca_base_component_path", "SYSTEM_DEFAULT:USER_DEFAULT", FOLDER},                             \
+        {"OMPI_MCA_pml", "transport", REQUIRED}, {"OMPI_MCA_osc", "transport,sm", REQUIRED},                 \
+        {"OMPI_MCA_btl", "self", UNUSED}, {"OMPI_MCA_coll_sm_priority", "0", GUARDED},                       \
+        {"OMPI_MCA_mpi_yield_when_idle", "0", TUNING}, NO_FOREIGN_COLLECTIVES
+
+static const struct setting open_mpi_4[] = {OUR_COMPONENTS, {0}};
+
+static const struct setting open_mpi_5[] = {
+    OUR_COMPONENTS,
+    /* Unless this is set, the launcher hands Open MPI's path to PMIx too, which warns of every file in it. */
+    {"PMIX_MCA_mca_base_component_path", ":", TUNING},
     {0},
 };
 
+/* The libmpi that the ranks will load, or NULL. A program such as Python shows none, but ompi_info does. */
+static const char *library_of(const struct job *job)
+{
+    if (job->library || (job->launcher != ORTE && job->launcher != PRRTE))
+        return job->library;
+    return linked_library((char *[]){(char *)beside(job->launcher_path, "ompi_info"), NULL});
+}
+
+static void load_and_ask(const char *library, const char *component, char *sentence)
+{
+    if (!dlopen(library, RTLD_LAZY | RTLD_GLOBAL))
+        return;
+    void *module = dlopen(component, RTLD_NOW);
+    const char *(*misfit)(void) =
+        module ? (const char *(*)(void))dlsym(module, "mca_pml_transport_misfit") : NULL;
+    if (!misfit)
+        snprintf(sentence, SENTENCE_SIZE, "the components do not fit %s (%s): %s", library, dlerror(),
+                 how_to_build);
+    else if (misfit())
+        snprintf(sentence, SENTENCE_SIZE, "%s", misfit());
+}
+
+/* NULL if the component fits the library, or if that cannot be told here: each rank checks again. A child
+ * asks, because the libraries under libmpi change the environment and signal handlers as they load. */
+static const char *why_it_does_not_fit(const char *library, const char *component)
+{
+    char *sentence = mmap(NULL, SENTENCE_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (sentence == MAP_FAILED)
+        return NULL;
+    pid_t child = fork();
+    if (child == 0) {
+        dup2(open("/dev/null", O_WRONLY), STDOUT_FILENO);
+        load_and_ask(library, component, sentence);
+        _exit(0);
+    }
+    if (child > 0)
+        waitpid(child, NULL, 0);
+    return *sentence ? sentence : NULL;
+}
+
 const char *route_by_components(const struct job *job, struct route *route)
 {
-    if (job->mpi != OPEN_MPI_4)
-        return "there are no components for Open MPI 5";
-    *route = (struct route){open_mpi_4, module_folder("openmpi")};
-    return missing_module(route->folder, "mca_pml_transport.so", "libopenmpi-dev");
+    bool is_4 = job->mpi == OPEN_MPI_4;
+    *route = (struct route){is_4 ? open_mpi_4 : open_mpi_5, module_folder(is_4 ? "openmpi" : "openmpi5")};
+    const char *component = text_of("%s/mca_pml_transport.so", route->folder);
+    if (access(component, R_OK) != 0)
+        return text_of("the components for Open MPI %s are not installed (%s): %s", is_4 ? "4.1" : "5",
+                       component, how_to_build);
+    const char *library = library_of(job);
+    return library ? why_it_does_not_fit(library, component) : NULL;
 }

@@ -2,123 +2,130 @@
 #include "osc.h"
 
 #include <ompi/mca/pml/base/base.h>
-#include <ompi/runtime/mpiruntime.h>
 #include <string.h>
 #include <transport.h>
 
 enum { PRIORITY = 200 }; /* above every stock component */
 
-static int attach(ompi_win_t *win, void *base, size_t size)
-{
-    struct window *window = window_of(win);
-    if (window->flavor != MPI_WIN_FLAVOR_DYNAMIC)
-        return MPI_ERR_RMA_FLAVOR;
-    struct attachment *attachment = malloc(sizeof *attachment);
-    if (!attachment)
-        return MPI_ERR_RMA_ATTACH;
-    attachment->start = (ptrdiff_t)base;
-    attachment->end = attachment->start + (ptrdiff_t)size;
-    OPAL_THREAD_LOCK(&window->mutex);
-    LIST_INSERT_HEAD(&window->attachments, attachment, link);
-    OPAL_THREAD_UNLOCK(&window->mutex);
-    return MPI_SUCCESS;
-}
-
-static int detach(ompi_win_t *win, const void *base)
-{
-    struct window *window = window_of(win);
-    struct attachment *attachment;
-    OPAL_THREAD_LOCK(&window->mutex);
-    LIST_FOREACH (attachment, &window->attachments, link)
-        if (attachment->start == (ptrdiff_t)base)
-            break;
-    if (attachment)
-        LIST_REMOVE(attachment, link);
-    OPAL_THREAD_UNLOCK(&window->mutex);
-    int error = attachment ? MPI_SUCCESS : MPI_ERR_BASE;
-    free(attachment);
-    return error;
-}
-
 static void destroy(struct window *window)
 {
-    for (struct attachment *attachment = LIST_FIRST(&window->attachments), *next; attachment;
-         attachment = next) {
-        next = LIST_NEXT(attachment, link);
-        free(attachment);
-    }
+    detach_all(window);
     if (window->comm)
         ompi_comm_free(&window->comm);
-    if (window->flavor == MPI_WIN_FLAVOR_ALLOCATE)
+    if (window->flavor == MPI_WIN_FLAVOR_ALLOCATE && !window->shared)
         free(window->base);
     OBJ_DESTRUCT(&window->mutex);
     free(window->targets);
     free(window);
 }
 
+/* Windows that the program left behind are freed by each rank in its own order, after MPI_Finalize's barrier.
+ * Open MPI then frees the shared window too. */
 static int free_window(ompi_win_t *win)
 {
     struct window *window = window_of(win);
-    /* One that was left to MPI_Finalize is freed after a fence, and by each rank in its own order. */
-    bool finalizing = ompi_mpi_state >= OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT;
-    int error = finalizing ? MPI_SUCCESS : window->module.osc_fence(MPI_MODE_NOSUCCEED, win);
+    int error = is_finalizing() ? MPI_SUCCESS : window->module.osc_fence(MPI_MODE_NOSUCCEED, win);
     if (error)
         return error;
-    int self = ompi_comm_rank(window->comm);
-    send_signal(window, self, STOP);
-    await_at_most(&window->targets[self].transfers, 0);
-    await_at_most(&window->serving, 0);
+    if (!window->shared) {
+        int self = ompi_comm_rank(window->comm);
+        send_control(window, self, STOP);
+        await_at_most(&window->targets[self].messages, 0);
+        await_at_most(&window->serving, 0);
+    } else if (!is_finalizing()) {
+        error = ompi_win_free(window->shared);
+    }
     destroy(window);
     win->w_osc_module = NULL;
-    return MPI_SUCCESS;
+    return error;
 }
 
-/* A rank that has no memory for its part says so here, so that all fail together. */
-static int exchange_sizes(struct window *window, size_t size, int unit, bool has_memory)
+static int exchange_sizes(struct window *window, size_t size, int unit)
 {
-    ompi_communicator_t *comm = window->comm;
-    size_t ranks = (size_t)ompi_comm_size(comm);
-    struct part {
-        size_t size;
-        int unit, has_memory;
-    } mine = {size, unit, has_memory}, *all = osc_allocate(ranks * sizeof *all);
-    int error = comm->c_coll->coll_allgather(&mine, sizeof mine, MPI_BYTE, all, sizeof mine, MPI_BYTE, comm,
-                                             comm->c_coll->coll_allgather_module);
+    size_t ranks = (size_t)ompi_comm_size(window->comm);
+    uint64_t mine[2] = {size, (uint64_t)unit}, (*all)[2] = osc_allocate(ranks * sizeof *all);
+    int error = PMPI_Allgather(mine, 2, MPI_UINT64_T, all, 2, MPI_UINT64_T, window->comm);
     window->targets = osc_allocate(ranks * sizeof *window->targets);
-    for (size_t rank = 0; rank < ranks && !error; rank++) {
-        window->targets[rank] = (struct target){.size = all[rank].size, .unit = all[rank].unit};
-        error = all[rank].has_memory ? MPI_SUCCESS : MPI_ERR_NO_MEM;
-    }
+    for (size_t rank = 0; rank < ranks && !error; rank++)
+        window->targets[rank] = (struct target){.size = all[rank][0], .unit = (int)all[rank][1]};
     free(all);
     return error;
+}
+
+/* If one rank has no memory, all fail. Agreeing on that also keeps every rank from a mapped part until its
+ * owner has readied it. */
+static int allocate_memory(struct window *window, size_t size, size_t alignment)
+{
+    window_try_mapping(window, alignment);
+    int failed = !window->shared && size && posix_memalign((void **)&window->base, alignment, size) != 0;
+    int error = PMPI_Allreduce(MPI_IN_PLACE, &failed, 1, MPI_INT, MPI_LOR, window->comm);
+    return error ? error : failed ? MPI_ERR_NO_MEM : MPI_SUCCESS;
+}
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): the signature is Open MPI's */
+static info_text accept_hint(opal_infosubscriber_t *win, info_text key, info_text value)
+{
+    (void)win, (void)key;
+    return value;
+}
+
+/* The standard's hints only allow shortcuts, so any value is honoured. MPI_Win_get_info reports these keys.
+ */
+static void accept_hints(ompi_win_t *win)
+{
+    static const info_text defaults[][2] = {{"no_locks", "false"},
+                                            {"accumulate_ordering", "rar,raw,war,waw"},
+                                            {"accumulate_ops", "same_op_no_op"},
+                                            {"same_size", "false"},
+                                            {"same_disp_unit", "false"}};
+    for (size_t i = 0; i < sizeof defaults / sizeof *defaults; i++)
+        opal_infosubscribe_subscribe(&win->super, defaults[i][0], defaults[i][1], accept_hint);
+}
+
+static int query_mapping(ompi_win_t *win, int rank, size_t *size, int *unit, void *base)
+{
+    struct window *window = window_of(win);
+    if (rank == MPI_PROC_NULL)
+        for (rank = 0; rank < ompi_comm_size(window->comm) - 1 && !window->targets[rank].size;)
+            rank++;
+    *size = window->targets[rank].size;
+    *unit = window->targets[rank].unit;
+    *(void **)base = window->targets[rank].mapping;
+    return MPI_SUCCESS;
 }
 
 static int create_window(ompi_win_t *win, void **base, size_t size, int unit, ompi_communicator_t *comm,
                          opal_info_t *info, int flavor, int *model)
 {
-    (void)info;
     struct window *window = osc_allocate(sizeof *window);
-    *window = (struct window){{.osc_win_attach = attach, .osc_win_detach = detach, .osc_free = free_window},
-                              .flavor = flavor};
+    *window = (struct window){
+        {.osc_win_attach = window_attach, .osc_win_detach = window_detach, .osc_free = free_window},
+        .base = flavor == MPI_WIN_FLAVOR_CREATE ? *base : NULL,
+        .flavor = flavor};
     fill_in_accesses(&window->module);
     fill_in_epochs(&window->module);
     OBJ_CONSTRUCT(&window->mutex, opal_mutex_t);
     STAILQ_INIT(&window->lock_waiters);
-    if (flavor == MPI_WIN_FLAVOR_ALLOCATE)
-        *base = size ? malloc(size) : NULL;
-    if (flavor != MPI_WIN_FLAVOR_DYNAMIC)
-        window->base = *base;
 
     /* A duplicate would run the user's attribute callbacks. */
     int error = ompi_comm_create(comm, comm->c_local_group, &window->comm);
     if (!error)
-        error =
-            exchange_sizes(window, size, unit, flavor != MPI_WIN_FLAVOR_ALLOCATE || window->base || !size);
+        error = PMPI_Comm_set_errhandler(window->comm, MPI_ERRORS_RETURN);
+    if (!error)
+        error = exchange_sizes(window, size, unit);
+    if (!error && flavor == MPI_WIN_FLAVOR_ALLOCATE) {
+        error = allocate_memory(window, size, window_alignment(info));
+        *base = window->base;
+    }
     if (error) {
         destroy(window);
         return error;
     }
-    serve(window);
+    if (window->shared)
+        window->module.osc_win_shared_query = query_mapping;
+    else
+        serve(window);
+    accept_hints(win);
     win->w_osc_module = &window->module;
     *model = MPI_WIN_UNIFIED;
     return MPI_SUCCESS;
@@ -135,6 +142,7 @@ static int rate_window(ompi_win_t *win, void **base, size_t size, int unit, ompi
 static int open_component(bool progress_threads, bool mpi_threads)
 {
     (void)progress_threads, (void)mpi_threads;
+    devices_in_use = has_device_support();
     const char *pml = mca_pml_base_selected_component.pmlm_version.mca_component_name;
     return strcmp(pml, "transport") == 0 ? OMPI_SUCCESS : OMPI_ERR_NOT_SUPPORTED;
 }

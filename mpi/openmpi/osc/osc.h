@@ -1,15 +1,14 @@
-/* MPI windows as messages on the PML. Of Open MPI 4.1's own components, the one that does this refuses
- * MPI_THREAD_MULTIPLE, and the others bring their own transports.
+/* MPI windows as messages on the PML. Open MPI's own components bring their own transports, except for one
+ * in 4.1, which refuses MPI_THREAD_MULTIPLE.
  *
- * An origin sends orders, which the target carries out in sequence whenever it is inside MPI.
+ * An origin sends requests, which the target serves in sequence whenever it is inside MPI. A window from
+ * MPI_Win_allocate whose ranks share a host is mapped by them all instead, and needs nothing of the target.
  * Functions that return an int return an MPI error code. */
 #ifndef OSC_OSC_H
 #define OSC_OSC_H
 
-#include <ompi_config.h>
+#include "../common/typed_buffer.h"
 
-#include <ompi/communicator/communicator.h>
-#include <ompi/datatype/ompi_datatype.h>
 #include <ompi/mca/osc/osc.h>
 #include <ompi/mca/pml/pml.h>
 #include <ompi/win/win.h>
@@ -17,11 +16,11 @@
 #include <stddef.h>
 #include <sys/queue.h>
 
-/* From FIRST_TICKET on, an even tag carries an order's answer, and the next one what follows the order. */
-enum { ORDER_TAG, POST_TAG, COMPLETE_TAG, FIRST_TICKET = 4 };
-enum { ORDER_LIMIT = 4096 }; /* a longer order comes in two messages */
+/* Each request that needs a reply takes an even tag for it. The next tag carries what follows the request. */
+enum { REQUEST_TAG, POST_TAG, COMPLETE_TAG, FIRST_REPLY_TAG = 4 };
+enum { REQUEST_LIMIT = 4096 }; /* bytes; a longer request comes in two messages */
 
-enum order_kind {
+enum request_kind {
     PUT,
     GET,
     ACCUMULATE,
@@ -34,30 +33,47 @@ enum order_kind {
     STOP
 };
 
-/* Its answer is the bytes fetched, or else one byte. An empty answer is a refusal. */
-struct order {
-    enum order_kind kind;
-    enum { NOTHING_FOLLOWS, DATA_FOLLOWS, WHOLE_ORDER_FOLLOWS } follows;
-    int ticket; /* 0: no answer */
-    int op;     /* its place in known_ops */
+/* Its reply is the bytes fetched, or else one byte. An empty reply is a refusal. */
+struct request {
+    enum request_kind kind;
+    enum { NOTHING_FOLLOWS, DATA_FOLLOWS, WHOLE_REQUEST_FOLLOWS } follows;
+    int reply_tag; /* 0: no reply */
+    int op;        /* its index in known_ops */
     int count;
     ptrdiff_t offset;
     size_t description_size, data_size;
     _Alignas(max_align_t) char body[]; /* the target datatype's description, then packed data */
 };
 
+/* A put, get or accumulation, as the program asked for it. */
+struct access {
+    enum request_kind kind;
+    MPI_Op op;                          /* NULL for a put or get */
+    struct typed_buffer origin, result; /* each with a NULL type if there is none */
+    int rank;
+    ptrdiff_t displacement;
+    int count;
+    ompi_datatype_t *type;
+};
+
+/* Whether this rank may access a target, apart from fences. */
+enum target_state {
+    CLOSED,
+    STARTED,
+    LOCK_DEFERRED, /* under MPI_Win_lock_all: the first access asks for the lock */
+    LOCK_REQUESTED,
+    LOCKED,
+    LOCK_WAIVED /* MPI_MODE_NOCHECK */
+};
+
 /* What an origin knows of one rank. */
 struct target {
     size_t size;
     int unit;
-    enum { CLOSED, STARTED, LOCKED, LOCKED_UNCHECKED } access;
-    atomic_int transfers;
-    atomic_size_t unanswered, flushed; /* orders sent without a ticket, and how many are known to be done */
-};
-
-struct attachment {
-    ptrdiff_t start, end;
-    LIST_ENTRY(attachment) link;
+    _Atomic(enum target_state) state;
+    atomic_int messages;                   /* to and from it, not yet finished */
+    atomic_size_t unacknowledged, flushed; /* requests sent without a reply tag; how many of those are done */
+    char *mapping;                         /* its part of a mapped window */
 };
 
 struct window {
@@ -65,16 +81,17 @@ struct window {
     ompi_communicator_t *comm; /* private */
     char *base;
     int flavor;
+    ompi_win_t *shared; /* NULL unless it is mapped: Open MPI's window that has the memory and the locks */
 
     /* As an origin. */
     struct target *targets;
-    atomic_uint tickets;
-    atomic_int error; /* for the next synchronisation to return */
-    bool fenced, started, locked_all;
+    atomic_uint replies_expected, mapped_synchronisations; /* running counts */
+    atomic_int error;                                      /* for the next synchronisation to return */
+    atomic_bool fenced, started, locked_all;
 
     /* As a target. */
     opal_mutex_t mutex;    /* for accumulations and attachments */
-    atomic_int serving;    /* transfers */
+    atomic_int serving;    /* unfinished messages */
     atomic_int exposed_to; /* origins yet to complete */
     bool posted;
     int lock_holders;
@@ -88,59 +105,75 @@ static inline struct window *window_of(ompi_win_t *win)
     return (struct window *)win->w_osc_module;
 }
 
-/* A typed buffer. */
-struct span {
-    void *base;
-    size_t count;
-    ompi_datatype_t *type;
-};
-
-static inline struct span bytes_at(const void *base, size_t size)
+/* The target buffer of an access, in memory that starts at `base`. That is NULL in a dynamic window. */
+static inline struct typed_buffer target_buffer(const char *base, ptrdiff_t offset, int count,
+                                                ompi_datatype_t *type)
 {
-    return (struct span){(void *)base, size, MPI_BYTE};
+    return (struct typed_buffer){(void *)((uintptr_t)base + (uintptr_t)offset), (size_t)count, type};
 }
 
-static inline size_t packed_size(struct span span)
-{
-    return span.count * span.type->super.size;
-}
+/* ---- message.c ---- */
 
-/* ---- transfer.c ---- */
-
-/* One message, sent or received in the background, and then freed. */
-struct transfer {
+/* It is sent or received in the background, and then freed. */
+struct message {
     struct window *window;
     atomic_int *pending; /* counts it until `done` has returned */
-    void (*done)(struct transfer *transfer, const ompi_status_public_t *status); /* or NULL; must not block */
-    ompi_request_t *request;                                                     /* for `done` */
-    size_t number;                                                               /* for `done` */
+    void (*done)(struct message *message, const ompi_status_public_t *status); /* or NULL; must not block */
+    ompi_request_t *user_request;                                              /* for `done` */
+    size_t number;                                                             /* for `done` */
     _Alignas(max_align_t) char space[];
 };
 
-/* Ends the job if there is no memory, since an order that is half done cannot be refused. */
+/* Ends the job if there is no memory, since a request that is half done cannot be refused. */
 void *osc_allocate(size_t size);
-struct transfer *transfer_new(struct window *window, atomic_int *pending, size_t space);
-void transfer_send(struct transfer *transfer, struct span span, int rank, int tag);
-void transfer_receive(struct transfer *transfer, struct span span, int rank, int tag);
+struct message *message_new(struct window *window, atomic_int *pending, size_t space);
+void message_send(struct message *message, struct typed_buffer buffer, int rank, int tag);
+void message_receive(struct message *message, struct typed_buffer buffer, int rank, int tag);
 
 /* Polls until the count is at most `limit`. */
 void await_at_most(atomic_int *pending, int limit);
 
-void span_pack(struct span span, void *packed);
-void span_unpack(struct span span, const void *packed);
-
-/* ---- serve.c ---- */
+/* ---- accumulate.c ---- */
 
 /* Ends in NULL. */
 extern const MPI_Op known_ops[];
 
-/* Carries out orders until one says STOP. */
+/* Applies `size` packed bytes to the start of the target, under the caller's lock. COMPARE_SWAP has the new
+ * value and then the expected one. `previous` is NULL, or gets the target's earlier contents, packed. */
+void accumulate_into(struct typed_buffer target, enum request_kind kind, MPI_Op op, const char *operand,
+                     size_t size, char *previous);
+
+/* ---- dynamic.c ---- */
+
+int window_attach(ompi_win_t *win, void *base, size_t size);
+int window_detach(ompi_win_t *win, const void *base);
+void detach_all(struct window *window);
+bool is_attached(struct window *window, struct typed_buffer buffer);
+
+/* ---- mapped.c ---- */
+
+/* Collective, once the targets' sizes are known. Sets `shared` and `base` if the window can be mapped. */
+void window_try_mapping(struct window *window, size_t alignment);
+void access_mapped(struct window *window, const struct access *access, ptrdiff_t offset);
+
+/* ---- origin.c ---- */
+
+/* `user_request` is NULL, or is replaced if the access does not finish at once. */
+int send_access(ompi_win_t *win, const struct access *access, ptrdiff_t offset,
+                ompi_request_t **user_request);
+
+/* Sends a request that has no body. The target's `messages` counts it until the reply has come. */
+void send_control(struct window *window, int rank, enum request_kind kind);
+
+/* ---- serve.c ---- */
+
+/* Serves requests until one says STOP. */
 void serve(struct window *window);
 
 /* ---- access.c and epoch.c ---- */
 
-/* Sends an order that has no body. The target's `transfers` counts it until it is answered. */
-void send_signal(struct window *window, int rank, enum order_kind kind);
+/* False if no epoch allows an access to this rank. Waits for its lock if that was deferred. */
+bool enter_epoch(struct window *window, int rank);
 
 void fill_in_accesses(ompi_osc_base_module_t *module);
 void fill_in_epochs(ompi_osc_base_module_t *module);

@@ -7,7 +7,7 @@ static size_t pack_elements(struct packer *packer, void *bytes, size_t room)
 {
     struct iovec piece = {bytes, room};
     uint32_t pieces = 1;
-    opal_convertor_pack(&packer->convertor, &piece, &pieces, &room);
+    opal_convertor_pack(&packer->convertor.opal, &piece, &pieces, &room);
     return room;
 }
 
@@ -35,7 +35,7 @@ static void pack_next(struct packer *packer, unsigned char *bytes, size_t count)
 static void pack(void *state, size_t offset, void *bytes, size_t count)
 {
     struct packer *packer = state;
-    opal_convertor_t *convertor = &packer->convertor;
+    opal_convertor_t *convertor = &packer->convertor.opal;
     if (offset < packer->position)
         packer_for_send(packer, convertor->pBaseBuf, convertor->count, (ompi_datatype_t *)convertor->pDesc);
     pack_next(packer, NULL, offset - packer->position);
@@ -47,9 +47,9 @@ static void unpack_by_runs(struct packer *packer, const char *bytes, size_t coun
     while (count) {
         size_t size;
         if (!packer->run.iov_len)
-            opal_convertor_raw(&packer->convertor, &packer->run, &(uint32_t){1}, &size);
+            opal_convertor_raw(&packer->convertor.opal, &packer->run, &(uint32_t){1}, &size);
         size = MIN(count, packer->run.iov_len);
-        memcpy(packer->run.iov_base, bytes, size);
+        buffer_unpack(bytes_at(packer->run.iov_base, size), bytes, size);
         packer->run = (struct iovec){(char *)packer->run.iov_base + size, packer->run.iov_len - size};
         bytes += size;
         count -= size;
@@ -67,15 +67,15 @@ static void unpack(void *state, size_t offset, void *bytes, size_t count)
     uint32_t pieces = 1;
     packer->position += fresh;
     /* Open MPI 4.1 overruns its stack when it unpacks part of an element of over 16 bytes. */
-    if (packer->convertor.pDesc->bdt_used & opal_datatype_long_double_complex.bdt_used)
+    if (packer->convertor.opal.pDesc->bdt_used & opal_datatype_long_double_complex.bdt_used)
         unpack_by_runs(packer, piece.iov_base, fresh);
     else
-        opal_convertor_unpack(&packer->convertor, &piece, &pieces, &fresh);
+        opal_convertor_unpack(&packer->convertor.opal, &piece, &pieces, &fresh);
 }
 
 static tp_layout reset(struct packer *packer, size_t length)
 {
-    opal_convertor_cleanup(&packer->convertor);
+    opal_convertor_cleanup(&packer->convertor.opal);
     packer->position = packer->held_start = packer->held_end = packer->run.iov_len = 0;
     return (tp_layout){.size = sizeof(tp_layout), .state = packer, .length = length};
 }
@@ -84,8 +84,7 @@ tp_layout packer_for_send(struct packer *packer, const void *buffer, size_t coun
 {
     tp_layout layout = reset(packer, count * type->super.size);
     layout.copy = pack;
-    opal_convertor_copy_and_prepare_for_send(ompi_mpi_local_convertor, &type->super, count, buffer, 0,
-                                             &packer->convertor);
+    convertor_prepare(&packer->convertor.opal, (struct typed_buffer){(void *)buffer, count, type}, true);
     return layout;
 }
 
@@ -93,7 +92,6 @@ tp_layout packer_for_receive(struct packer *packer, void *buffer, size_t count, 
 {
     tp_layout layout = reset(packer, count * type->super.size);
     layout.copy = unpack;
-    opal_convertor_copy_and_prepare_for_recv(ompi_mpi_local_convertor, &type->super, count, buffer, 0,
-                                             &packer->convertor);
+    convertor_prepare(&packer->convertor.opal, (struct typed_buffer){buffer, count, type}, false);
     return layout;
 }

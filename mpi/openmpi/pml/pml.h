@@ -13,32 +13,64 @@
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
+OMPI_DECLSPEC extern mca_pml_base_component_t mca_pml_transport_component;
+
+/* fit.c: NULL if the components fit the Open MPI in this process, or else a sentence that says how to build
+ * some that do. It needs no MPI_Init, and `transportctl run` calls it too. */
+OMPI_DECLSPEC const char *mca_pml_transport_misfit(void);
+
 #pragma GCC visibility push(hidden)
+
+/* cuda.c: false if Open MPI's loader of the CUDA driver cannot be found. */
+bool pml_load_cuda(void);
 
 /* ---- component.c ---- */
 
 extern tp_endpoint *pml_endpoint;
 
-/* Fetches a rank's card and remembers its peer. NULL, with the cause printed, if that fails. */
-tp_peer *pml_find_peer(ompi_communicator_t *comm, int rank);
+/* Prints the sentence, with this rank and its host. */
+void pml_report(const char *sentence);
 
 /* Prints the sentence, once for each peer (which may be NULL), and returns the MPI error. */
 int pml_failure(tp_peer *peer, int status, const char *sentence);
 
-static inline tp_peer **peers_of(ompi_communicator_t *comm)
+/* ---- communicator.c ---- */
+
+/* The bits that MPI_ANY_TAG ignores. Open MPI's own messages have negative tags, so the sign must match. */
+enum { ANY_USER_TAG = INT32_MAX };
+
+struct comm_state {
+    uint64_t context; /* in its place in a wire tag */
+    tp_peer *peers[]; /* by rank; NULL until first used */
+};
+
+int pml_communicators_open(void);
+void pml_communicators_close(void);
+int pml_add_communicator(ompi_communicator_t *comm);
+int pml_remove_communicator(ompi_communicator_t *comm);
+
+/* Fetches a rank's card and remembers its peer. NULL, with the cause printed, if that fails. */
+tp_peer *pml_find_peer(ompi_communicator_t *comm, int rank);
+
+static inline struct comm_state *state_of(const ompi_communicator_t *comm)
 {
-    return (tp_peer **)comm->c_pml_comm;
+    return (struct comm_state *)comm->c_pml_comm;
+}
+
+static inline tp_peer *known_peer(const ompi_communicator_t *comm, int rank)
+{
+    return __atomic_load_n(&state_of(comm)->peers[rank], __ATOMIC_ACQUIRE);
 }
 
 static inline tp_peer *peer_of(ompi_communicator_t *comm, int rank)
 {
-    tp_peer *peer = __atomic_load_n(&peers_of(comm)[rank], __ATOMIC_ACQUIRE);
+    tp_peer *peer = known_peer(comm, rank);
     return OPAL_LIKELY(peer) ? peer : pml_find_peer(comm, rank);
 }
 
 static inline uint64_t wire_tag(const ompi_communicator_t *comm, int tag)
 {
-    return (uint64_t)comm->c_contextid << 32 | (uint32_t)tag;
+    return state_of(comm)->context | (uint32_t)tag;
 }
 
 /* ---- request.c ---- */
@@ -56,8 +88,8 @@ struct operation {
 /* In the pool a request is active, pending and not persistent, so that taking one costs little. */
 typedef struct pml_request {
     ompi_request_t base;
-    struct pml_request *next_spare;
-    int32_t holders;            /* the caller, and the library while an operation is pending */
+    struct pml_request *next_free;
+    int32_t references;         /* the caller's, and the library's while an operation is pending */
     size_t capacity;            /* of a receive's buffer */
     ompi_datatype_t *held_type; /* NULL, or retained */
     void *buffered;             /* NULL, or a copy in the MPI_Buffer_attach space, freed with the request */
@@ -67,12 +99,16 @@ typedef struct pml_request {
 } pml_request;
 
 extern opal_free_list_t pml_request_pool;
-extern pml_request *pml_spares; /* a cheaper list before the pool, always empty with threads */
 
-int pml_requests_open(void);
+/* An unlocked list in front of the pool. The fast paths run only while it has a request, so it is kept empty
+ * when there are threads or device buffers, for which they do not check. */
+extern pml_request *pml_free_requests;
+extern bool pml_fast_paths;
+
+int pml_requests_open(bool threads);
 void pml_requests_close(void);
 
-/* Polls the endpoint and completes requests. Returns how many. */
+/* Polls the endpoint and completes requests. Returns how many it completed. */
 int pml_progress(void);
 
 /* A persistent request that calls `post`, which returns as posted() does. */
@@ -81,36 +117,36 @@ int pml_persistent(const struct operation *operation,
                    ompi_request_t **out);
 int pml_start(size_t count, ompi_request_t **requests);
 
-/* Undoes what only some requests need. */
-void pml_request_tidy(pml_request *request);
+/* Releases a request's datatype, buffered copy and Fortran handle, and makes it not persistent. */
+void pml_request_reset(pml_request *request);
 
-/* A request with both its holders, or NULL. */
+/* A request with both its references, or NULL. */
 static inline pml_request *request_take(void)
 {
-    pml_request *request = pml_spares;
+    pml_request *request = pml_free_requests;
     if (OPAL_LIKELY(request))
-        pml_spares = request->next_spare;
+        pml_free_requests = request->next_free;
     else if (!(request = (pml_request *)opal_free_list_get(&pml_request_pool)))
         return NULL;
-    request->holders = 2;
+    request->references = 2;
     return request;
 }
 
 /* For one that the library never held, or holds no longer. */
-static inline void request_put_back(pml_request *request)
+static inline void request_recycle(pml_request *request)
 {
     if (OPAL_UNLIKELY(request->held_type || request->buffered ||
                       request->base.req_f_to_c_index != MPI_UNDEFINED))
-        pml_request_tidy(request);
-    if (opal_using_threads()) {
+        pml_request_reset(request);
+    if (!pml_fast_paths) {
         opal_free_list_return(&pml_request_pool, &request->base.super);
     } else {
-        request->next_spare = pml_spares;
-        pml_spares = request;
+        request->next_free = pml_free_requests;
+        pml_free_requests = request;
     }
 }
 
-/* Makes a pending request fit for the caller. */
+/* Readies a pending request to be returned to the caller. */
 static inline ompi_request_t *request_publish(pml_request *request, ompi_communicator_t *comm)
 {
     OBJ_RETAIN(comm);
@@ -118,15 +154,16 @@ static inline ompi_request_t *request_publish(pml_request *request, ompi_communi
     return &request->base;
 }
 
-/* Gives the caller what goes with the result of posting. Sends that finish at once share one request. */
-ALWAYS_INLINE int request_hand_over(pml_request *request, int result, ompi_communicator_t *comm,
-                                    ompi_request_t **out)
+/* Turns the result of posting into the caller's request and error code. Sends that finished at once get Open
+ * MPI's shared, completed request. */
+ALWAYS_INLINE int request_return(pml_request *request, int result, ompi_communicator_t *comm,
+                                 ompi_request_t **out)
 {
     if (OPAL_LIKELY(result == TP_PENDING)) {
         *out = request_publish(request, comm);
         return MPI_SUCCESS;
     }
-    request_put_back(request);
+    request_recycle(request);
     *out = result == TP_OK ? &ompi_request_empty : MPI_REQUEST_NULL;
     return -result;
 }
@@ -139,15 +176,15 @@ static inline void request_hold_type(pml_request *request, ompi_datatype_t *type
     }
 }
 
-/* Lets go of a published request. */
-static inline void request_drop(pml_request *request)
+/* Drops one reference to a published request. */
+static inline void request_release(pml_request *request)
 {
-    if (OPAL_THREAD_ADD_FETCH32(&request->holders, -1))
+    if (OPAL_THREAD_ADD_FETCH32(&request->references, -1))
         return;
     OBJ_RELEASE(request->base.req_mpi_object.comm);
     request->base.req_status.MPI_ERROR = MPI_SUCCESS;
     request->base.req_complete = REQUEST_PENDING;
-    request_put_back(request);
+    request_recycle(request);
 }
 
 static inline void describe_message(ompi_status_public_t *status, const tp_completion *message)
@@ -173,7 +210,7 @@ void pml_waits_remove(void);
 /* One round of a blocking call. */
 void pml_spin(void);
 
-/* Waits for a published request, and lets go of it. */
+/* Waits for a published request, and drops the caller's reference. */
 int pml_finish(ompi_request_t *request, ompi_status_public_t *status);
 
 /* ---- send.c and receive.c: as in ompi/mca/pml/pml.h ---- */

@@ -6,16 +6,15 @@ struct pattern {
     uint64_t tag, ignore;
 };
 
-/* MPI_ANY_TAG leaves the sign bit to match, because Open MPI's own messages have negative tags. */
 ALWAYS_INLINE bool make_pattern(struct pattern *pattern, int rank, int tag, ompi_communicator_t *comm)
 {
     pattern->tag = wire_tag(comm, tag == MPI_ANY_TAG ? 0 : tag);
-    pattern->ignore = tag == MPI_ANY_TAG ? INT32_MAX : 0;
+    pattern->ignore = tag == MPI_ANY_TAG ? ANY_USER_TAG : 0;
     pattern->peer = rank == MPI_ANY_SOURCE ? NULL : peer_of(comm, rank);
     return pattern->peer || rank == MPI_ANY_SOURCE;
 }
 
-static tp_layout layout_with_gaps(pml_request *request, void *buffer, size_t count, ompi_datatype_t *type)
+static tp_layout unpacking_layout(pml_request *request, void *buffer, size_t count, ompi_datatype_t *type)
 {
     request_hold_type(request, type);
     return packer_for_receive(&request->packer, buffer, count, type);
@@ -27,34 +26,34 @@ ALWAYS_INLINE int post(pml_request *request, const struct operation *receive)
     if (OPAL_UNLIKELY(!make_pattern(&from, receive->rank, receive->tag, receive->comm)))
         return -MPI_ERR_OTHER;
     request->capacity = receive->count * receive->type->super.size;
-    if (OPAL_LIKELY(is_one_piece(receive->type, receive->count)))
+    if (OPAL_LIKELY(is_plain_memory(receive->buffer, receive->count, receive->type)))
         return posted(from.peer, tp_recv(pml_endpoint, from.peer, first_byte(receive->buffer, receive->type),
                                          request->capacity, from.tag, from.ignore, 0, request));
-    tp_layout layout = layout_with_gaps(request, receive->buffer, receive->count, receive->type);
+    tp_layout layout = unpacking_layout(request, receive->buffer, receive->count, receive->type);
     return posted(from.peer, tp_recvv(pml_endpoint, from.peer, &layout, from.tag, from.ignore, 0, request));
 }
 
 __attribute__((noinline)) static int start_any(const struct operation *receive, ompi_request_t **out)
 {
     pml_request *request = request_take();
-    return request ? request_hand_over(request, post(request, receive), receive->comm, out) : MPI_ERR_NO_MEM;
+    return request ? request_return(request, post(request, receive), receive->comm, out) : MPI_ERR_NO_MEM;
 }
 
-__attribute__((noinline, cold)) static int take_back(ompi_request_t **out, tp_peer *peer, int status)
+__attribute__((noinline, cold)) static int undo_publish(ompi_request_t **out, tp_peer *peer, int status)
 {
     pml_request *request = (pml_request *)*out;
     *out = MPI_REQUEST_NULL;
-    request->holders = 1;
-    request_drop(request);
+    request->references = 1;
+    request_release(request);
     return pml_failure(peer, status, tp_last_error());
 }
 
-/* The usual receive is published before it is posted, which leaves nothing to keep across that call. */
+/* The fast path publishes the request before it posts it, so that few registers are saved across the call. */
 int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag, ompi_communicator_t *comm,
               ompi_request_t **out)
 {
-    tp_peer *peer = rank >= 0 ? __atomic_load_n(&peers_of(comm)[rank], __ATOMIC_ACQUIRE) : NULL;
-    if (OPAL_UNLIKELY(!pml_spares || !peer || tag == MPI_ANY_TAG ||
+    tp_peer *peer = rank >= 0 ? known_peer(comm, rank) : NULL;
+    if (OPAL_UNLIKELY(!pml_free_requests || !peer || tag == MPI_ANY_TAG ||
                       !(type->super.flags & OPAL_DATATYPE_FLAG_NO_GAPS)))
         return start_any(&(struct operation){buffer, count, type, rank, tag, .comm = comm}, out);
     pml_request *request = request_take();
@@ -62,7 +61,7 @@ int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int rank, int t
     *out = request_publish(request, comm);
     int status = tp_recv(pml_endpoint, peer, first_byte(buffer, type), request->capacity, wire_tag(comm, tag),
                          0, 0, request);
-    return OPAL_LIKELY(status == TP_PENDING) ? MPI_SUCCESS : take_back(out, peer, status);
+    return OPAL_LIKELY(status == TP_PENDING) ? MPI_SUCCESS : undo_publish(out, peer, status);
 }
 
 int pml_recv(void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag, ompi_communicator_t *comm,
@@ -142,10 +141,10 @@ int pml_imrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t
     request->capacity = count * type->super.size;
     struct iovec piece = {first_byte(buffer, type), request->capacity};
     tp_layout layout = {.size = sizeof layout, .iov = &piece, .iov_count = 1};
-    if (!is_one_piece(type, count))
-        layout = layout_with_gaps(request, buffer, count, type);
+    if (!is_plain_memory(buffer, count, type))
+        layout = unpacking_layout(request, buffer, count, type);
     ompi_communicator_t *comm = (*message)->comm;
-    int error = request_hand_over(
+    int error = request_return(
         request, posted(NULL, tp_recv_claimed((*message)->req_ptr, &layout, 0, request)), comm, out);
     if (error)
         return error;

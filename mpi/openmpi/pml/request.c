@@ -3,20 +3,21 @@
 
 #include <ompi/mca/pml/base/pml_base_bsend.h>
 
-enum { COMPLETIONS_PER_POLL = 64, POOL_GROWTH = 64 };
+enum { COMPLETIONS_PER_POLL = 64, POOL_GROWTH = 64, CALLBACK_POLL_LIMIT = 4096 };
 
 opal_free_list_t pml_request_pool;
-pml_request *pml_spares;
+pml_request *pml_free_requests;
+bool pml_fast_paths;
 
 static int free_request(ompi_request_t **handle)
 {
     pml_request *request = (pml_request *)*handle;
     *handle = MPI_REQUEST_NULL;
-    request_drop(request);
+    request_release(request);
     return OMPI_SUCCESS;
 }
 
-/* A send is not found, and so completes as usual, which MPI allows. */
+/* tp_cancel() finds only receives. A send completes as usual, which MPI allows. */
 static int cancel_request(ompi_request_t *request, int unused)
 {
     (void)unused;
@@ -36,19 +37,20 @@ static void construct_request(pml_request *request)
     request->base.req_cancel = cancel_request;
     request->held_type = NULL;
     request->buffered = NULL;
-    OBJ_CONSTRUCT(&request->packer.convertor, opal_convertor_t);
+    OBJ_CONSTRUCT(&request->packer.convertor.opal, opal_convertor_t);
 }
 
 static void destruct_request(pml_request *request)
 {
     OMPI_REQUEST_FINI(&request->base);
-    OBJ_DESTRUCT(&request->packer.convertor);
+    OBJ_DESTRUCT(&request->packer.convertor.opal);
 }
 
 static OBJ_CLASS_INSTANCE(pml_request, ompi_request_t, construct_request, destruct_request);
 
-int pml_requests_open(void)
+int pml_requests_open(bool threads)
 {
+    pml_fast_paths = !threads && !devices_in_use;
     OBJ_CONSTRUCT(&pml_request_pool, opal_free_list_t);
     return opal_free_list_init(&pml_request_pool, sizeof(pml_request), 64, OBJ_CLASS(pml_request), 0, 0, 0,
                                -1, POOL_GROWTH, NULL, 0, NULL, NULL, NULL);
@@ -56,12 +58,12 @@ int pml_requests_open(void)
 
 void pml_requests_close(void)
 {
-    while (pml_spares)
+    while (pml_free_requests)
         opal_free_list_return(&pml_request_pool, &request_take()->base.super);
     OBJ_DESTRUCT(&pml_request_pool);
 }
 
-void pml_request_tidy(pml_request *request)
+void pml_request_reset(pml_request *request)
 {
     if (request->held_type)
         OBJ_RELEASE(request->held_type);
@@ -78,6 +80,7 @@ static void describe_failure(pml_request *request, const tp_completion *completi
 {
     ompi_status_public_t *status = &request->base.req_status;
     if (completion->status == TP_ERR_TRUNCATED) {
+        describe_message(status, completion);
         status->_ucount = request->capacity;
         status->MPI_ERROR = MPI_ERR_TRUNCATE;
         return;
@@ -89,32 +92,51 @@ static void describe_failure(pml_request *request, const tp_completion *completi
         status->MPI_ERROR = pml_failure(completion->peer, completion->status, completion->error);
 }
 
-ALWAYS_INLINE void complete(pml_request *request, bool threads)
+/* Returns whether the request had a callback. */
+ALWAYS_INLINE bool complete(pml_request *request, bool threads)
 {
     ompi_request_t *base = &request->base;
-    if (OPAL_LIKELY(!threads && request->holders == 2 && !base->req_complete_cb &&
+    if (OPAL_LIKELY(!threads && request->references == 2 && !base->req_complete_cb &&
                     base->req_complete == REQUEST_PENDING)) {
         base->req_complete = REQUEST_COMPLETED; /* nobody is waiting for a signal */
-        request->holders = 1;
-        return;
+        request->references = 1;
+        return false;
     }
+    bool has_callback = base->req_complete_cb;
     ompi_request_complete(base, true);
-    request_drop(request);
+    request_release(request);
+    return has_callback;
 }
 
-int pml_progress(void)
+ALWAYS_INLINE int poll_once(bool *called_back)
 {
     tp_completion completions[COMPLETIONS_PER_POLL];
     int count = tp_poll(pml_endpoint, completions, COMPLETIONS_PER_POLL);
     bool threads = opal_using_threads();
     for (int i = 0; i < count; i++) {
         pml_request *request = completions[i].context;
-        describe_message(&request->base.req_status, &completions[i]);
-        if (OPAL_UNLIKELY(completions[i].status != TP_OK))
+        if (OPAL_LIKELY(completions[i].status == TP_OK))
+            describe_message(&request->base.req_status, &completions[i]);
+        else if (request)
             describe_failure(request, &completions[i]);
-        complete(request, threads);
+        else
+            continue; /* the sender of a discarded message has failed */
+        *called_back |= complete(request, threads);
     }
     return count;
+}
+
+/* A window's callback posts the receive for the next operation, which may be waiting already. Polling again
+ * serves them all in one MPI call. The limit lets the caller go while they keep coming. */
+int pml_progress(void)
+{
+    int total = 0;
+    bool called_back = true;
+    for (int polls = 0; called_back && polls < CALLBACK_POLL_LIMIT; polls++) {
+        called_back = false;
+        total += poll_once(&called_back);
+    }
+    return total;
 }
 
 int pml_persistent(const struct operation *operation,
@@ -125,7 +147,7 @@ int pml_persistent(const struct operation *operation,
         return MPI_ERR_NO_MEM;
     OMPI_REQUEST_INIT(&request->base, true);
     request->base.req_status = ompi_status_empty;
-    request->holders = 1;
+    request->references = 1;
     request->post = post;
     request->operation = *operation;
     request_hold_type(request, operation->type);
@@ -143,7 +165,7 @@ int pml_start(size_t count, ompi_request_t **requests)
         request->base.req_state = OMPI_REQUEST_ACTIVE;
         request->base.req_complete = REQUEST_PENDING;
         request->base.req_status = ompi_status_empty;
-        OPAL_THREAD_ADD_FETCH32(&request->holders, 1);
+        OPAL_THREAD_ADD_FETCH32(&request->references, 1);
         int result = request->post(request, &request->operation);
         if (result != TP_PENDING) {
             request->base.req_status.MPI_ERROR = -result;

@@ -20,11 +20,11 @@ static int post_buffered(tp_peer *peer, const struct operation *send)
                                       (uint32_t)send->comm->c_my_rank, 0, copy));
     }
     if (result != TP_PENDING) {
-        request_put_back(copy);
+        request_recycle(copy);
         return result;
     }
     request_publish(copy, send->comm);
-    request_drop(copy);
+    request_release(copy);
     pml_progress(); /* the caller takes it for sent, and may not be back soon */
     return TP_OK;
 }
@@ -41,7 +41,7 @@ static int post_any(pml_request *request, const struct operation *send)
     uint64_t tag = wire_tag(send->comm, send->tag);
     uint32_t source = (uint32_t)send->comm->c_my_rank;
     unsigned flags = send->mode == MCA_PML_BASE_SEND_SYNCHRONOUS ? TP_SYNC : 0;
-    if (is_one_piece(send->type, send->count))
+    if (is_plain_memory(send->buffer, send->count, send->type))
         return posted(
             peer, tp_send(peer, first_byte(send->buffer, send->type), length, tag, source, flags, request));
     request_hold_type(request, send->type);
@@ -52,21 +52,21 @@ static int post_any(pml_request *request, const struct operation *send)
 __attribute__((noinline)) static int start_any(const struct operation *send, ompi_request_t **out)
 {
     pml_request *request = request_take();
-    return request ? request_hand_over(request, post_any(request, send), send->comm, out) : MPI_ERR_NO_MEM;
+    return request ? request_return(request, post_any(request, send), send->comm, out) : MPI_ERR_NO_MEM;
 }
 
-/* The usual send names a spare request, but takes it only if it does not finish at once. */
+/* The fast path gives the first free request as the context, and takes it only if the send stays pending. */
 ALWAYS_INLINE int start_send(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
                              mca_pml_base_send_mode_t mode, ompi_communicator_t *comm, ompi_request_t **out)
 {
-    tp_peer *peer = __atomic_load_n(&peers_of(comm)[rank], __ATOMIC_ACQUIRE);
-    if (OPAL_UNLIKELY(!pml_spares || !peer || mode != MCA_PML_BASE_SEND_STANDARD ||
-                      !is_one_piece(type, count)))
+    tp_peer *peer = known_peer(comm, rank);
+    if (OPAL_UNLIKELY(!pml_free_requests || !peer || mode != MCA_PML_BASE_SEND_STANDARD ||
+                      !is_contiguous(type, count)))
         return start_any(&(struct operation){(void *)buffer, count, type, rank, tag, mode, comm}, out);
     int status = tp_send(peer, first_byte(buffer, type), count * type->super.size, wire_tag(comm, tag),
-                         (uint32_t)comm->c_my_rank, 0, pml_spares);
+                         (uint32_t)comm->c_my_rank, 0, pml_free_requests);
     if (OPAL_UNLIKELY(status != TP_OK))
-        return request_hand_over(request_take(), posted(peer, status), comm, out);
+        return request_return(request_take(), posted(peer, status), comm, out);
     *out = &ompi_request_empty;
     return MPI_SUCCESS;
 }

@@ -5,8 +5,8 @@ enum { POLLS_PER_FULL_PROGRESS = 128 };
 
 static ompi_request_fns_t stock;
 
-/* The count outlives a call, so that a run of short
- * waits cannot starve a nonblocking collective; threads may lose counts. */
+/* The count is kept between calls, so that many short waits cannot starve a nonblocking collective. It does
+ * no harm if threads lose an increment. */
 ALWAYS_INLINE void spin(void)
 {
     static unsigned polls;
@@ -37,10 +37,13 @@ int pml_finish(ompi_request_t *request, ompi_status_public_t *status)
 {
     while (!is_complete(request))
         spin();
-    if (status != MPI_STATUS_IGNORE)
-        OMPI_COPY_STATUS(status, request->req_status, false);
+    if (status != MPI_STATUS_IGNORE) {
+        int callers_error = status->MPI_ERROR; /* only calls on several requests may change it */
+        *status = request->req_status;
+        status->MPI_ERROR = callers_error;
+    }
     int error = request->req_status.MPI_ERROR;
-    request_drop((pml_request *)request);
+    request_release((pml_request *)request);
     return error;
 }
 
@@ -62,8 +65,8 @@ static bool any_failed(size_t count, ompi_request_t **requests)
     return false;
 }
 
-/* False once any request has failed, since this one may then never complete. Looking for that is
- * spread out so that it costs no more than the polls between. */
+/* Waits for one of the requests. Returns false if any of them has failed, since this one may then never
+ * complete. They are scanned only once in `count` polls, so that the scan costs no more than the polling. */
 static bool await(ompi_request_t *request, bool failed, size_t count, ompi_request_t **requests)
 {
     for (size_t rounds = 1; !is_complete(request); rounds++) {
@@ -80,8 +83,9 @@ static bool await(ompi_request_t *request, bool failed, size_t count, ompi_reque
     return true;
 }
 
-/* Lets go of the leading requests that are ours and end well, and returns how many that is. */
-static size_t finish_plain_ones(size_t count, ompi_request_t **requests)
+/* The fast path: finishes requests until one is foreign, persistent or failed. Returns how many it finished.
+ */
+static size_t finish_simple_requests(size_t count, ompi_request_t **requests)
 {
     size_t i = 0;
     for (; i < count; i++) {
@@ -91,7 +95,7 @@ static size_t finish_plain_ones(size_t count, ompi_request_t **requests)
                 (!is_complete(request) && !await(request, false, count, requests)) ||
                 request->req_status.MPI_ERROR)
                 break;
-            request_drop((pml_request *)request);
+            request_release((pml_request *)request);
         }
         requests[i] = MPI_REQUEST_NULL;
     }
@@ -101,7 +105,7 @@ static size_t finish_plain_ones(size_t count, ompi_request_t **requests)
 static int wait_all(size_t count, ompi_request_t **requests, ompi_status_public_t *statuses)
 {
     bool failed = false, given_up = false;
-    for (size_t i = statuses == MPI_STATUSES_IGNORE ? finish_plain_ones(count, requests) : 0; i < count;
+    for (size_t i = statuses == MPI_STATUSES_IGNORE ? finish_simple_requests(count, requests) : 0; i < count;
          i++) {
         ompi_request_t *request = requests[i];
         ompi_status_public_t *status = statuses == MPI_STATUSES_IGNORE ? MPI_STATUS_IGNORE : &statuses[i];

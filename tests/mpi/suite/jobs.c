@@ -1,4 +1,4 @@
-/* Processes from outside MPI_COMM_WORLD, and sessions. */
+/* Processes from outside MPI_COMM_WORLD. */
 #include <stdio.h>
 #include <unistd.h>
 
@@ -61,24 +61,3 @@ void test_connect(void)
     MPI_Comm_connect(port, MPI_INFO_NULL, 0, WORLD, &servers);
     work_together(servers, true);
 }
-
-#ifdef MPI_SESSION_NULL
-void test_sessions(void)
-{
-    MPI_Session session;
-    MPI_Group group;
-    MPI_Comm comm;
-    int own_rank, one = 1, sum;
-    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
-    MPI_Group_from_session_pset(session, "mpi://WORLD", &group);
-    MPI_Comm_create_from_group(group, "suite", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
-    MPI_Comm_rank(comm, &own_rank);
-    if ((own_rank ^ 1) < ranks)
-        exchange(comm, own_rank ^ 1, 100000, 1);
-    MPI_Allreduce(&one, &sum, 1, MPI_INT, MPI_SUM, comm);
-    CHECK(sum == ranks);
-    MPI_Comm_free(&comm);
-    MPI_Group_free(&group);
-    MPI_Session_finalize(&session);
-}
-#endif

@@ -4,6 +4,7 @@
 
 static const char usage[] =
     "usage: mpi_suite [--port-file FILE] [GROUP...]\n"
+    "       mpi_suite --sessions-alone     (MPI 4: a job that never calls MPI_Init)\n"
     "Prints \"passed GROUP\" for each group, or ends the job. With no group, runs those marked *.\n"
     "MPI_THREAD_MULTIPLE is asked for if `threads` is among them.\n"
     "A job can have only one of the last two groups.\n";
@@ -35,7 +36,7 @@ static const struct group {
     {"attachments", test_attachments, USUAL, "MPI_Win_attach during accesses"},
     {"threads", test_threads, USUAL, "messages, collectives and windows from several threads"},
 #ifdef MPI_SESSION_NULL
-    {"sessions", test_sessions, USUAL, "a communicator from a session"},
+    {"sessions", test_sessions, USUAL, "communicators from a session"},
 #endif
     {"spawn", test_spawn, USUAL, "MPI_Comm_spawn"},
     {"accept", test_accept, ON_REQUEST, "writes a port to FILE, and serves a job that connects"},
@@ -46,6 +47,8 @@ static const struct group {
     {"unreceived", test_unreceived, ON_REQUEST, "a message left on a freed communicator stays there"},
     {"early-free", test_early_free, ON_REQUEST, "a window's memory is freed before the window"},
     {"window-extras", test_window_extras, ON_REQUEST, "what our Open MPI windows do beyond the standard"},
+    {"lock-all", test_lock_all, ON_REQUEST, "MPI_Win_lock_all, and a put to the next rank"},
+    {"device", test_device, ON_REQUEST, "buffers in GPU memory, for a CUDA-aware MPI"},
     {"huge", test_huge, ON_REQUEST, "one message of over 4 GiB"},
     {"death", test_death, ON_REQUEST, "the last rank is killed, and the others must get errors"},
     {"finalized-peer", test_finalized_peer, LAST, "probes and receives that name a finalized rank"},
@@ -59,7 +62,10 @@ const char *port_file = "port";
 void fail(const char *file, int line, const char *what)
 {
     fprintf(stderr, "FAILED on rank %d: %s:%d: %s\n", rank, file, line, what);
-    MPI_Abort(WORLD, 1);
+    int initialized;
+    MPI_Initialized(&initialized);
+    if (initialized)
+        MPI_Abort(WORLD, 1);
     abort();
 }
 
@@ -136,6 +142,12 @@ static bool choose(int argc, char **argv, bool *chosen)
 
 int main(int argc, char **argv)
 {
+#ifdef MPI_SESSION_NULL
+    if (argc == 2 && strcmp(argv[1], "--sessions-alone") == 0) {
+        test_sessions_alone();
+        return 0;
+    }
+#endif
     bool chosen[COUNT_OF(groups)] = {0};
     if (!choose(argc, argv, chosen)) {
         fputs(usage, stderr);

@@ -2,7 +2,7 @@
 
 #include "suite.h"
 
-enum { THREADS = 3, ROUNDS = 40 };
+enum { THREADS = 3, ROUNDS = 40, LARGE = 1 << 20 /* above every eager limit */ };
 
 struct worker {
     pthread_t thread;
@@ -15,9 +15,9 @@ struct worker {
 static void *work(void *argument)
 {
     struct worker *worker = argument;
-    char *out = allocate(200000), *in = allocate(200000);
+    char *out = allocate(LARGE), *in = allocate(LARGE);
     for (int round = 0; round < ROUNDS; round++) {
-        int size = round % 8 ? round * 20 : 200000, one = 1, value;
+        int size = round % 8 ? round * 20 : LARGE, one = 1, value;
         MPI_Request requests[2];
         fill(out, size, round + worker->number);
         MPI_Irecv(in, size, MPI_BYTE, previous, worker->number, WORLD, &requests[0]);

@@ -5,7 +5,7 @@ void *memory;
 MPI_Aint *starts;
 char *scratch;
 
-static bool all_share_memory(void)
+bool all_share_memory(void)
 {
     MPI_Comm node;
     int node_size;

@@ -12,6 +12,9 @@ extern void *memory;     /* this rank's part of the window */
 extern MPI_Aint *starts; /* of each rank's part, as a displacement */
 extern char *scratch;    /* WINDOW_SIZE private bytes */
 
+/* Collective. */
+bool all_share_memory(void);
+
 /* Runs the test on a new window over all ranks. A SHARED one is left out if they are on several hosts. */
 void on_window(enum flavor flavor, void (*test)(void));
 

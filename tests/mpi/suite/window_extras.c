@@ -1,4 +1,6 @@
 /* What the windows of our Open MPI component do beyond the standard. */
+#include <unistd.h>
+
 #include "window.h"
 
 static int error_of_put(int size, MPI_Aint offset)
@@ -59,22 +61,160 @@ static void access_across_attachments(void)
     MPI_Type_free(&around_a_hole);
 }
 
+static int error_of_bare_put(void)
+{
+    return class_of(MPI_Put(scratch, 1, MPI_BYTE, next, starts[next], 1, MPI_BYTE, win));
+}
+
+/* A fence opens an epoch only if accesses follow it. Any other epoch shows that they did not. */
+static void other_epochs_end_that_of_a_fence(void)
+{
+    clear_window();
+    scratch[0] = 1;
+    for (int kind = 0; kind < 3; kind++) {
+        MPI_Win_fence(0, win);
+        if (kind == 0) {
+            MPI_Win_lock(MPI_LOCK_EXCLUSIVE, next, 0, win);
+            MPI_Win_unlock(next, win);
+        } else if (kind == 1) {
+            MPI_Win_lock_all(0, win);
+            MPI_Win_unlock_all(win);
+        } else {
+            MPI_Win_start(MPI_GROUP_EMPTY, 0, win);
+            MPI_Win_complete(win);
+        }
+        CHECK(error_of_bare_put() == MPI_ERR_RMA_SYNC);
+    }
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
+    CHECK(*(char *)memory == 0);
+    MPI_Barrier(WORLD);
+}
+
+static void short_accumulations(void)
+{
+    enum { ROOM = 3000 };
+    MPI_Datatype spread;
+    int *ones = (int *)scratch, *cells = memory;
+    MPI_Type_vector(ROOM, 1, 2, MPI_INT, &spread);
+    MPI_Type_commit(&spread);
+    for (int i = 0; i < 2 * ROOM; i++)
+        ones[i] = 1;
+    for (int count = 2; count < ROOM; count *= 1000) {
+        set_window(ones, 2 * ROOM * sizeof(int));
+        MPI_Win_fence(0, win);
+        MPI_Accumulate(ones, count, MPI_INT, next, starts[next], ROOM, MPI_INT, MPI_SUM, win);
+        MPI_Accumulate(ones, count, MPI_INT, next, starts[next], 1, spread, MPI_SUM, win);
+        MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
+        for (int i = 0; i < 2 * ROOM; i++)
+            CHECK(cells[i] == 1 + (i < count) + (i % 2 == 0 && i / 2 < count));
+    }
+    MPI_Type_free(&spread);
+}
+
+static bool hint_is(const char *key, const char *expected)
+{
+    MPI_Info info;
+    char value[64];
+    int found;
+    MPI_Win_get_info(win, &info);
+    MPI_Info_get(info, key, sizeof value - 1, value, &found);
+    MPI_Info_free(&info);
+    return found && strcmp(value, expected) == 0;
+}
+
+static void hints_are_reported(void)
+{
+    MPI_Info info;
+    CHECK(hint_is("no_locks", "false") && hint_is("accumulate_ordering", "rar,raw,war,waw"));
+    CHECK(hint_is("accumulate_ops", "same_op_no_op") && hint_is("same_size", "false"));
+    MPI_Info_create(&info);
+    MPI_Info_set(info, "accumulate_ordering", "none");
+    MPI_Win_set_info(win, info);
+    MPI_Info_free(&info);
+    CHECK(hint_is("accumulate_ordering", "none"));
+}
+
+/* Coarray runtimes read a get's result without a flush, which works on one host under Open MPI's own. */
+static void allocated_on_one_host_needs_no_flush(void)
+{
+    int value = rank + 1, got = 0;
+    set_window(&value, sizeof value);
+    MPI_Win_lock_all(MPI_MODE_NOCHECK, win);
+    MPI_Get(&got, 1, MPI_INT, next, 0, 1, MPI_INT, win);
+    CHECK(got == next + 1);
+    MPI_Win_unlock_all(win);
+}
+
+static void odd_sizes_leave_parts_aligned(void)
+{
+    void *part;
+    MPI_Win_allocate(3, 1, MPI_INFO_NULL, WORLD, &part, &win);
+    CHECK((uintptr_t)part % _Alignof(max_align_t) == 0);
+    MPI_Win_free(&win);
+}
+
+/* Rank 1 seldom calls MPI, so puts pile up. It must not need a call for each. */
+static void one_call_serves_a_backlog(void)
+{
+    enum { PUTS = 200 };
+    int one = 1, calls = 0;
+    volatile int *cells = memory;
+    clear_window();
+    MPI_Win_lock_all(MPI_MODE_NOCHECK, win);
+    if (rank == 0) {
+        for (int i = 0; i < PUTS; i++)
+            MPI_Put(&one, 1, MPI_INT, 1, starts[1] + i * sizeof(int), 1, MPI_INT, win);
+        MPI_Win_flush(1, win);
+    }
+    for (; rank == 1 && !cells[PUTS - 1]; usleep(10000)) {
+        calls += cells[0]; /* only once they have begun to come */
+        MPI_Win_sync(win);
+    }
+    CHECK(calls < PUTS * 3 / 4);
+    MPI_Win_unlock_all(win);
+}
+
 static void checks_and_conveniences(void)
 {
+    one_call_serves_a_backlog();
+    short_accumulations();
     maximum_with_location();
     single_fetches_finish_at_once();
     MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN);
-    CHECK(class_of(MPI_Put(scratch, 1, MPI_BYTE, next, starts[next], 1, MPI_BYTE, win)) == MPI_ERR_RMA_SYNC);
+    CHECK(error_of_bare_put() == MPI_ERR_RMA_SYNC);
+    other_epochs_end_that_of_a_fence();
     CHECK(class_of(MPI_Win_unlock(next, win)) == MPI_ERR_RMA_SYNC);
     CHECK(error_of_put(1, -1) != MPI_SUCCESS);
     CHECK(error_of_put(2, WINDOW_SIZE - 1) == MPI_ERR_RMA_RANGE);
     CHECK(error_of_put(WINDOW_SIZE, 1) == MPI_ERR_RMA_RANGE);
     CHECK(error_of_put(WINDOW_SIZE, 0) == MPI_SUCCESS);
+    hints_are_reported();
 }
 
 void test_window_extras(void)
 {
     access_across_attachments();
+    odd_sizes_leave_parts_aligned();
+    if (all_share_memory())
+        on_window(ALLOCATED, allocated_on_one_host_needs_no_flush);
     for (enum flavor flavor = 0; flavor < SHARED; flavor++)
         on_window(flavor, checks_and_conveniences);
+
+    /* These two are left for MPI_Finalize to free. */
+    MPI_Win_allocate(8, 1, MPI_INFO_NULL, WORLD, &memory, &win);
+    MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &win);
+}
+
+static void put_under_lock_all(void)
+{
+    MPI_Win_lock_all(0, win);
+    MPI_Put(&rank, 1, MPI_INT, next, 0, 1, MPI_INT, win);
+    MPI_Win_unlock_all(win);
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
+    CHECK(*(int *)memory == previous);
+}
+
+void test_lock_all(void)
+{
+    on_window(CREATED, put_under_lock_all);
 }

@@ -98,6 +98,28 @@ static void locks_exclude_and_atomics_count(void)
         CHECK(totals[i] == ROUNDS * ranks);
 }
 
+/* Rank 0 keeps two numbers equal under exclusive locks, while the others read them under MPI_Win_lock_all. */
+static void lock_all_waits_for_exclusive_locks(void)
+{
+    clear_window();
+    for (int round = 1; round <= 20; round++) {
+        int both[2] = {round, round};
+        if (rank == 0) {
+            MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, win);
+            for (int i = 0; i < 2; i++) {
+                MPI_Put(&both[i], 1, MPI_INT, 0, starts[0] + i * sizeof(int), 1, MPI_INT, win);
+                MPI_Win_flush(0, win);
+            }
+            MPI_Win_unlock(0, win);
+        } else {
+            MPI_Win_lock_all(0, win);
+            MPI_Get(both, 2, MPI_INT, 0, starts[0], 2, MPI_INT, win);
+            MPI_Win_unlock_all(win);
+        }
+        CHECK(both[0] == both[1]);
+    }
+}
+
 static void accumulations_keep_their_order(void)
 {
     enum { COUNT = 50000 };
@@ -139,6 +161,7 @@ static void every_kind_of_epoch(void)
     strided(1100);
     post_and_start();
     locks_exclude_and_atomics_count();
+    lock_all_waits_for_exclusive_locks();
     accumulations_keep_their_order();
 }
 
