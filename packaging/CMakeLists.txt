@@ -46,9 +46,15 @@ describe_package(TOOLS libtransport-tools "transportctl, transport-bench and the
   DEPENDS ${same_library} SUGGESTS "libtransport-openmpi, libtransport-ofi" SECTION net)
 describe_package(VERBS libtransport-verbs "The providers for InfiniBand, RoCE and iWARP adapters."
   DEPENDS "${same_library}, ibverbs-providers" RECOMMENDS libhwloc15)
-describe_package(OPENMPI libtransport-openmpi "The components through which Open MPI 4.1 runs on it."
-  DEPENDS "${same_library}, openmpi-bin (>= 4.1), openmpi-bin (<< 4.2)" RECOMMENDS libtransport-tools)
-describe_package(OFI libtransport-ofi "The libfabric provider, for Open MPI 5, MPICH and Intel MPI."
+# The components fit only the series of Open MPI for which they were built.
+set(same_openmpi)
+if(OPENMPI_ompi-c_VERSION MATCHES "^([0-9]+)\\.([0-9]+)")
+  math(EXPR next_minor "${CMAKE_MATCH_2} + 1")
+  set(same_openmpi ", openmpi-bin (>= ${CMAKE_MATCH_0}), openmpi-bin (<< ${CMAKE_MATCH_1}.${next_minor})")
+endif()
+describe_package(OPENMPI libtransport-openmpi "The components through which the system's Open MPI runs on it."
+  DEPENDS "${same_library}${same_openmpi}" RECOMMENDS libtransport-tools)
+describe_package(OFI libtransport-ofi "The libfabric provider, for MPICH, Intel MPI and other builds of Open MPI 5."
   DEPENDS ${same_library} RECOMMENDS libtransport-tools)
 
 function(add_control_file name line)
