@@ -18,11 +18,11 @@ struct request {
 };
 
 static const char *const usual[] = {
-    "latency:8",  "latency:256",     "touched:4K",      "touched:64K",     "touched:1M",    "latency:64K",
-    "latency:1M", "latency:16M",     "rate:8",          "rate:256",        "stream:64K",    "stream:4M",
-    "match:4096", "unexpected:4096", "both:64K",        "many:3",          "put:8",         "put:1M",
-    "get:8",      "get:1M",          "atomic:8",        "idle:128",        "connect:128",   "startup:8",
-    "overlap:8",  "overlap:1M",      "overlap-burst:8", "overlap-recv:1M", "overlap-cold:8"};
+    "latency:8",  "latency:256",     "touched:4K", "touched:64K",     "touched:1M",      "latency:64K",
+    "latency:1M", "latency:16M",     "rate:8",     "rate:256",        "stream:64K",      "stream:4M",
+    "match:4096", "unexpected:4096", "both:64K",   "many:3",          "put:8",           "put:1M",
+    "get:8",      "get:1M",          "atomic:8",   "idle:128",        "quiet:127",       "connect:128",
+    "startup:8",  "overlap:8",       "overlap:1M", "overlap-burst:8", "overlap-recv:1M", "overlap-cold:8"};
 
 static const struct pattern *const tables[] = {message_patterns, overlap_patterns, own_patterns, NULL};
 

@@ -89,6 +89,30 @@ static void small_latency(struct rank *rank)
     round_trip(rank, SMALL);
 }
 
+static void gather_quiet_peers(struct rank *rank)
+{
+    if (rank->number == 1 && !crowd[0]) {
+        open_crowd(rank);
+        connect_crowd(rank);
+    }
+}
+
+/* Each of the crowd takes its turn, so all the others have been heard from since its last message. */
+static void quiet_round_trip(struct rank *rank)
+{
+    static size_t turn;
+    tp_endpoint *endpoint = rank->number == 0 ? rank->endpoint : crowd[turn++ % rank->n];
+    tp_completion received = {0};
+    checked(tp_recv(endpoint, NULL, rank->in, SMALL, DATA_TAG, 0, 0, NULL));
+    if (rank->number == 1)
+        checked(tp_send(tp_peer_next(endpoint, NULL), rank->out, SMALL, DATA_TAG, 0, TP_SILENT, NULL));
+    while (checked(tp_poll(endpoint, &received, 1)) == 0) {
+    }
+    require(received.status == TP_OK, received.error);
+    if (rank->number == 0)
+        checked(tp_send(received.peer, rank->out, SMALL, DATA_TAG, 0, TP_SILENT, NULL));
+}
+
 /* ---- Starting ---- */
 
 static tp_card *cards;
@@ -193,6 +217,8 @@ const struct pattern own_patterns[] = {
             .one_sided = true),
     PATTERN("idle", "latency:8 beside N idle, connected peers", 0, CROWD_MAX, "us", .round = small_latency,
             .figure = half_us, .ranks = pair_and_crowd, .prepare = gather_idle_peers, .bystanders = true),
+    PATTERN("quiet", "latency:8 with each of N peers in turn", 1, CROWD_MAX, "us", .round = quiet_round_trip,
+            .figure = half_us, .prepare = gather_quiet_peers),
     PATTERN("connect", "N endpoints connect to one at once", 1, CROWD_MAX, "links/s", .round = connect_crowd,
             .figure = per_second, .prepare = open_crowd, .one_round = true),
     PATTERN("cards", "adding N cards; making them first opens N endpoints", 1, DEPTH_MAX, "ms",

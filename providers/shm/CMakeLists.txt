@@ -1,1 +1,3 @@
-transport_add_provider(shm assist.c notes.c polling.c ring.c shm.c stores.c windows.c)
+transport_add_provider(shm
+  bulk.c control.c cooperative.c doorbell.c exports.c link.c pool.c provider.c receive.c segment.c send.c setup.c
+  stores.c)

@@ -1,4 +1,4 @@
-/* Which kind of store to fill a ring with.
+/* Which kind of store copies a large payload into the pool.
  *
  * Between cores that share a cache, ordinary stores are several times faster than streaming ones; between
  * those that do not, it is the other way round, and on some CPUs string instructions beat both. The
@@ -14,6 +14,16 @@ const tp_choice STORE_CHOICE = {
     .shortest_run = 1 << 20,
     .longest_run = 64 << 20};
 
+enum store_kind stores_choose(struct shm_link *link, size_t length)
+{
+    struct outbound *out = &link->out;
+    for (enum store_kind kind = 0; kind < STORE_KINDS; kind++) {
+        uint32_t read_cost = atomic_load_explicit(&link->theirs->read_cost[kind], memory_order_relaxed);
+        out->stores.cost[kind] = read_cost ? read_cost + out->write_cost[kind] : 0;
+    }
+    return tp_choose(&shm_port_of(link)->store_choice, &out->stores, length);
+}
+
 void stores_copy(const struct shm_link *link, enum store_kind kind, void *to, const void *from, size_t length)
 {
     if (kind == STORE_STREAMING)
@@ -24,18 +34,4 @@ void stores_copy(const struct shm_link *link, enum store_kind kind, void *to, co
 #endif
     else
         memcpy(to, from, length);
-}
-
-enum store_kind stores_next(struct shm_link *link, size_t length, bool *timed)
-{
-    struct stores *stores = &link->out.stores;
-    /* The receiver's timings of a trial come in after it, so the costs are summed as the run starts. */
-    for (enum store_kind kind = 0; kind < STORE_KINDS && stores->chooser.done < STORE_CHOICE.shortest_run;
-         kind++) {
-        uint32_t theirs = atomic_load_explicit(&link->theirs->read_cost[kind], memory_order_relaxed);
-        stores->chooser.cost[kind] = theirs ? theirs + stores->write_cost[kind] : 0;
-    }
-    enum store_kind kind = tp_choose(&shm_port_of(link)->store_choice, &stores->chooser, length);
-    *timed = stores->chooser.in_trial;
-    return kind;
 }

@@ -162,6 +162,7 @@ static struct connection *connection_new(tp_port *port, int fd, const union addr
                                           .far = *far};
         if (port->host->watch(port, &connection->watch, events) == TP_OK) {
             sockets_of(connection)->link_count++;
+            exit_track(connection);
             return connection;
         }
     }
@@ -279,6 +280,9 @@ static bool discard_input(const struct connection *connection)
 static void close_socket(struct connection *connection)
 {
     tp_port *port = connection->link.port;
+    if (connection->watch.fd < 0)
+        return;
+    exit_untrack(connection);
     port->host->watch(port, &connection->watch, 0);
     port->host->release(connection->watch.fd);
     connection->watch.fd = -1;

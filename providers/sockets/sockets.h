@@ -66,6 +66,7 @@ struct connection {
     bool suspect; /* the far host looked silent at the latest check */
     uint64_t close_by_ns;
     union address far;
+    LIST_ENTRY(connection) in_process; /* see exit.c */
 };
 
 struct listener {
@@ -152,6 +153,12 @@ void connection_expect_acknowledgement(struct connection *connection);
 void connections_check(tp_port *port);
 /* Closes the connections that outlived their links. */
 void connections_close(tp_port *port);
+
+/* ---- exit.c ---- */
+
+/* From the one call to the other, exit() waits for the socket's output to be acknowledged. */
+void exit_track(struct connection *connection);
+void exit_untrack(struct connection *connection);
 
 /* ---- send.c ---- */
 

@@ -7,4 +7,13 @@ function(transport_add_conformance_test name)
   endif()
 endfunction()
 
+# A cmocka test that drives the provider's module through the mock host, without the library.
+function(transport_add_mock_host_test name provider)
+  transport_add_cmocka_test(${name} ${ARGN} SOURCES ${PROJECT_SOURCE_DIR}/tests/support/mock_host.c
+    LIBRARIES test_basics ${CMAKE_DL_LIBS})
+  target_compile_definitions(test_${name} PRIVATE MODULE="$<TARGET_FILE:transport-${provider}>")
+  add_dependencies(test_${name} transport-${provider})
+endfunction()
+
+transport_add_cmocka_test(chooser SOURCES test_chooser.c)
 transport_add_subfolders()

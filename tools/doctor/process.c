@@ -177,7 +177,8 @@ void examine_cross_memory_attach(struct doctor *doctor)
         passed(doctor, "one rank may read another's memory");
     else
         finding(doctor, NOTE,
-                yama ? "sysctl kernel.yama.ptrace_scope=0; in a container, also --cap-add SYS_PTRACE"
+                yama ? "sysctl kernel.yama.ptrace_scope=0, or where it is 1, TRANSPORT_SHM_PTRACER=on; in a "
+                       "container, also --cap-add SYS_PTRACE"
                      : "allow process_vm_readv in the seccomp profile; for a container, --cap-add SYS_PTRACE",
                 "cross-memory attach (process_vm_readv) is refused: %s; shm then copies large messages twice",
                 strerror(error));

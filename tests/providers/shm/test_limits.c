@@ -2,9 +2,14 @@
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 #include "tests/support/echo.h"
 #include "tests/support/pair.h"
@@ -39,7 +44,7 @@ static void be_many_peers(struct child *parent, void *argument)
         assert_status(tp_close(endpoints[i]), TP_OK);
 }
 
-static void an_idle_shm_peer_keeps_under_64_kib(void **state)
+static void an_idle_shm_peer_keeps_under_16_kib(void **state)
 {
     (void)state;
     struct child *child = child_start(NULL, be_many_peers, NULL);
@@ -51,32 +56,29 @@ static void an_idle_shm_peer_keeps_under_64_kib(void **state)
     do {
         tp_wait(endpoint, NULL, 0, 100);
         each = (resident_after_trim() - before) / IDLERS;
-    } while (each >= 64 * KIB && seconds_now() < deadline);
+    } while (each >= 16 * KIB && seconds_now() < deadline);
     print_message("%ld bytes for each idle peer\n", each);
-    assert_in_range(each, 4 * KIB, 64 * KIB - 1);
+    assert_in_range(each, 1 * KIB, 16 * KIB - 1);
     signal_step(child);
     child_join(child);
     assert_status(tp_close(endpoint), TP_OK);
 }
 
-static void a_message_is_seen_after_a_peers_buffer_could_not_be_mapped(void **state)
+static void a_peers_buffer_that_cannot_be_mapped_is_sent_in_frames(void **state)
 {
     (void)state;
     struct pair pair = link_over_shm(0);
-    void *lent;
+    void *allocated;
     char *bytes = test_malloc(MIB);
-    assert_status(tp_alloc(pair.theirs, MIB, &lent), TP_OK);
-    pattern_fill(lent, MIB, 1);
-    assert_status(tp_send(pair.us, lent, MIB, 1, 0, 0, NULL), TP_PENDING);
+    assert_status(tp_alloc(pair.theirs, MIB, &allocated), TP_OK);
+    pattern_fill(allocated, MIB, 1);
+    assert_status(tp_send(pair.us, allocated, MIB, 1, 0, 0, NULL), TP_PENDING);
     capture_begin();
     limit_descriptors(0);
-    tp_wait(pair.ours, NULL, 0, LONG_ENOUGH_TO_SLEEP_MS);
-    limit_descriptors(-1);
-    assert_contains(capture_end(), "no descriptor left");
-
-    assert_status(tp_send(pair.us, "", 1, 2, 0, 0, NULL), TP_OK); /* rings the bell */
     assert_status(tp_recv(pair.ours, pair.them, bytes, MIB, 1, 0, 0, NULL), TP_PENDING);
     await_at(pair.ours, pair.theirs);
+    limit_descriptors(-1);
+    assert_contains(capture_end(), "no descriptor left");
     assert_pattern(bytes, MIB, 1);
     close_pair(&pair);
     test_free(bytes);
@@ -130,11 +132,94 @@ static void large_messages_are_copied_where_a_sandbox_refuses_attach(void **stat
     }
 }
 
+static int count_mapped_buffers(void)
+{
+    char line[512];
+    int count = 0;
+    FILE *maps = fopen("/proc/self/maps", "re");
+    while (fgets(line, sizeof line, maps))
+        count += strstr(line, "libtransport-buffer") != NULL;
+    fclose(maps);
+    return count;
+}
+
+/* More recalls than a socket holds. */
+enum { BUFFERS = 600, BUFFER_SIZE = 16 * KIB };
+
+static void send_buffers_then_free_them(struct child *parent, void *argument)
+{
+    static void *buffers[BUFFERS];
+    (void)argument;
+    tp_endpoint *endpoint = open_endpoint(SETTINGS(ONLY_SHM));
+    tp_peer *peer = swap_cards(parent, endpoint);
+    for (int i = 0; i < BUFFERS; i++) {
+        assert_status(tp_alloc(endpoint, BUFFER_SIZE, &buffers[i]), TP_OK);
+        pattern_fill(buffers[i], BUFFER_SIZE, i);
+        finish(endpoint, tp_send(peer, buffers[i], BUFFER_SIZE, i, 0, 0, NULL));
+    }
+    serve_until_step(parent, endpoint);
+    assert_int_equal(kill(getppid(), SIGSTOP), 0);
+    for (int i = 0; i < BUFFERS; i++)
+        tp_free(endpoint, buffers[i]);
+    assert_int_equal(kill(getppid(), SIGCONT), 0);
+    serve_until_step(parent, endpoint);
+    tp_close(endpoint);
+}
+
+static void receive_buffers(struct child *parent, void *argument)
+{
+    (void)parent, (void)argument;
+    struct child *sender = child_start(NULL, send_buffers_then_free_them, NULL);
+    tp_endpoint *endpoint = open_endpoint(SETTINGS(ONLY_SHM));
+    tp_peer *peer = swap_cards(sender, endpoint);
+    for (int i = 0; i < BUFFERS; i++)
+        receive_pattern(endpoint, peer, BUFFER_SIZE, i);
+    assert_int_equal(count_mapped_buffers(), BUFFERS);
+    signal_step(sender);
+    for (double end = seconds_now() + PATIENCE_MS / 1e3; count_mapped_buffers() > 0;
+         tp_wait(endpoint, NULL, 0, 10))
+        assert_true(seconds_now() < end);
+    signal_step(sender);
+    child_join(sender);
+    tp_close(endpoint);
+}
+
+static void buffers_freed_while_the_peer_is_stopped_are_unmapped(void **state)
+{
+    (void)state;
+    child_join(child_start(NULL, receive_buffers, NULL));
+}
+
+static void talk_under_a_file_size_limit(struct child *parent, void *argument)
+{
+    rlim_t limit = *(const rlim_t *)argument;
+    struct echo echo = {0};
+    (void)parent;
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){limit, limit}), 0);
+    capture_begin();
+    echo_start(&echo);
+    tp_endpoint *endpoint = open_endpoint(NULL);
+    assert_echoes_via(endpoint, add_peer(endpoint, &echo.card), limit >= 100 * KIB ? "shm" : "sockets");
+    assert_int_equal(strstr(capture_end(), "ulimit -f") != NULL, limit < 100 * KIB);
+    tp_close(endpoint);
+    child_kill(echo.child);
+}
+
+static void a_file_size_limit_shrinks_the_segment_or_is_named(void **state)
+{
+    static rlim_t limits[] = {2 * MIB, 100 * KIB, 8 * KIB};
+    (void)state;
+    for (size_t i = 0; i < sizeof limits / sizeof *limits; i++)
+        child_join(child_start(NULL, talk_under_a_file_size_limit, &limits[i]));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        support_test(an_idle_shm_peer_keeps_under_64_kib),
-        support_test(a_message_is_seen_after_a_peers_buffer_could_not_be_mapped),
+        support_test(an_idle_shm_peer_keeps_under_16_kib),
+        support_test(a_peers_buffer_that_cannot_be_mapped_is_sent_in_frames),
+        support_test(buffers_freed_while_the_peer_is_stopped_are_unmapped),
+        support_test(a_file_size_limit_shrinks_the_segment_or_is_named),
         support_test(a_full_dev_shm_is_harmless_and_a_kill_leaves_nothing),
         support_test(large_messages_are_copied_where_a_sandbox_refuses_attach),
     };

@@ -6,8 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "host.h"
 #include "providers/sockets/sockets.h"
+#include "tests/support/mock_host.h"
 #include "tests/support/support.h"
 
 #define POLL_UNTIL(condition)                                                                                \
@@ -125,45 +125,49 @@ static void exchange_payloads(void)
 
 static void large_payloads_cross_with_or_without_a_pipe(void)
 {
+    host_setting = "TRANSPORT_SOCKETS_SEND=zero-copy";
     open_both();
-    /* Each side tries copying twice, and then lending twice. */
-    for (int round = 0; round < 4; round++) {
-        limit_descriptors(round == 2 ? 0 : -1);
-        exchange_payloads();
-    }
+    const struct sockets *sockets = near.state;
+    limit_descriptors(0);
+    exchange_payloads();
+    assert_false(sockets->zero_copy.pipe_open);
+    limit_descriptors(-1);
+    exchange_payloads();
+    assert_int_equal(sockets->zero_copy.stage, ZERO_COPY_ANSWERED);
+    assert_int_equal(sockets->send_choice.taken[SEND_COPY], 0);
 }
 
-enum { LOAN = 1 << 20 };
+enum { LARGE = 1 << 20 };
 
-/* Sends payloads until the provider tries lending, and then returns with that loan outstanding. */
-static void lend(void)
+/* Sends payloads until the provider tries a zero-copy send, and returns with that unanswered. */
+static void start_zero_copy(void)
 {
     open_both();
     struct record *record = host_record(accepted);
-    for (size_t sent; (sent = provider->send_direct(dialled, payload, LOAN)) > 0; record->length = 0) {
-        POLL_UNTIL(sent == LOAN ||
-                   (sent += provider->send_direct(dialled, payload + sent, LOAN - sent)) == LOAN);
-        POLL_UNTIL(provider->flush(dialled) == TP_OK && record->length == LOAN);
+    for (size_t sent; (sent = provider->send_direct(dialled, payload, LARGE)) > 0; record->length = 0) {
+        POLL_UNTIL(sent == LARGE ||
+                   (sent += provider->send_direct(dialled, payload + sent, LARGE - sent)) == LARGE);
+        POLL_UNTIL(provider->flush(dialled) == TP_OK && record->length == LARGE);
         assert_true(record->pieces < 100000);
     }
 }
 
-static void an_abandoned_loan_never_completes(void)
+static void an_abandoned_zero_copy_send_never_completes(void)
 {
-    lend();
+    start_zero_copy();
     struct record *record = host_record(accepted);
-    POLL_UNTIL(record->length == LOAN - 1 || provider->send_direct(dialled, payload, LOAN));
+    POLL_UNTIL(record->length == LARGE - 1 || provider->send_direct(dialled, payload, LARGE));
     host_disconnect(dialled);
     POLL_UNTIL(record->status);
-    assert_int_equal(record->length, LOAN - 1);
+    assert_int_equal(record->length, LARGE - 1);
 }
 
-static void lending_to_a_closed_peer_raises_no_sigpipe(void)
+static void zero_copy_to_a_closed_peer_raises_no_sigpipe(void)
 {
-    lend();
+    start_zero_copy();
     host_disconnect(accepted);
     for (int i = 0; i < 10; i++, sleep_ms(1))
-        provider->send_direct(dialled, payload, LOAN);
+        provider->send_direct(dialled, payload, LARGE);
     POLL_UNTIL(host_record(dialled)->status);
     assert_int_equal(host_record(dialled)->status, TP_ERR_PEER_CLOSED);
 }
@@ -183,7 +187,7 @@ static void the_kernel_is_never_asked_to_hold_a_flushed_frame(void)
     assert_true(at_once);
 }
 
-static void a_hot_link_still_wakes_a_sleeper(void)
+static void an_active_link_still_wakes_a_sleeper(void)
 {
     open_both();
     for (int i = 0; i < 100; i++) {
@@ -364,6 +368,41 @@ static void accepting_pauses_without_descriptors(void)
     POLL_UNTIL(host_accepted);
 }
 
+static void fill_and_exit(struct child *parent, void *argument)
+{
+    unsigned char route[TP_ROUTE_MAX];
+    size_t length;
+    (void)argument;
+    assert_int_equal(host_open(&near), TP_OK);
+    hear(parent, &length, sizeof length);
+    hear(parent, route, length);
+    dialled = host_dial_route(&near, route, length, 0);
+    POLL_UNTIL(dialled->reached);
+    size_t sent = fill(dialled);
+    await_step(parent);
+    tell(parent, &sent, sizeof sent);
+    exit(EXIT_SUCCESS);
+}
+
+/* The sender has unread input, so closing its socket resets the connection. */
+static void output_outlives_an_exit(void)
+{
+    unsigned char route[TP_ROUTE_MAX];
+    struct child *sender = child_start(NULL, fill_and_exit, NULL);
+    assert_int_equal(host_open(&far), TP_OK);
+    size_t length = provider->route(&far, route, sizeof route), sent;
+    tell(sender, &length, sizeof length);
+    tell(sender, route, length);
+    POLL_UNTIL(host_accepted);
+    send_frame(host_accepted);
+    signal_step(sender);
+    hear(sender, &sent, sizeof sent);
+    sleep_ms(100);
+    POLL_UNTIL(host_record(host_accepted)->broken);
+    assert_int_equal(host_record(host_accepted)->length, sent);
+    child_join(sender);
+}
+
 static void in_own_network(struct child *parent, void *test)
 {
     (void)parent;
@@ -388,10 +427,10 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(frames_and_payloads_arrive_in_order),
         TEST(large_payloads_cross_with_or_without_a_pipe),
-        TEST(an_abandoned_loan_never_completes),
-        TEST(lending_to_a_closed_peer_raises_no_sigpipe),
+        TEST(an_abandoned_zero_copy_send_never_completes),
+        TEST(zero_copy_to_a_closed_peer_raises_no_sigpipe),
         TEST(the_kernel_is_never_asked_to_hold_a_flushed_frame),
-        TEST(a_hot_link_still_wakes_a_sleeper),
+        TEST(an_active_link_still_wakes_a_sleeper),
         TEST(quiet_links_are_looked_at_every_few_polls),
         TEST(a_refusal_names_its_place),
         TEST(a_dial_that_fails_at_once_breaks_its_link),
@@ -400,6 +439,7 @@ int main(void)
 #endif
         TEST(confined_listeners_share_one_port),
         TEST(flushed_data_outlives_disconnect),
+        TEST(output_outlives_an_exit),
         TEST(input_is_read_after_a_write_error),
         TEST(silence_breaks_idle_and_busy_links),
         TEST(a_closed_window_is_not_silence),

@@ -1,19 +1,20 @@
-#include "host.h"
+#include "mock_host.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
-#include "tests/support/support.h"
+#include "support.h"
 
-enum { PORTS_MAX = 8 };
+enum { PORTS_MAX = 320 };
 
 const tp_provider *provider;
 char host_message[512];
-const char *host_interfaces;
+const char *host_interfaces, *host_setting;
 tp_link *host_accepted;
 
 static tp_port *ports[PORTS_MAX];
@@ -41,16 +42,33 @@ static void keep_log(tp_port *port, tp_log_level level, const char *format, ...)
 static void broken(tp_link *link, int status, const char *format, ...)
 {
     KEEP_MESSAGE(format);
+    host_record(link)->broken = true;
     host_record(link)->status = status;
 }
 
 static const char *setting(tp_port *port, const char *name)
 {
     (void)port;
-    if (strcmp(name, "TRANSPORT_SOCKETS_SEND") == 0)
-        return "auto";
+    if (host_setting && strncmp(host_setting, name, strlen(name)) == 0)
+        return host_setting + strlen(name) + 1;
+    for (const tp_setting *declared = provider->settings; declared->name; declared++) {
+        if (strcmp(name, declared->name) == 0)
+            return declared->fallback;
+    }
     assert_string_equal(name, "TRANSPORT_INTERFACES");
     return host_interfaces ? host_interfaces : "";
+}
+
+static uint64_t number(tp_port *port, const char *name)
+{
+    char *unit;
+    uint64_t value = strtoull(setting(port, name), &unit, 10);
+    return strcmp(unit, "on") == 0 ? 1 : value << (*unit == 'M' ? 20 : *unit == 'K' ? 10 : 0);
+}
+
+static void copy(void *to, const void *from, size_t length)
+{
+    memcpy(to, from, length);
 }
 
 static bool interface_allowed(tp_port *port, const char *name, const struct sockaddr *address)
@@ -94,7 +112,7 @@ struct record *host_record(tp_link *link)
 static void receive(tp_link *link, const void *frame, size_t length)
 {
     struct record *record = host_record(link);
-    assert_int_equal(record->status, TP_OK);
+    assert_false(record->broken);
     assert_true(length <= RECORD_CAPACITY - record->length);
     if (frame == record->bytes + record->length)
         record->landed += length;
@@ -115,9 +133,14 @@ static void *landing(tp_link *link, size_t *room, bool hold)
 static tp_link *attach(tp_link *link)
 {
     struct record *record = link->host_state[0] = calloc(1, sizeof *record);
-    record->bytes = malloc(RECORD_CAPACITY);
+    record->bytes = mmap(NULL, RECORD_CAPACITY, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     link->receive = receive;
     return link;
+}
+
+static void transferred(void *token, int status)
+{
+    *(int *)token = status;
 }
 
 static void accepted(tp_link *link)
@@ -139,6 +162,7 @@ int host_open(tp_port *port)
                                  .fail = keep_failure,
                                  .log = keep_log,
                                  .setting = setting,
+                                 .number = number,
                                  .interface_allowed = interface_allowed,
                                  .now_ns = now_ns,
                                  .adopt = adopt,
@@ -146,8 +170,14 @@ int host_open(tp_port *port)
                                  .watch = watch,
                                  .accepted = accepted,
                                  .broken = broken,
-                                 .landing = landing};
-    static const unsigned char identity[TP_IDENTITY_SIZE] = {7};
+                                 .landing = landing,
+                                 .transferred = transferred,
+                                 .copy_past_cache = copy};
+    /* Each port's is higher than the one before. */
+    static unsigned char identities[PORTS_MAX][TP_IDENTITY_SIZE];
+    static unsigned opened;
+    unsigned char *identity = identities[opened % PORTS_MAX];
+    memcpy(identity, (uint32_t[]){7, getpid(), htobe32(++opened)}, 3 * sizeof(uint32_t));
     if (!provider) {
         provider = dlsym(dlopen(MODULE, RTLD_NOW), "tp_provider_entry");
         epoll_fd = epoll_create1(EPOLL_CLOEXEC);
@@ -169,26 +199,37 @@ void host_close(tp_port *port)
     replace_port(port, NULL);
 }
 
-tp_link *host_dial_route(tp_port *from, const unsigned char *route, size_t length, unsigned index)
+static tp_link *connect_to(tp_port *from, const unsigned char *identity, const unsigned char *route,
+                           size_t length, unsigned index)
 {
     tp_link *link;
     host_accepted = NULL;
-    assert_int_equal(provider->connect(from, from->identity, route, length, index, &link), TP_OK);
+    assert_int_equal(provider->connect(from, identity, route, length, index, &link), TP_OK);
     return attach(link);
+}
+
+tp_link *host_dial_route(tp_port *from, const unsigned char *route, size_t length, unsigned index)
+{
+    return connect_to(from, from->identity, route, length, index);
 }
 
 tp_link *host_dial(tp_port *from, tp_port *to, unsigned index)
 {
     unsigned char route[TP_ROUTE_MAX];
-    return host_dial_route(from, route, provider->route(to, route, sizeof route), index);
+    return connect_to(from, to->identity, route, provider->route(to, route, sizeof route), index);
 }
 
 void host_disconnect(tp_link *link)
 {
     struct record *record = host_record(link);
     provider->disconnect(link);
-    free(record->bytes);
+    munmap(record->bytes, RECORD_CAPACITY);
     free(record);
+}
+
+int host_progress(tp_port *port)
+{
+    return port->polling & TP_POLL_PROGRESS ? provider->progress(port) : 0;
 }
 
 int host_poll(int timeout_ms)
@@ -205,8 +246,8 @@ int host_poll(int timeout_ms)
             port->due_ns = 0;
             provider->timer(port);
         }
-        if (port && (port->polling & TP_POLL_PROGRESS))
-            provider->progress(port);
+        if (port)
+            host_progress(port);
     }
     return count;
 }

@@ -1,0 +1,133 @@
+/* Copying once, from one process's own memory to the other's: by cross-memory attach (CMA), or with memcpy()
+ * where the memory is an exported buffer. */
+#include <poll.h>
+#include <string.h>
+#include <sys/uio.h>
+
+#include "shm.h"
+
+enum {
+    COOPERATIVE_MINIMUM = 128 << 10, /* a shorter copy is over before the peer could help */
+    CMA_CALL_MAX = 16 << 20          /* a peer that closes has to wait for one write */
+};
+
+_Static_assert(sizeof(struct remote_key) <= sizeof(tp_window), "a remote key travels as a tp_window");
+
+/* ---- The side that owns the memory ---- */
+
+int bulk_expose(tp_link *base, void *memory, size_t length, bool writable, tp_window *window, void **handle)
+{
+    struct shm_link *link = shm_link_of(base);
+    struct remote_key key;
+    if (!link->ready || link->broken)
+        return TP_ERR_UNSUPPORTED;
+    if (!exports_add(link, memory, length, &key)) {
+        if (!shm_port_of(link)->may_use_cma || link->theirs->cma_fails)
+            return TP_ERR_UNSUPPORTED;
+        key = (struct remote_key){.address = (uintptr_t)memory};
+        link->invited_writes |= writable;
+    }
+    memcpy(window->bytes, &key, sizeof key);
+    *handle = key.buffer && length >= COOPERATIVE_MINIMUM ? link : NULL;
+    link->exposed_copies += *handle != NULL;
+    return TP_OK;
+}
+
+void bulk_conceal(tp_link *link, void *handle)
+{
+    shm_link_of(link)->exposed_copies -= handle != NULL;
+}
+
+static bool peer_is_writing(const struct shm_link *link)
+{
+    return (link->invited_writes && atomic_load(&link->theirs->cma_writing)) ||
+           cooperative_peer_is_writing(link);
+}
+
+/* Without the token the peer starts no more writes. But one that has started cannot be called off, and the
+ * caller is about to reuse that memory. */
+void bulk_close(struct shm_link *link)
+{
+    const struct shm_port *port = shm_port_of(link);
+    *(volatile uint64_t *)&link->token = 0;
+    if (!link->ready || link->broken)
+        return;
+    atomic_thread_fence(memory_order_seq_cst);
+    uint64_t deadline = now_ns(port) + port->port->timeout_ms * TP_MILLISECOND;
+    struct pollfd peer_ends = {link->socket.fd, POLLRDHUP, 0};
+    while (peer_is_writing(link) && now_ns(port) < deadline && poll(&peer_ends, 1, 1) <= 0) {
+    }
+}
+
+/* ---- The side that copies ---- */
+
+static int copy_exported(struct shm_link *link, char *memory, size_t length, struct remote_key key,
+                         bool writes, void *token)
+{
+    char *theirs = exports_find_theirs(link, key, length);
+    if (!theirs)
+        return TP_ERR_ACCESS;
+    struct shared_copy copy = {.to_helper = writes, .helpers = key, .length = length};
+    if (length >= COOPERATIVE_MINIMUM && exports_add(link, memory, length, &copy.owners))
+        return cooperative_copy(link, &copy, memory, theirs, token);
+    memcpy(writes ? theirs : memory, writes ? memory : theirs, length);
+    return TP_OK;
+}
+
+/* Reads some of the peer's memory and then its token, which shows that the pid is still the peer's, and that
+ * the peer has not closed the link and reused the memory. */
+static bool cma_read(struct shm_link *link, char *memory, size_t length, uint64_t address)
+{
+    uint64_t token = 0;
+    struct iovec ours[] = {{memory, length}, {&token, sizeof token}};
+    struct iovec theirs[] = {{(void *)(uintptr_t)address, length},
+                             {(void *)(uintptr_t)link->theirs->token_address, sizeof token}};
+    return process_vm_readv(link->pid, ours, 2, theirs, 2, 0) == (ssize_t)(length + sizeof token) &&
+           token == link->theirs->token;
+}
+
+static bool cma_write(struct shm_link *link, char *memory, size_t length, uint64_t address)
+{
+    atomic_store(&link->ours->cma_writing, true);
+    atomic_thread_fence(memory_order_seq_cst); /* pairs with the one in bulk_close() */
+    bool written =
+        cma_read(link, NULL, 0, 0) &&
+        process_vm_writev(link->pid, &(struct iovec){memory, length}, 1,
+                          &(struct iovec){(void *)(uintptr_t)address, length}, 1, 0) == (ssize_t)length;
+    atomic_store_explicit(&link->ours->cma_writing, false, memory_order_release);
+    return written;
+}
+
+static int copy(tp_link *base, char *memory, size_t length, const tp_window *window, bool writes, void *token)
+{
+    struct shm_link *link = shm_link_of(base);
+    struct remote_key key;
+    memcpy(&key, window->bytes, sizeof key);
+    if (!link->ready)
+        return TP_ERR_UNSUPPORTED;
+    if (key.buffer)
+        return copy_exported(link, memory, length, key, writes, token);
+    if (!link->pid || !shm_port_of(link)->may_use_cma)
+        return TP_ERR_UNSUPPORTED;
+    for (size_t done = 0; done < length; done += CMA_CALL_MAX) {
+        errno = 0;
+        if ((writes ? cma_write : cma_read)(link, memory + done, MIN(length - done, CMA_CALL_MAX),
+                                            key.address + done))
+            continue;
+        /* A fault is that one buffer's, such as device memory; anything else would happen again. */
+        if (errno != 0 && errno != EFAULT)
+            link->ours->cma_fails = true;
+        return TP_ERR_SYSTEM;
+    }
+    return TP_OK;
+}
+
+int bulk_get(tp_link *link, void *memory, size_t length, const tp_window *window, void *token)
+{
+    return copy(link, memory, length, window, false, token);
+}
+
+int bulk_put(tp_link *link, const void *memory, size_t length, const tp_window *window, void *token)
+{
+    return copy(link, (char *)memory, length, window, true, token);
+}
