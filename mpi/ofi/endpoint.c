@@ -227,6 +227,7 @@ int endpoint_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep **
 {
     if (!info || (info->ep_attr && info->ep_attr->type != FI_EP_RDM))
         return -FI_EINVAL;
+    openmpi_start_btls(__builtin_return_address(0));
     struct endpoint *endpoint = calloc(1, sizeof *endpoint);
     if (!endpoint)
         return -FI_ENOMEM;

@@ -38,11 +38,19 @@ function(add_jobs label scenario mpi)
   endforeach()
 endfunction()
 
-# Debian's MPICH is built for UCX alone, which leaves its Open MPI, here set up by hand. Version 4.1 has a fault
-# of its own with derived datatypes over libfabric.
+add_library(forbid-sleep MODULE forbid_sleep.c)
+set_target_properties(forbid-sleep PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+# Debian's MPICH is built for UCX alone, which leaves its Open MPI. Version 4.1 is set up by hand, since
+# `transportctl run` keeps it off libfabric, where it has a fault with derived datatypes.
 if(TARGET mpi_suite)
   set(job_environment BUILD=${PROJECT_BINARY_DIR} ${use_provider})
-  add_jobs("" passes ompi4 messages collectives spawn)
+  add_jobs("" passes debian messages collectives spawn)
+  if(OPENMPI_ompi-c_VERSION VERSION_GREATER_EQUAL 5 AND TARGET transportctl)
+    add_job("" one_sided debian shm)
+    add_job("" one_node debian shm)
+    add_job("" never_sleeps debian shm)
+  endif()
 endif()
 
 set(peers "$ENV{XDG_CACHE_HOME}/transport-peers")
@@ -75,7 +83,5 @@ foreach(mpi ompi5 mpich impi)
 endforeach()
 
 if(TARGET mpi_suite_ompi5)
-  add_library(forbid-sleep MODULE forbid_sleep.c)
-  set_target_properties(forbid-sleep PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   add_job(peers never_sleeps ompi5 shm)
 endif()

@@ -75,6 +75,19 @@ static bool find_symbols(const void *caller)
     return complete;
 }
 
+/* Before 5.0.10 only the ob1 PML starts the BTLs, so that no window could be made beside the MTL. They must
+ * start while the MTL does, which is before the ranks exchange addresses. */
+void openmpi_start_btls(const void *caller)
+{
+    const struct mca_component *mtl = library_symbol(caller, "mca_mtl_ofi_component");
+    if (!in_same_library(mtl, caller) || !is_known(mtl, 2, 0) || mtl->component_version.release >= 10)
+        return;
+    int (*start)(bool progress_threads, bool mpi_threads) = library_symbol(caller, "mca_bml_base_init");
+    const bool *thread_multiple = library_symbol(caller, "ompi_mpi_thread_multiple");
+    if (start && thread_multiple)
+        start(false, *thread_multiple);
+}
+
 void openmpi_install_workarounds(const void *caller)
 {
     struct mca_component **component = library_symbol(caller, "ompi_mtl_base_selected_component");

@@ -9,6 +9,9 @@
 
 /* ---- Open MPI 5 ---- */
 
+/* Starts Open MPI's BTLs if `caller` is an address in a libfabric MTL that is starting without them. */
+void openmpi_start_btls(const void *caller);
+
 /* Wraps some of Open MPI's function tables, if `caller` is an address in its libfabric MTL. The MTL must
  * have been selected already. Calling again is harmless. */
 void openmpi_install_workarounds(const void *caller);
