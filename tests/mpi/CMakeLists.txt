@@ -16,7 +16,7 @@ endif()
 set(environment ASAN_OPTIONS=detect_leaks=0 TRANSPORT_CONF=/dev/null BUILD=${PROJECT_BINARY_DIR})
 
 transport_add_cmocka_test(mpi_packer
-  SOURCES test_packer.c ${PROJECT_SOURCE_DIR}/mpi/openmpi/pml/packer.c
+  SOURCES test_packer.c ${PROJECT_SOURCE_DIR}/mpi/openmpi/common/packer.c
     ${PROJECT_SOURCE_DIR}/mpi/openmpi/common/typed_buffer.c
   LIBRARIES openmpi_internals open-pal
   LABELS mpi

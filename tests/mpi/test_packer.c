@@ -1,4 +1,4 @@
-/* The PML's copy functions, with pieces that end anywhere and start again, against a list of where each
+/* The components' copy functions, with pieces that end anywhere and start again, against a list of where each
  * packed byte lies. */
 #include <float.h>
 #include <setjmp.h>
@@ -8,7 +8,7 @@
 
 #include <cmocka.h>
 
-#include "mpi/openmpi/pml/packer.h"
+#include "mpi/openmpi/common/packer.h"
 
 enum { TRIALS = 3000, SPACE = 1 << 18 };
 static unsigned char typed[SPACE], packed[SPACE], got[SPACE], expected[SPACE];

@@ -1,6 +1,7 @@
-#include "typed_buffer.h"
+#include "packer.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 bool devices_in_use;
 
@@ -29,13 +30,12 @@ static void convert(struct typed_buffer buffer, void *packed, size_t size, bool 
         memmove(packing ? packed : bytes, packing ? bytes : packed, size);
         return;
     }
-    union convertor convertor;
-    struct iovec piece = {packed, size};
-    uint32_t pieces = 1;
-    OBJ_CONSTRUCT(&convertor.opal, opal_convertor_t);
-    convertor_prepare(&convertor.opal, buffer, packing);
-    (packing ? opal_convertor_pack : opal_convertor_unpack)(&convertor.opal, &piece, &pieces, &size);
-    OBJ_DESTRUCT(&convertor.opal);
+    struct packer packer;
+    OBJ_CONSTRUCT(&packer.convertor.opal, opal_convertor_t);
+    tp_layout layout = packing ? packer_for_send(&packer, buffer.base, buffer.count, buffer.type)
+                               : packer_for_receive(&packer, buffer.base, buffer.count, buffer.type);
+    layout.copy(layout.state, 0, packed, size);
+    OBJ_DESTRUCT(&packer.convertor.opal);
 }
 
 void buffer_pack(struct typed_buffer buffer, void *packed)
@@ -46,4 +46,31 @@ void buffer_pack(struct typed_buffer buffer, void *packed)
 void buffer_unpack(struct typed_buffer buffer, const void *packed, size_t size)
 {
     convert(buffer, (void *)packed, size, false);
+}
+
+static void copy_in_pieces(struct typed_buffer from, struct typed_buffer to)
+{
+    struct packer reader, writer;
+    _Alignas(max_align_t) char piece[16384];
+    OBJ_CONSTRUCT(&reader.convertor.opal, opal_convertor_t);
+    OBJ_CONSTRUCT(&writer.convertor.opal, opal_convertor_t);
+    tp_layout source = packer_for_send(&reader, from.base, from.count, from.type);
+    tp_layout destination = packer_for_receive(&writer, to.base, to.count, to.type);
+    for (size_t offset = 0; offset < source.length; offset += sizeof piece) {
+        size_t size = MIN(sizeof piece, source.length - offset);
+        source.copy(source.state, offset, piece, size);
+        destination.copy(destination.state, offset, piece, size);
+    }
+    OBJ_DESTRUCT(&reader.convertor.opal);
+    OBJ_DESTRUCT(&writer.convertor.opal);
+}
+
+void buffer_copy(struct typed_buffer from, struct typed_buffer to)
+{
+    if (is_plain_memory(from.base, from.count, from.type))
+        buffer_unpack(to, first_byte(from.base, from.type), packed_size(from));
+    else if (is_plain_memory(to.base, to.count, to.type))
+        buffer_pack(from, first_byte(to.base, to.type));
+    else
+        copy_in_pieces(from, to);
 }

@@ -62,5 +62,8 @@ void buffer_pack(struct typed_buffer buffer, void *packed);
 /* `size` may be less than the buffer holds. */
 void buffer_unpack(struct typed_buffer buffer, const void *packed, size_t size);
 
+/* `from` may have less than `to` holds. */
+void buffer_copy(struct typed_buffer from, struct typed_buffer to);
+
 #pragma GCC visibility pop
 #endif

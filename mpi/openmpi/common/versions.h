@@ -16,6 +16,7 @@
 #define PML_FLAGS 0
 #define MODEX_SCOPE OPAL_PMIX_GLOBAL
 #define CONVERTOR_ON_DEVICE CONVERTOR_CUDA
+#define CONVERTOR_ROUNDS_STRIDES false
 #define PML_MUST_LOAD_CUDA opal_cuda_support
 typedef int32_t modex_size;
 typedef char *info_text;
@@ -68,6 +69,7 @@ static inline size_t window_alignment(opal_info_t *info)
 #define PML_FLAGS MCA_PML_BASE_FLAG_SUPPORTS_EXT_CID
 #define MODEX_SCOPE PMIX_GLOBAL
 #define CONVERTOR_ON_DEVICE CONVERTOR_ACCELERATOR
+#define CONVERTOR_ROUNDS_STRIDES true
 #define PML_MUST_LOAD_CUDA false
 typedef size_t modex_size;
 typedef const char *info_text;

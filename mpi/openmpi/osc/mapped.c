@@ -54,16 +54,6 @@ void window_try_mapping(struct window *window, size_t alignment)
     atomic_flag_clear((atomic_flag *)(own->mapping + lock_offset(own)));
 }
 
-static void copy(struct typed_buffer from, struct typed_buffer to)
-{
-    if (is_plain_memory(from.base, from.count, from.type))
-        buffer_unpack(to, first_byte(from.base, from.type), packed_size(from));
-    else if (is_plain_memory(to.base, to.count, to.type))
-        buffer_pack(from, first_byte(to.base, to.type));
-    else
-        ompi_datatype_sndrcv(from.base, (int)from.count, from.type, to.base, (int)to.count, to.type);
-}
-
 static void accumulate(const struct target *target, const struct access *access, struct typed_buffer buffer)
 {
     size_t operand_size = access->origin.type ? packed_size(access->origin) : 0;
@@ -96,9 +86,9 @@ void access_mapped(struct window *window, const struct access *access, ptrdiff_t
     const struct target *target = &window->targets[access->rank];
     struct typed_buffer buffer = target_buffer(target->mapping, offset, access->count, access->type);
     if (access->kind == PUT)
-        copy(access->origin, buffer);
+        buffer_copy(access->origin, buffer);
     else if (access->kind == GET)
-        copy(buffer, access->result);
+        buffer_copy(buffer, access->result);
     else
         accumulate(target, access, buffer);
 }

@@ -5,7 +5,7 @@
 #ifndef PML_PML_H
 #define PML_PML_H
 
-#include "packer.h"
+#include "../common/packer.h"
 
 #include <ompi/communicator/communicator.h>
 #include <ompi/mca/pml/pml.h>

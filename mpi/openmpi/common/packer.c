@@ -1,7 +1,42 @@
 #include "packer.h"
 
+#include <opal/datatype/opal_datatype_internal.h>
 #include <string.h>
 #include <sys/param.h>
+
+/* Open MPI 5 rounds a stride down to a whole number of elements, at least where a piece ends. */
+static bool has_fractional_stride(const opal_datatype_t *type)
+{
+    for (size_t i = 0; i < type->opt_desc.used; i++) {
+        const ddt_elem_desc_t *blocks = &type->opt_desc.desc[i].elem;
+        if ((blocks->common.flags & OPAL_DATATYPE_FLAG_DATA) &&
+            blocks->extent % (ptrdiff_t)opal_datatype_basicDatatypes[blocks->common.type]->size != 0)
+            return true;
+    }
+    return false;
+}
+
+/* Open MPI also overruns its stack when it unpacks part of an element of over 16 bytes. */
+static bool trips_convertor(const opal_datatype_t *type)
+{
+    return (type->bdt_used & opal_datatype_long_double_complex.bdt_used) ||
+           (CONVERTOR_ROUNDS_STRIDES && has_fractional_stride(type));
+}
+
+/* With NULL `bytes`, only moves on. */
+static void copy_runs(struct packer *packer, unsigned char *bytes, size_t count, bool packing)
+{
+    for (size_t done = 0, size; done < count; done += size) {
+        if (!packer->run.iov_len)
+            opal_convertor_raw(&packer->convertor.opal, &packer->run, &(uint32_t){1}, &size);
+        size = MIN(count - done, packer->run.iov_len);
+        if (bytes && packing)
+            buffer_pack(bytes_at(packer->run.iov_base, size), bytes + done);
+        else if (bytes)
+            buffer_unpack(bytes_at(packer->run.iov_base, size), bytes + done, size);
+        packer->run = (struct iovec){(char *)packer->run.iov_base + size, packer->run.iov_len - size};
+    }
+}
 
 static size_t pack_elements(struct packer *packer, void *bytes, size_t room)
 {
@@ -14,6 +49,11 @@ static size_t pack_elements(struct packer *packer, void *bytes, size_t room)
 /* With NULL `bytes`, only moves on. */
 static void pack_next(struct packer *packer, unsigned char *bytes, size_t count)
 {
+    packer->position += count;
+    if (packer->by_runs) {
+        copy_runs(packer, bytes, count, true);
+        return;
+    }
     for (size_t done = 0; done < count;) {
         if (packer->held_start == packer->held_end) {
             if (bytes && count - done >= sizeof packer->held) {
@@ -29,7 +69,6 @@ static void pack_next(struct packer *packer, unsigned char *bytes, size_t count)
         packer->held_start += taken;
         done += taken;
     }
-    packer->position += count;
 }
 
 static void pack(void *state, size_t offset, void *bytes, size_t count)
@@ -42,20 +81,6 @@ static void pack(void *state, size_t offset, void *bytes, size_t count)
     pack_next(packer, bytes, count);
 }
 
-static void unpack_by_runs(struct packer *packer, const char *bytes, size_t count)
-{
-    while (count) {
-        size_t size;
-        if (!packer->run.iov_len)
-            opal_convertor_raw(&packer->convertor.opal, &packer->run, &(uint32_t){1}, &size);
-        size = MIN(count, packer->run.iov_len);
-        buffer_unpack(bytes_at(packer->run.iov_base, size), bytes, size);
-        packer->run = (struct iovec){(char *)packer->run.iov_base + size, packer->run.iov_len - size};
-        bytes += size;
-        count -= size;
-    }
-}
-
 static void unpack(void *state, size_t offset, void *bytes, size_t count)
 {
     struct packer *packer = state;
@@ -66,32 +91,30 @@ static void unpack(void *state, size_t offset, void *bytes, size_t count)
     struct iovec piece = {(char *)bytes + repeated, fresh};
     uint32_t pieces = 1;
     packer->position += fresh;
-    /* Open MPI 4.1 overruns its stack when it unpacks part of an element of over 16 bytes. */
-    if (packer->convertor.opal.pDesc->bdt_used & opal_datatype_long_double_complex.bdt_used)
-        unpack_by_runs(packer, piece.iov_base, fresh);
+    if (packer->by_runs)
+        copy_runs(packer, piece.iov_base, fresh, false);
     else
         opal_convertor_unpack(&packer->convertor.opal, &piece, &pieces, &fresh);
 }
 
-static tp_layout reset(struct packer *packer, size_t length)
+static tp_layout prepare(struct packer *packer, struct typed_buffer buffer, bool packing)
 {
     opal_convertor_cleanup(&packer->convertor.opal);
+    convertor_prepare(&packer->convertor.opal, buffer, packing);
     packer->position = packer->held_start = packer->held_end = packer->run.iov_len = 0;
-    return (tp_layout){.size = sizeof(tp_layout), .state = packer, .length = length};
+    packer->by_runs = trips_convertor(&buffer.type->super);
+    return (tp_layout){.size = sizeof(tp_layout),
+                       .copy = packing ? pack : unpack,
+                       .state = packer,
+                       .length = packed_size(buffer)};
 }
 
 tp_layout packer_for_send(struct packer *packer, const void *buffer, size_t count, ompi_datatype_t *type)
 {
-    tp_layout layout = reset(packer, count * type->super.size);
-    layout.copy = pack;
-    convertor_prepare(&packer->convertor.opal, (struct typed_buffer){(void *)buffer, count, type}, true);
-    return layout;
+    return prepare(packer, (struct typed_buffer){(void *)buffer, count, type}, true);
 }
 
 tp_layout packer_for_receive(struct packer *packer, void *buffer, size_t count, ompi_datatype_t *type)
 {
-    tp_layout layout = reset(packer, count * type->super.size);
-    layout.copy = unpack;
-    convertor_prepare(&packer->convertor.opal, (struct typed_buffer){buffer, count, type}, false);
-    return layout;
+    return prepare(packer, (struct typed_buffer){buffer, count, type}, false);
 }
