@@ -46,6 +46,8 @@ void control_send_frame(struct shm_link *link, size_t length)
     if (!send_message(link, &(struct control){.type = CONTROL_FRAME}, length, -1) &&
         !control_peer_has_closed(errno))
         link_fail(link, "cannot write to its socket", errno);
+    if (link->segment_owed) /* not at once: if this frame is a refusal, the host is about to disconnect */
+        tp_timer_within(link->link.port, RETRY_NS);
 }
 
 bool control_retry_later(struct shm_link *link)

@@ -56,6 +56,11 @@ static void give_up(struct shm_link *link, int error)
 
 void setup_offer_private(struct shm_link *link)
 {
+    /* The host answers only a peer that holds its card. Any other could keep our descriptor in flight for
+     * good. */
+    link->segment_owed = link->accepted && link->out.sent == 0;
+    if (link->segment_owed)
+        return;
     int fd = segment_join_private(link);
     if (fd >= 0)
         fill_channel(link);
@@ -63,7 +68,6 @@ void setup_offer_private(struct shm_link *link)
     int error = errno;
     if (fd >= 0)
         close(fd);
-    link->segment_owed = false;
     if (sent)
         return;
     segment_leave(link);

@@ -353,8 +353,12 @@ static void peers_that_cannot_open_our_files_get_private_segments(void)
         assert_int_equal(host_open(&spokes[i]), TP_OK);
         to_hub[i] = host_dial(&spokes[i], &hub, 0);
         shm_link_of(to_hub[i])->same_user = false;
-        POLL_UNTIL(is_ready(to_hub[i]) && is_ready(host_accepted));
+        POLL_UNTIL(host_accepted && shm_link_of(host_accepted)->peer_asked);
         from_hub[i] = host_accepted;
+        assert_null(shm_link_of(from_hub[i])->segment); /* until the host has answered */
+        assert_true(send_frame(from_hub[i], "welcome", 7));
+        POLL_UNTIL(is_ready(from_hub[i]) && received(to_hub[i]) == 7);
+        host_record(to_hub[i])->length = 0;
         assert_int_equal(shm_link_of(from_hub[i])->segment->channel_count, 1);
     }
     send_at_random(LINKS);
