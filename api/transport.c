@@ -77,7 +77,7 @@ int tp_open(const tp_options *options, tp_endpoint **endpoint)
     REQUIRE_SET(endpoint);
     *endpoint = NULL;
     COPY_SIZED(tp_options, ours, options, settings);
-    REQUIRE_FLAGS(ours.flags, TP_THREAD_SAFE | TP_PEER_EVENTS);
+    REQUIRE_FLAGS(ours.flags, TP_THREAD_SAFE | TP_PEER_EVENTS | TP_IGNORE_CLOSED);
     return endpoint_open(&ours, NULL, NULL, endpoint);
 }
 
@@ -128,6 +128,12 @@ tp_peer *tp_peer_next(tp_endpoint *endpoint, tp_peer *previous)
     tp_peer *next = peer_next(endpoint, previous);
     endpoint_unlock(endpoint);
     return next;
+}
+
+int tp_peer_remove(tp_peer *peer)
+{
+    REQUIRE_SET(peer);
+    RETURN_LOCKED(peer->endpoint, peer_remove(peer));
 }
 
 void tp_peer_set_context(tp_peer *peer, void *context)
@@ -196,7 +202,7 @@ int tp_descriptor(const tp_endpoint *endpoint)
 int tp_arm(tp_endpoint *endpoint)
 {
     REQUIRE_SET(endpoint);
-    return wait_arm(endpoint);
+    return wait_arm_descriptor(endpoint);
 }
 
 /* ---- Messages ---- */
@@ -342,8 +348,8 @@ int tp_register(tp_endpoint *endpoint, tp_region_spec *spec, tp_region **region)
     REQUIRE_SET(endpoint);
     COPY_SIZED(tp_region_spec, ours, spec, context);
     REQUIRE_SET(region);
-    REQUIRE_FLAGS(spec->flags,
-                  TP_REMOTE_READ | TP_REMOTE_WRITE | TP_CHOSEN_KEY | TP_VIRTUAL | TP_KEEP_PINNED);
+    REQUIRE_FLAGS(spec->flags, TP_REMOTE_READ | TP_REMOTE_WRITE | TP_CHOSEN_KEY | TP_VIRTUAL |
+                                   TP_KEEP_PINNED | TP_ASYNC_ACCESS);
     REQUIRE(spec->length == 0 || (spec->base && spec->length <= PTRDIFF_MAX &&
                                   spec->length <= UINTPTR_MAX - (uintptr_t)spec->base),
             "a region must be bounded memory, and not the whole address space");

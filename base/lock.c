@@ -3,7 +3,6 @@
 #include <linux/membarrier.h>
 #include <sched.h>
 #include <sys/syscall.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 
@@ -12,31 +11,65 @@ static long membarrier(int command)
     return syscall(SYS_membarrier, command, 0, 0);
 }
 
-void lock_init(struct lock *lock)
+void lock_init(struct lock *lock, bool thread_safe, bool borrowed)
 {
-    long commands = membarrier(MEMBARRIER_CMD_QUERY);
-    *lock = (struct lock){.owner = __builtin_thread_pointer(),
-                          .shared = commands < 0 || !(commands & MEMBARRIER_CMD_PRIVATE_EXPEDITED),
-                          .mutex = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP};
+    void *self = __builtin_thread_pointer();
+    /* In a process that has threads, the first registration takes milliseconds. Better now than under the
+     * lock. */
+    bool unbiased = (thread_safe || borrowed) && membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) < 0;
+    *lock = (struct lock){.owner = unbiased ? NULL : self,
+                          .unbiased = unbiased,
+                          .opener = thread_safe ? self : NULL,
+                          .mutex = PTHREAD_MUTEX_INITIALIZER};
+    if (thread_safe) /* calls are short, so spinning beats sleeping */
+        lock->mutex = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
 }
 
+/* Afterwards the owner has either seen the change, or shows as inside. */
 static void revoke_bias(struct lock *lock)
 {
-    atomic_store(&lock->shared, true);
-    /* A sandbox entered since lock_init() may refuse the call; no store stays unseen for this long. */
-    if (membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) < 0 ||
-        membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED) < 0) {
+    if (!atomic_load_explicit(&lock->owner, memory_order_relaxed))
+        return;
+    atomic_store(&lock->owner, NULL);
+    /* A sandbox entered since lock_init() may refuse the call. No store stays unseen for this long. */
+    if (membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED) < 0) {
+        lock->unbiased = true;
         for (uint64_t end = clock_now() + 20 * MILLISECOND; clock_now() < end;)
             sched_yield();
     }
-    while (atomic_load_explicit(&lock->owner_inside, memory_order_acquire))
-        sched_yield();
 }
 
-__attribute__((noinline)) void lock_enter_shared(struct lock *lock)
+void lock_enter_slowly(struct lock *lock)
+{
+    void *self = __builtin_thread_pointer();
+    if (pthread_mutex_trylock(&lock->mutex) != 0) {
+        atomic_store_explicit(&lock->wanted, true, memory_order_relaxed);
+        pthread_mutex_lock(&lock->mutex);
+        atomic_store_explicit(&lock->wanted, false, memory_order_relaxed);
+    }
+    lock->unbiased |= lock->opener && lock->opener != self;
+    if (lock->unbiased) {
+        revoke_bias(lock);
+        while (atomic_load_explicit(&lock->owner_inside, memory_order_acquire))
+            sched_yield();
+        lock->mutex_held = true;
+        return;
+    }
+    atomic_store_explicit(&lock->owner_inside, true, memory_order_relaxed);
+    atomic_store_explicit(&lock->owner, self, memory_order_relaxed);
+    pthread_mutex_unlock(&lock->mutex);
+}
+
+bool lock_borrow(struct lock *lock)
 {
     pthread_mutex_lock(&lock->mutex);
-    if (!atomic_load_explicit(&lock->shared, memory_order_relaxed))
-        revoke_bias(lock);
-    lock->mutex_held = true;
+    revoke_bias(lock);
+    return !atomic_load_explicit(&lock->owner_inside, memory_order_acquire);
+}
+
+bool lock_give_back(struct lock *lock)
+{
+    bool wanted = atomic_load_explicit(&lock->wanted, memory_order_relaxed);
+    pthread_mutex_unlock(&lock->mutex);
+    return wanted;
 }

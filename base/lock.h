@@ -1,8 +1,9 @@
-/* The lock of a thread-safe endpoint.
+/* An endpoint's lock, which is biased towards one calling thread: its owner.
  *
- * An atomic instruction would wait for the store that carries the previous message to reach the peer's
- * cache. So the thread that opened the endpoint enters with plain stores, until a second thread appears
- * and, with one membarrier(), turns this into an ordinary mutex for good. */
+ * An atomic instruction would wait for the store that carries the previous message to reach the peer's cache.
+ * So the owner enters with plain stores, and anyone else takes a mutex and revokes the bias with a
+ * membarrier(). The progress thread only borrows the lock: the owner's next call restores the bias. A second
+ * calling thread becomes the owner, or, if the endpoint is thread-safe, ends the bias for good. */
 #ifndef BASE_LOCK_H
 #define BASE_LOCK_H
 
@@ -13,26 +14,32 @@
 #include "base/util.h"
 
 struct lock {
-    void *owner; /* a thread pointer */
-    atomic_bool owner_inside, shared;
-    bool mutex_held;
+    _Atomic(void *) owner; /* a thread pointer; NULL while the bias is revoked */
+    atomic_bool owner_inside;
+    atomic_bool wanted; /* a caller is waiting for the mutex */
+    bool mutex_held;    /* by a caller */
+    bool unbiased;      /* for good */
+    void *opener;       /* the only thread that may be the owner; NULL if any may */
     pthread_mutex_t mutex;
 };
 
-void lock_init(struct lock *lock);
-void lock_enter_shared(struct lock *lock);
+void lock_init(struct lock *lock, bool thread_safe, bool borrowed);
 
-static inline void lock_enter(struct lock *lock)
+/* The owner's way in. If it returns false, lock_enter_slowly() must follow. */
+static inline bool lock_enter_biased(struct lock *lock)
 {
-    if (LIKELY(lock->owner == __builtin_thread_pointer())) {
-        atomic_store_explicit(&lock->owner_inside, true, memory_order_relaxed);
-        atomic_signal_fence(memory_order_seq_cst);
-        if (LIKELY(!atomic_load_explicit(&lock->shared, memory_order_acquire)))
-            return;
-        atomic_store_explicit(&lock->owner_inside, false, memory_order_release);
-    }
-    lock_enter_shared(lock);
+    void *self = __builtin_thread_pointer();
+    if (UNLIKELY(atomic_load_explicit(&lock->owner, memory_order_relaxed) != self))
+        return false;
+    atomic_store_explicit(&lock->owner_inside, true, memory_order_relaxed);
+    atomic_signal_fence(memory_order_seq_cst);
+    if (LIKELY(atomic_load_explicit(&lock->owner, memory_order_acquire) == self))
+        return true;
+    atomic_store_explicit(&lock->owner_inside, false, memory_order_release);
+    return false;
 }
+
+void lock_enter_slowly(struct lock *lock);
 
 static inline void lock_leave(struct lock *lock)
 {
@@ -43,5 +50,10 @@ static inline void lock_leave(struct lock *lock)
     lock->mutex_held = false;
     pthread_mutex_unlock(&lock->mutex);
 }
+
+/* Revokes the bias, and returns whether that gave the borrower the lock: false if the owner is in a call.
+ * Either way lock_give_back() must follow, which returns whether a caller is waiting. */
+bool lock_borrow(struct lock *lock);
+bool lock_give_back(struct lock *lock);
 
 #endif

@@ -166,6 +166,8 @@ static void serve_clients(tp_endpoint *endpoint, long clients)
             post_receive(endpoint);
             continue;
         }
+        if (checked(tp_peer_remove(completion.peer)) != TP_OK)
+            errx(EXIT_FAILURE, "a client that has gone cannot be removed");
         if (++gone % MAX(clients / REPORTS, 1) == 0) {
             struct rusage used;
             getrusage(RUSAGE_SELF, &used);

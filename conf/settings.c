@@ -21,6 +21,7 @@ enum {
     UNEXPECTED_LIMIT,
     EAGER_LIMIT,
     RENDEZVOUS,
+    PROGRESS,
     LOG,
     SETTING_COUNT
 };
@@ -45,16 +46,19 @@ const tp_setting library_settings[SETTING_COUNT + 1] = {
     [PORT_RANGE] = {"TRANSPORT_PORT_RANGE", TP_SETTING_TEXT, "", 0, 0,
                     "The only ports to listen on, as FIRST-LAST. Unset: any."},
     [TIMEOUT] = {"TRANSPORT_TIMEOUT", TP_SETTING_TEXT, "30", 0, 0,
-                 "Seconds after which a silent network counts as broken, and the longest wait at close."},
+                 "Seconds after which a silent network counts as broken."},
     [UNEXPECTED_LIMIT] = {"TRANSPORT_UNEXPECTED_LIMIT", TP_SETTING_NUMBER, "64M", 0, INT64_MAX,
-                          "The most payload that an endpoint holds for receives not yet posted. More waits "
-                          "at the sender."},
+                          "The most memory that an endpoint uses for messages whose receives are not yet "
+                          "posted. Beyond it, senders wait."},
     [EAGER_LIMIT] = {"TRANSPORT_EAGER_LIMIT", TP_SETTING_TEXT, "auto", 0, INT64_MAX,
                      "The longest message sent before its receive is known, in bytes; auto leaves it to each "
                      "provider."},
     [RENDEZVOUS] = {"TRANSPORT_RENDEZVOUS", TP_SETTING_TEXT, "auto", 0, 0,
                     "Who copies a large message where either side can: fetch (the receiver), push (the "
                     "sender), or auto, which times both."},
+    [PROGRESS] = {"TRANSPORT_PROGRESS", TP_SETTING_NUMBER, "on", 0, 1,
+                  "Whether a thread connects, sends and receives while the program computes. It sleeps while "
+                  "the program polls."},
     [LOG] = {"TRANSPORT_LOG", TP_SETTING_TEXT, "warn", 0, 0,
              "What to print on stderr: error, warn, info (adds each peer's route and counters) or debug."},
 };
@@ -201,6 +205,8 @@ bool setting_read(const tp_setting *setting, const char *text, struct conf_value
                       text);
     if (setting == &library_settings[UNEXPECTED_LIMIT])
         values->unexpected_limit = number;
+    if (setting == &library_settings[PROGRESS])
+        values->progress_thread = number;
     return true;
 }
 

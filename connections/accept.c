@@ -4,35 +4,59 @@
 
 #include "connections/internal.h"
 
-/* A connector that is dropped for being slow just connects again. */
-enum { UNAUTHENTICATED_MAX = 64 };
-static const uint64_t HELLO_PATIENCE = 10 * SECOND;
+/* How long a handshake may be silent. A connector that is dropped for being slow just connects again. While
+ * many links have not sent their HELLO, which health checks and port scans never do, those get less time. */
+static const uint64_t SILENCE_MAX = 10 * SECOND, CROWDED_SILENCE_MAX = SECOND;
+enum { CROWD = 64 };
 
 enum accepted_stage { ACCEPTED_UNAUTHENTICATED, ACCEPTED_WELCOMED, ACCEPTED_PROPOSED, ACCEPTED_LIVENESS };
 
 /* A link that a peer has made. */
 struct accepted {
     struct managed_link managed;
-    TAILQ_ENTRY(accepted) entry;
+    TAILQ_ENTRY(accepted) entry, by_age; /* in its connection, and in the manager */
     enum accepted_stage stage;
-    uint64_t deadline;                 /* for its HELLO */
+    uint64_t last_heard;
     uint16_t meet_tag;                 /* of a MEET that has yet to be answered */
     struct link_parameters parameters; /* of its proposal */
 };
 
-static void remove_from_list(struct accepted *accepted)
+static struct connections *manager_of(const struct accepted *accepted)
 {
-    struct connections *manager = accepted->managed.port->context->connections;
-    struct connection *connection = accepted->managed.connection;
-    TAILQ_REMOVE(connection ? &connection->accepted : &manager->unauthenticated, accepted, entry);
-    manager->unauthenticated_count -= !connection;
+    return accepted->managed.port->context->connections;
+}
+
+static struct accepted_list *age_list_of(const struct accepted *accepted)
+{
+    return accepted->managed.connection ? &manager_of(accepted)->authenticated
+                                        : &manager_of(accepted)->unauthenticated;
+}
+
+static void start_timing(struct accepted *accepted)
+{
+    struct connections *manager = manager_of(accepted);
+    accepted->last_heard = clock_now();
+    TAILQ_INSERT_TAIL(age_list_of(accepted), accepted, by_age);
+    manager->unauthenticated_count += !accepted->managed.connection;
+    manager->due =
+        MIN(manager->due, accepted->last_heard +
+                              (manager->unauthenticated_count > CROWD ? CROWDED_SILENCE_MAX : SILENCE_MAX));
+}
+
+static void stop_timing(struct accepted *accepted)
+{
+    TAILQ_REMOVE(age_list_of(accepted), accepted, by_age);
+    manager_of(accepted)->unauthenticated_count -= !accepted->managed.connection;
 }
 
 void accept_drop(struct managed_link *managed)
 {
-    remove_from_list((struct accepted *)managed);
+    struct accepted *accepted = (struct accepted *)managed;
+    stop_timing(accepted);
+    if (managed->connection)
+        TAILQ_REMOVE(&managed->connection->accepted, accepted, entry);
     link_close(managed);
-    free(managed);
+    free(accepted);
 }
 
 void accept_drop_all(struct connection *connection)
@@ -42,16 +66,24 @@ void accept_drop_all(struct connection *connection)
         accept_drop(&accepted->managed);
 }
 
-void accept_expire(struct connections *manager, uint64_t now)
+static void expire_list(struct connections *manager, struct accepted_list *list, uint64_t now)
 {
     struct accepted *accepted, *next;
-    TAILQ_FOREACH_SAFE (accepted, &manager->unauthenticated, entry, next) {
-        if (accepted->deadline > now) {
-            manager->due = MIN(manager->due, accepted->deadline);
+    TAILQ_FOREACH_SAFE (accepted, list, by_age, next) {
+        bool crowded = list == &manager->unauthenticated && manager->unauthenticated_count > CROWD;
+        uint64_t deadline = accepted->last_heard + (crowded ? CROWDED_SILENCE_MAX : SILENCE_MAX);
+        if (deadline > now) {
+            manager->due = MIN(manager->due, deadline);
             break;
         }
         accept_drop(&accepted->managed);
     }
+}
+
+void accept_expire(struct connections *manager, uint64_t now)
+{
+    expire_list(manager, &manager->unauthenticated, now);
+    expire_list(manager, &manager->authenticated, now);
 }
 
 static void limit_handshakes(struct connection *connection)
@@ -66,47 +98,56 @@ static void limit_handshakes(struct connection *connection)
         link_fail(&oldest->managed, TP_ERR_PEER_CLOSED, "the peer has too many handshakes under way");
 }
 
+/* The link is dropped first, as a failure while sending would free it. It lasts until links_disconnect(). */
+static void send_and_drop(struct accepted *accepted, struct handshake *message)
+{
+    struct managed_link last = accepted->managed;
+    accept_drop(&accepted->managed);
+    link_try_send(&last, message);
+}
+
 static void welcome(struct accepted *accepted, const struct handshake *hello)
 {
-    struct connections *manager = accepted->managed.port->context->connections;
+    struct connections *manager = manager_of(accepted);
     bool valid = card_check(&hello->card) == TP_OK &&
                  memcmp(card_secret(&hello->card), card_secret(&manager->card), CARD_SECRET_SIZE) != 0;
     struct remote *remote = valid ? manager->callbacks->find(manager, &hello->card) : NULL;
+    if (remote && (remote->failed || (remote->connection && remote->connection->status < 0))) {
+        send_and_drop(accepted, &(struct handshake){.type = HANDSHAKE_WELCOME, .flags = HANDSHAKE_GIVEN_UP});
+        return;
+    }
     struct connection *connection = remote ? connection_of(manager, remote) : NULL;
     if (!connection) {
         accept_drop(&accepted->managed);
         return;
     }
-    remove_from_list(accepted);
     limit_handshakes(connection);
+    stop_timing(accepted);
     accepted->managed.connection = connection;
     accepted->stage = ACCEPTED_WELCOMED;
+    start_timing(accepted);
     TAILQ_INSERT_TAIL(&connection->accepted, accepted, entry);
     connection_learn(connection, hello);
     link_send(&accepted->managed,
-              &(struct handshake){.type = HANDSHAKE_WELCOME,
-                                  .epoch = connection->active.epoch,
-                                  .flags = connection->status < 0 ? HANDSHAKE_GIVEN_UP : 0U});
+              &(struct handshake){.type = HANDSHAKE_WELCOME, .epoch = connection->active.epoch});
 }
 
 /* A REFUSE tells a connector that it has the wrong endpoint or version, so that it tries elsewhere at once.
  */
 static void refuse(struct accepted *accepted, enum handshake_result result, const struct handshake *message)
 {
-    struct managed_link refused = {.port = accepted->managed.port};
-    struct context *context = refused.port->context;
+    struct context *context = accepted->managed.port->context;
     context_log(context, TP_LOG_DEBUG, "%s: dropped a client that does not hold our card",
-                refused.port->public.entry);
+                accepted->managed.port->public.entry);
     if (result == HANDSHAKE_OTHER_VERSION)
         context_log(context, TP_LOG_WARN,
                     "refused a peer that speaks protocol versions %u to %u, as this libtransport speaks "
                     "version %u; use the same release on both sides",
                     message->oldest_version, message->newest_version, PROTOCOL_VERSION);
-    /* Dropped first, as a failure while sending would free it. The link lasts until links_disconnect(). */
-    refused.link = accepted->managed.link;
-    accept_drop(&accepted->managed);
-    if (result != HANDSHAKE_GARBAGE)
-        link_try_send(&refused, &(struct handshake){.type = HANDSHAKE_REFUSE});
+    if (result == HANDSHAKE_GARBAGE)
+        accept_drop(&accepted->managed);
+    else
+        send_and_drop(accepted, &(struct handshake){.type = HANDSHAKE_REFUSE});
 }
 
 static void receive_handshake(tp_link *link, const void *frame, size_t length)
@@ -123,6 +164,8 @@ static void receive_handshake(tp_link *link, const void *frame, size_t length)
             refuse(accepted, result, &message);
         return;
     }
+    stop_timing(accepted);
+    start_timing(accepted);
     switch (accepted->stage == ACCEPTED_WELCOMED ? type : 0) {
     case HANDSHAKE_PING:
         link_send(managed, &(struct handshake){.type = HANDSHAKE_PONG});
@@ -148,19 +191,19 @@ void accept_link(tp_link *link)
 {
     struct managed_link managed = {.link = link, .port = port_of(link->port)};
     struct connections *manager = managed.port->context->connections;
-    struct accepted *accepted = malloc(sizeof *accepted);
+    shortage_of_descriptors(managed.port);
+    /* The newest is turned away, so that those who came first can finish however many follow. */
+    bool has_room = manager->unauthenticated_count < CROWD ||
+                    manager->unauthenticated_count < shortage_unauthenticated_max();
+    struct accepted *accepted = has_room ? malloc(sizeof *accepted) : NULL;
     if (!accepted) {
         link_close(&managed);
         return;
     }
-    if (manager->unauthenticated_count == UNAUTHENTICATED_MAX)
-        accept_drop(&TAILQ_FIRST(&manager->unauthenticated)->managed);
-    *accepted = (struct accepted){managed, .deadline = clock_now() + HELLO_PATIENCE};
+    *accepted = (struct accepted){.managed = managed};
     link_attach(&accepted->managed, link, receive_handshake);
     handshake_first_key(&manager->card, accepted->managed.key);
-    TAILQ_INSERT_TAIL(&manager->unauthenticated, accepted, entry);
-    manager->unauthenticated_count++;
-    manager->due = MIN(manager->due, accepted->deadline);
+    start_timing(accepted);
 }
 
 /* The reply goes first, because meet() may wait for the connect() that the reply prompts. */
@@ -195,8 +238,8 @@ static struct accepted *find_liveness(const struct connection *connection, uint6
 static bool must_reject(const struct connection *connection, const struct managed_link *proposed)
 {
     /* Nothing is kept for replay on a link that cannot break, so no other link may replace it. */
-    const struct port *port = connection->active.port;
-    bool irreplaceable = port && (port->public.flags & TP_PORT_UNBREAKABLE);
+    bool irreplaceable =
+        connection->active.link && (connection->active.port->public.flags & TP_PORT_UNBREAKABLE);
     /* Of two crossed proposals, that of the lower identity wins. A loser that arrives late has an old epoch.
      */
     bool ours_wins =
@@ -222,7 +265,7 @@ static void answer_proposal(struct connection *connection, struct accepted *acce
     if (link->status == TP_OK)
         connection_activate(connection, link, liveness ? &liveness->managed : NULL, &accepted->parameters);
     else if (connection->active.epoch)
-        connector_start(connection, 0);
+        connector_start(connection, 0, false);
 }
 
 void accept_advance(struct connection *connection)

@@ -20,7 +20,8 @@ void attempt_add(struct connection *connection, struct port *port, const struct 
         connection_fail(connection->remote, TP_ERR_MEMORY, "cannot be connected to: out of memory");
         return;
     }
-    bool payload = !port->auxiliary && !route->auxiliary && !(connection->disabled_ports >> port->rank & 1);
+    bool payload = !port->auxiliary && !route->auxiliary && !(connection->disabled_ports >> port->rank & 1) &&
+                   (!connection->connector.probing || port->rank < connection->active.port->rank);
     *attempt = (struct attempt){.state = {.rank = port->rank,
                                           .port_flags = port->public.flags,
                                           .needs_meet = port->provider.meet,
@@ -86,6 +87,25 @@ static void receive_handshake(tp_link *link, const void *frame, size_t length)
     }
 }
 
+/* As the provider's connect(), but a shortage that closing our other links can relieve gives TP_RETRY. */
+static int connect_within_limits(struct attempt *attempt, tp_link **link)
+{
+    struct port *port = attempt->managed.port;
+    struct connection *connection = attempt->managed.connection;
+    struct connections *manager = connection->manager;
+    bool earlier_shortage = manager->shortage;
+    if (shortage_of_descriptors(port))
+        return port->public.host->fail(&port->public, TP_RETRY, "descriptors are short; raise `ulimit -n`");
+    port->reason[0] = '\0';
+    manager->shortage = false;
+    int status = port->provider.connect(&port->public, connection->remote->identity, attempt->route,
+                                        attempt->route_length, attempt->address_index, link);
+    if (status == TP_ERR_SYSTEM && manager->shortage && manager->linked_count > 0)
+        status = TP_RETRY;
+    manager->shortage |= earlier_shortage;
+    return status;
+}
+
 /* Returns false if the route has no such address. */
 static bool call_connect(struct attempt *attempt, uint64_t now)
 {
@@ -94,18 +114,16 @@ static bool call_connect(struct attempt *attempt, uint64_t now)
     struct port *port = managed->port;
     bool local = port->public.flags & TP_PORT_LOCAL;
     tp_link *link = NULL;
-    port->reason[0] = '\0';
-    int status = port->provider.connect(&port->public, connection->remote->identity, attempt->route,
-                                        attempt->route_length, attempt->address_index, &link);
+    int status = connect_within_limits(attempt, &link);
     if (status == TP_NONE)
         return false;
     /* Only connect() knows how many addresses a route has, so each address adds the next. */
-    if (!attempt->tried && !port->provider.meet && !local) {
+    if (!attempt->tried && status != TP_RETRY && !port->provider.meet && !local) {
         struct route route = {
             .auxiliary = !attempt->state.payload, .length = attempt->route_length, .bytes = attempt->route};
         attempt_add(connection, port, &route, attempt->address_index + 1);
     }
-    attempt->tried = true;
+    attempt->tried |= status != TP_RETRY;
     if (status == TP_OK) {
         link_attach(managed, link, receive_handshake);
         handshake_first_key(&connection->remote->card, managed->key);
@@ -126,6 +144,8 @@ void attempt_check(struct attempt *attempt, uint64_t now)
         return;
     bool welcomed = attempt->state.stage >= ATTEMPT_WELCOMED;
     attempt->state.reached = managed->link->reached || welcomed;
+    if (managed->status == TP_OK && retry_has_timed_out(&attempt->state, now))
+        managed->status = TP_ERR_TIMEOUT; /* an earlier try's reason says more, so it stays */
     if (managed->status == TP_OK)
         return;
     attempt->state.same_host = managed->port->public.flags & TP_PORT_LOCAL

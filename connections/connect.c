@@ -75,13 +75,31 @@ static bool check_proposal(struct connection *connection)
     struct attempt *liveness = connector_find(connection, ATTEMPT_LIVENESS);
     if (proposed && proposed->managed.with_liveness && (!liveness || liveness->managed.status != TP_OK)) {
         link_drain(&proposed->managed);
-        if (!connection->connector.running)
+        if (connection->active.link)
             return false;
         link_fail(&proposed->managed, TP_ERR_PEER_CLOSED, "its liveness socket was lost");
     }
     if (liveness && (!proposed || proposed->managed.status != TP_OK))
         link_fail(&liveness->managed, TP_ERR_PEER_CLOSED, "the link proposed with it was not accepted");
     return true;
+}
+
+static void conclude(struct connection *connection, enum retry_decision decision, struct attempt *chosen)
+{
+    if (connection->connector.probing) {
+        /* Closing the link and connecting afresh moves to the better route with nothing in flight. */
+        if (decision == RETRY_PROPOSE)
+            connection->upgrading |= connection->manager->callbacks->shut_down(connection->remote, false);
+        connector_stop(connection);
+        connector_probe_later(connection);
+    } else if (decision == RETRY_PROPOSE) {
+        propose(connection, chosen);
+    } else if (connection->connector.optional) {
+        connection->optional_failed = true;
+        connector_stop(connection);
+    } else {
+        diagnosis_give_up(connection, decision == RETRY_PEER_DEAD ? TP_ERR_PEER_DEAD : TP_ERR_UNREACHABLE);
+    }
 }
 
 void connector_advance(struct connection *connection)
@@ -95,12 +113,12 @@ void connector_advance(struct connection *connection)
     }
     if (!check_proposal(connection))
         return;
-    policy->reconnecting = connection->active.epoch > 0;
+    policy->reconnecting = connection->active.epoch > 0 && !connector->probing;
     policy->routes_complete = connection->routes_complete;
     policy->peer_connecting = !TAILQ_EMPTY(&connection->accepted);
     retry_begin(policy, now);
     plan_attempts(connection);
-    struct attempt_state *state, *next, *chosen;
+    struct attempt_state *state, *next, *chosen = NULL;
     TAILQ_FOREACH (state, &policy->attempts, entry)
         attempt_check(attempt_of(state), now);
     for (state = TAILQ_FIRST(&policy->attempts); state; state = next) {
@@ -112,27 +130,37 @@ void connector_advance(struct connection *connection)
     enum retry_decision decision = retry_decide(policy, now, &chosen);
     if (decision == RETRY_PING)
         ping(connector, attempt_of(chosen), now);
-    else if (decision == RETRY_PROPOSE)
-        propose(connection, attempt_of(chosen));
-    else if (decision != RETRY_WAIT)
-        diagnosis_give_up(connection, decision == RETRY_PEER_DEAD ? TP_ERR_PEER_DEAD : TP_ERR_UNREACHABLE);
     wake_at(connection, policy->wake_time);
+    if (decision != RETRY_PING && decision != RETRY_WAIT)
+        conclude(connection, decision, attempt_of(chosen));
 }
 
-void connector_start(struct connection *connection, uint64_t delay)
+void connector_start(struct connection *connection, uint64_t delay, bool optional)
 {
     struct connector *connector = &connection->connector;
     uint64_t start_time = delay ? clock_now() + delay : 0;
+    if (connector->probing)
+        connector_stop(connection);
+    connector->optional &= optional;
     if (connector->running && start_time >= connector->start_time)
         return;
     if (!connector->running) {
         TAILQ_INSERT_TAIL(&connection->manager->connecting, connection, in_connecting);
-        *connector = (struct connector){.running = true};
+        *connector = (struct connector){.running = true, .optional = optional};
         retry_init(&connector->policy, connection->manager->context->settings.timeout_ms,
                    randombytes_random());
     }
     connector->start_time = start_time;
     connection_schedule(connection, true);
+}
+
+void connector_probe_later(struct connection *connection)
+{
+    connector_start(
+        connection,
+        retry_probe_delay(connection->manager->context->settings.timeout_ms, connection->probe_count++),
+        false);
+    connection->connector.probing = true;
 }
 
 void connector_stop(struct connection *connection)
@@ -143,5 +171,5 @@ void connector_stop(struct connection *connection)
     TAILQ_FOREACH_SAFE (state, &connection->connector.policy.attempts, entry, next)
         attempt_free(attempt_of(state));
     TAILQ_REMOVE(&connection->manager->connecting, connection, in_connecting);
-    connection->connector.running = false;
+    connection->connector.running = connection->connector.probing = false;
 }

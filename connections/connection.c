@@ -22,12 +22,33 @@ struct connection *connection_of(struct connections *manager, struct remote *rem
     return remote->connection = connection;
 }
 
-int connection_request(struct connections *manager, struct remote *remote, uint64_t delay)
+int connection_request(struct connections *manager, struct remote *remote, uint64_t delay, bool optional)
 {
     struct connection *connection = connection_of(manager, remote);
-    if (connection && !connection->active.link && connection->status == TP_OK)
-        connector_start(connection, delay);
-    return connection ? TP_OK : TP_ERR_MEMORY;
+    if (!connection)
+        return TP_ERR_MEMORY;
+    bool linked = connection->active.link && connection->active.status == TP_OK;
+    if (!linked && connection->status == TP_OK && !(optional && connection->optional_failed))
+        connector_start(connection, delay, optional);
+    return TP_OK;
+}
+
+void connection_pause(struct remote *remote, bool paused)
+{
+    struct connection *connection = remote->connection;
+    if (!connection || connection->paused == paused)
+        return;
+    connection->paused = paused;
+    if (!paused)
+        connection_schedule(connection, true);
+}
+
+void connection_release_link(struct remote *remote)
+{
+    struct connection *connection = remote->connection;
+    /* A link that cannot break may have ended already, since the peer lets go of it too. */
+    connection->released = true;
+    link_fail(&connection->active, TP_ERR_PEER_CLOSED, "it was closed while idle");
 }
 
 void connection_schedule(struct connection *connection, bool has_news)
@@ -57,13 +78,18 @@ void connection_activate(struct connection *connection, struct managed_link *lin
     if (records != connection->records_at_start || port != connection->active.port)
         connection->silent_links = 0;
     connection->records_at_start = records;
-    connection->reconnects += connection->active.epoch > 0;
+    connection->reconnects += connection->active.epoch > 0 && !connection->released;
+    connection->released = connection->upgrading = false;
+    TAILQ_INSERT_TAIL(&connection->manager->linked, connection, in_linked);
+    connection->manager->linked_count++;
     connection->place = (liveness ? liveness : link)->link->place;
     connection->linked_at = clock_now();
     link_move(&connection->active, link);
     if (liveness)
         link_move(&connection->liveness, liveness);
     connector_stop(connection);
+    if (connection->degraded)
+        connector_probe_later(connection);
     connection_schedule(connection, true); /* the liveness link may have failed already */
     callbacks->link_up(connection->remote, connection->active.link, &port->provider, theirs);
 }
@@ -72,6 +98,10 @@ void connection_close_link(struct connection *connection)
 {
     if (!connection->active.link)
         return;
+    if (connection->connector.probing)
+        connector_stop(connection);
+    TAILQ_REMOVE(&connection->manager->linked, connection, in_linked);
+    connection->manager->linked_count--;
     connection->manager->callbacks->link_down(connection->remote);
     link_close(&connection->active);
     link_close(&connection->liveness);
@@ -102,7 +132,11 @@ static void handle_broken_link(struct connection *connection)
         ++connection->silent_links >= SILENT_LINKS_MAX)
         connection->disabled_ports |= 1U << port->rank;
 
-    if (active->status == TP_ERR_PROTOCOL) {
+    connection_close_link(connection);
+    if (connection->released) {
+        if (connection->upgrading)
+            connection_request(connection->manager, connection->remote, 0, false);
+    } else if (active->status == TP_ERR_PROTOCOL) {
         connection_fail(connection->remote, TP_ERR_PROTOCOL, "sent nonsense over %s: %s", port->provider.name,
                         active->reason);
     } else if (port->public.flags & TP_PORT_UNBREAKABLE) {
@@ -111,16 +145,19 @@ static void handle_broken_link(struct connection *connection)
     } else if (connection->status == TP_OK) {
         context_log(port->context, TP_LOG_DEBUG, "peer %s: the %s link broke: %s", connection->name,
                     port->provider.name, active->reason);
-        connector_start(connection, 0);
+        connector_start(connection, 0, false);
     }
-    connection_close_link(connection);
 }
 
 void connection_advance(struct connection *connection)
 {
     const struct managed_link *liveness = &connection->liveness;
+    if (connection->paused)
+        return;
     if (liveness->link && liveness->status != TP_OK && connection->active.status == TP_OK) {
         link_drain(&connection->active);
+        if (connection->paused)
+            return;
         link_fail(&connection->active, liveness->status, "%s", liveness->reason);
     }
     if (connection->active.link && connection->active.status != TP_OK)
@@ -128,23 +165,36 @@ void connection_advance(struct connection *connection)
     accept_advance(connection);
     if (connection->connector.running && connection->status == TP_OK)
         connector_advance(connection);
-    if (connection->status < 0 && !connection->reported) {
-        connection->reported = true;
-        connector_stop(connection);
-        connection_close_link(connection);
-        connection->manager->callbacks->failed(connection->remote, connection->status,
-                                               connection->failure ? connection->failure
-                                                                   : error_meaning(connection->status));
-    }
+    if (connection->status == TP_OK || connection->paused)
+        return;
+    connection_close_link(connection);
+    connection->remote->failed = true;
+    connection->manager->callbacks->failed(connection->remote, connection->status,
+                                           connection->failure ? connection->failure
+                                                               : error_meaning(connection->status));
+    connection_free(connection);
 }
 
 void connection_free(struct connection *connection)
 {
-    connector_stop(connection);
+    struct connections *manager = connection->manager;
     connection_close_link(connection);
+    connector_stop(connection);
     accept_drop_all(connection);
+    if (connection->scheduled)
+        TAILQ_REMOVE(&manager->scheduled, connection, in_scheduled);
+    TAILQ_REMOVE(&manager->all, connection, in_all);
     connection->remote->connection = NULL;
     free(connection->passed_over);
     free(connection->failure);
     free(connection);
+}
+
+void connection_remove(struct remote *remote)
+{
+    if (!remote->connection)
+        return;
+    struct connections *manager = remote->connection->manager;
+    connection_free(remote->connection);
+    links_disconnect(manager);
 }

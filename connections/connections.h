@@ -9,11 +9,12 @@
 #include "connections/handshake.h"
 #include "registry/context.h"
 
-/* Another endpoint. The client owns it, and keeps it until connections_close(). */
+/* Another endpoint. The client owns it, and keeps it until connection_remove() or connections_close(). */
 struct remote {
     tp_card card;
     unsigned char identity[TP_IDENTITY_SIZE];
-    struct connection *connection; /* NULL until either side first connects */
+    struct connection *connection; /* NULL until either side first connects, and once failed */
+    bool failed;
 };
 
 struct connection_callbacks {
@@ -26,7 +27,11 @@ struct connection_callbacks {
                     const struct link_parameters *theirs);
     /* The link is about to be disconnected. Neither this nor failed() comes from within a provider's call. */
     void (*link_down)(struct remote *remote);
-    /* There will never be a link again. `reason` lasts until connections_close(). */
+    /* Asks the client to agree with the peer on closing the link, and then to call connection_release_link().
+     * Returns false if it will not: with `only_if_idle`, if the link has had traffic since the last such
+     * call. */
+    bool (*shut_down)(struct remote *remote, bool only_if_idle);
+    /* There will never be a link again. connection_describe() works for the last time within this call. */
     void (*failed)(struct remote *remote, int status, const char *reason);
 };
 
@@ -40,10 +45,14 @@ TAILQ_HEAD(connection_list, connection);
 struct connections {
     struct connection_list scheduled; /* for the next poll to advance */
     tp_link *closing;                 /* links to disconnect once no provider's call is under way */
-    uint64_t due;                     /* the earliest timer of a connector or an unauthenticated link */
+    uint64_t due;                     /* the earliest timer of a connector or an accepted link */
     struct connection_list connecting, all;
-    struct accepted_list unauthenticated; /* oldest first */
-    unsigned unauthenticated_count;
+    struct connection_list linked; /* the next to be considered for closing comes first */
+    struct accepted_list unauthenticated, authenticated; /* links in the handshake, by their latest message */
+    unsigned unauthenticated_count, linked_count;
+    unsigned link_count; /* of all kinds */
+    bool shortage;       /* of descriptors or queue pairs, since idle links were last closed */
+    uint64_t next_closing;
     struct context *context;
     const struct connection_callbacks *callbacks;
     tp_card card;
@@ -63,12 +72,20 @@ int connections_progress(struct connections *manager, bool thorough);
 /* When connections_progress() next has work that no descriptor announces: 0 for now, or NEVER. */
 uint64_t connections_due(const struct connections *manager);
 
-/* Starts connecting within `delay`, unless there is a link. TP_OK or TP_ERR_MEMORY. */
-int connection_request(struct connections *manager, struct remote *remote, uint64_t delay);
+/* Starts connecting within `delay`, unless there is a link. TP_OK or TP_ERR_MEMORY. If only `optional`
+ * requests have been made, finding no route does not fail the peer, and is not tried again for them. */
+int connection_request(struct connections *manager, struct remote *remote, uint64_t delay, bool optional);
+/* Both sides have read each other's last frame: closes the link without connecting again. Allowed anywhere.
+ */
+void connection_release_link(struct remote *remote);
+/* While it is paused, the client hears of no change: neither link_down() nor failed() is called. */
+void connection_pause(struct remote *remote, bool paused);
+/* Disconnects the peer's links and forgets it. Not from within a provider's call. */
+void connection_remove(struct remote *remote);
 /* Gives up a peer that has a connection: no more frames come, and failed() follows from a poll. Allowed
  * anywhere. The format continues the sentence "peer NAME ". */
 void connection_fail(struct remote *remote, int status, const char *format, ...) TP_PRINTF(3);
-/* Fills in card, name, provider, entry and detail, and the counts of reconnects and fallbacks. */
+/* Fills in the card and the name and, if there is a connection, what is known of it. */
 void connection_describe(const struct remote *remote, tp_peer_info *info);
 
 #endif

@@ -116,6 +116,7 @@ void diagnosis_new_route(struct connection *connection, const struct port *port)
                    connection->active.status != TP_OK ? connection->active.reason : "the peer replaced it");
     if (proposed && proposed->managed.port == port)
         fallback |= describe_ports(connection, port->rank, passed);
+    connection->degraded = fallback;
     if (ports->failures[0] && port->rank >= ports->ahead_of_failure) {
         add_clause(passed, "%s", ports->failures);
         fallback = true;
@@ -144,8 +145,12 @@ void connection_describe(const struct remote *remote, tp_peer_info *info)
         snprintf(info->provider, sizeof info->provider, "%s", connection->active.port->provider.name);
         snprintf(info->entry, sizeof info->entry, "%s", connection->active.port->public.entry);
     }
-    const char *detail = connection->failure ? connection->failure : connection->passed_over;
-    snprintf(info->detail, sizeof info->detail, "%s", detail ? detail : "");
+    /* A link that was closed while idle still counts, as it opens again unseen. */
+    if (connection->active.link || connection->released)
+        info->status = TP_OK;
+    else if (!connection->optional_failed || connection->connector.running)
+        info->status = TP_PENDING;
+    snprintf(info->detail, sizeof info->detail, "%s", connection->passed_over ? connection->passed_over : "");
     info->counters.reconnects = connection->reconnects;
     info->counters.fallbacks = connection->fallbacks;
 }

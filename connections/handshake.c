@@ -19,7 +19,7 @@ struct clear_header {
 struct sealed_body {
     uint16_t flags, tag;
     uint32_t pid;
-    uint64_t epoch, pairing, records, partial, eager_limit, frame_size;
+    uint64_t epoch, pairing, records, partial, eager_limit, frame_size, window;
     tp_card card;
     char host[HANDSHAKE_HOST_SIZE];
     unsigned char routes[ROUTES_SIZE]; /* only as long as they are */
@@ -70,6 +70,7 @@ void handshake_write(const struct handshake *message, unsigned char key[HANDSHAK
                                .partial = htole64(message->parameters.partial),
                                .eager_limit = htole64(message->parameters.eager_limit),
                                .frame_size = htole64(message->parameters.frame_size),
+                               .window = htole64(message->parameters.window),
                                .card = message->card};
     memcpy(body.host, message->host, sizeof body.host);
     memcpy(body.routes, message->routes.bytes, message->routes.length);
@@ -114,8 +115,9 @@ enum handshake_result handshake_read(const unsigned char *frame, size_t length,
     message->pid = le32toh(body.pid);
     message->epoch = le64toh(body.epoch);
     message->pairing = le64toh(body.pairing);
-    message->parameters = (struct link_parameters){le64toh(body.records), le64toh(body.partial),
-                                                   le64toh(body.eager_limit), le64toh(body.frame_size)};
+    message->parameters =
+        (struct link_parameters){le64toh(body.records), le64toh(body.partial), le64toh(body.eager_limit),
+                                 le64toh(body.frame_size), le64toh(body.window)};
     message->card = body.card;
     memcpy(message->host, body.host, sizeof body.host - 1);
     message->routes.length = length - LEAST_SIZE;

@@ -5,7 +5,7 @@
 
 #include "connections/card.h"
 
-enum { PROTOCOL_VERSION = 1, HANDSHAKE_KEY_SIZE = 32, HANDSHAKE_HOST_SIZE = 64 };
+enum { PROTOCOL_VERSION = 2, HANDSHAKE_KEY_SIZE = 32, HANDSHAKE_HOST_SIZE = 64 };
 
 enum handshake_type {
     HANDSHAKE_HELLO = 1, /* connector: my card, name and routes */
@@ -30,6 +30,7 @@ struct link_parameters {
     uint64_t records; /* received whole */
     uint64_t partial; /* of the next record: 0, or 1 plus the payload bytes received */
     uint64_t eager_limit, frame_size;
+    uint64_t window; /* how many more records the peer may send before an ACK allows more */
 };
 
 struct handshake {

@@ -36,6 +36,8 @@ struct attempt {
 /* Our side's effort to make a link. */
 struct connector {
     bool running, awaiting_pong;
+    bool optional; /* see connection_request() */
+    bool probing;  /* beside a working link, for a better route that has failed before */
     struct retry_policy policy;
     uint64_t start_time, next_ping, due;
     unsigned planned_ports; /* a bit for each rank */
@@ -45,8 +47,9 @@ struct connector {
 struct connection {
     struct connections *manager;
     struct remote *remote;
-    TAILQ_ENTRY(connection) in_all, in_scheduled, in_connecting;
-    bool scheduled, has_news;
+    TAILQ_ENTRY(connection) in_all, in_scheduled, in_connecting, in_linked;
+    bool scheduled, has_news, paused;
+    bool optional_failed; /* an optional request has found no route */
     struct managed_link active, liveness;
     struct connector connector;
     struct accepted_list accepted; /* authenticated, and still in the handshake */
@@ -58,11 +61,14 @@ struct connection {
      * first. */
     uint64_t place, linked_at, records_at_start;
     unsigned silent_links, disabled_ports;
-    char *passed_over; /* why each better route was not taken */
+    bool released;        /* it was closed by agreement, and not broken */
+    bool degraded;        /* a better route that both sides have has failed */
+    bool upgrading;       /* that route has answered again, so the link is being closed to make way for it */
+    unsigned probe_count; /* of that route */
+    char *passed_over;    /* why each better route was not taken */
 
     uint64_t reconnects, fallbacks;
-    int status;    /* below zero once given up */
-    bool reported; /* the client has been told so */
+    int status; /* below zero once given up */
     char *failure;
 };
 
@@ -104,6 +110,7 @@ void link_drain(struct managed_link *managed);
 struct connection *connection_of(struct connections *manager, struct remote *remote);
 /* Has the next poll advance it. Only with `has_news` does that keep the endpoint from sleeping. */
 void connection_schedule(struct connection *connection, bool has_news);
+/* May free it. */
 void connection_advance(struct connection *connection);
 /* Notes the peer's name and routes from a HELLO or a WELCOME. */
 void connection_learn(struct connection *connection, const struct handshake *message);
@@ -115,7 +122,9 @@ void connection_free(struct connection *connection);
 
 /* ---- connect.c and attempt.c ---- */
 
-void connector_start(struct connection *connection, uint64_t delay);
+void connector_start(struct connection *connection, uint64_t delay, bool optional);
+/* Looks for a better route than the working link's, after a pause that grows with each look. */
+void connector_probe_later(struct connection *connection);
 void connector_advance(struct connection *connection);
 void connector_stop(struct connection *connection);
 /* The best attempt at this stage, or NULL. */
@@ -133,11 +142,22 @@ void attempt_free(struct attempt *attempt);
 /* As tp_host's accepted(). */
 void accept_link(tp_link *link);
 void accept_advance(struct connection *connection);
-/* Drops the unauthenticated links whose time is up at `now`. */
+/* Drops the links whose handshake has been silent for too long at `now`. */
 void accept_expire(struct connections *manager, uint64_t now);
 /* Closes and frees a link that accept_link() took. */
 void accept_drop(struct managed_link *managed);
 void accept_drop_all(struct connection *connection);
+
+/* ---- shortage.c ---- */
+
+/* As tp_host's shortage(). */
+void shortage_report(tp_port *port);
+/* Reports a shortage, and returns true, if the process is near its limit on descriptors and we hold many. */
+bool shortage_of_descriptors(struct port *port);
+/* The most links that may wait for their HELLO. */
+unsigned shortage_unauthenticated_max(void);
+/* Starts closing some idle links, if a shortage has been reported. */
+void shortage_relieve(struct connections *manager, uint64_t now);
 
 /* ---- diagnosis.c ---- */
 

@@ -5,6 +5,7 @@ void link_attach(struct managed_link *managed, tp_link *link,
                  void (*receive)(tp_link *, const void *, size_t))
 {
     managed->link = link;
+    managed->port->context->connections->link_count++;
     managed->status = TP_OK;
     link->receive = receive;
     LINK_MANAGED(link) = managed;
@@ -46,8 +47,13 @@ void link_broken(tp_link *link, int status, const char *format, ...)
 {
     char reason[REASON_SIZE];
     FORMAT_INTO(reason, format);
-    if (LINK_MANAGED(link))
-        link_fail(LINK_MANAGED(link), status < 0 ? status : TP_ERR_UNREACHABLE, "%s", reason);
+    struct managed_link *managed = LINK_MANAGED(link);
+    if (!managed || managed->status != TP_OK)
+        return;
+    if (status == TP_OK && managed->connection && managed == &managed->connection->active)
+        connection_fail(managed->connection->remote, TP_ERR_PEER_CLOSED, "has closed its endpoint");
+    else
+        link_fail(managed, status < 0 ? status : TP_ERR_UNREACHABLE, "%s", reason);
 }
 
 void link_close(struct managed_link *managed)
@@ -56,6 +62,7 @@ void link_close(struct managed_link *managed)
     if (!link)
         return;
     struct connections *manager = managed->port->context->connections;
+    manager->link_count -= LINK_MANAGED(link) != NULL;
     stop_receiving(link);
     LINK_MANAGED(link) = managed->link = NULL;
     LINK_NEXT_CLOSING(link) = manager->closing;

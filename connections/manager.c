@@ -10,12 +10,15 @@ int connections_open(struct connections *manager, struct context *context,
     TAILQ_INIT(&manager->scheduled);
     TAILQ_INIT(&manager->connecting);
     TAILQ_INIT(&manager->all);
+    TAILQ_INIT(&manager->linked);
     TAILQ_INIT(&manager->unauthenticated);
+    TAILQ_INIT(&manager->authenticated);
     if (sodium_init() < 0)
         return error_set(TP_ERR_SYSTEM, "libsodium cannot start");
     context->connections = manager;
     context->host.accepted = accept_link;
     context->host.broken = link_broken;
+    context->host.shortage = shortage_report;
     card_begin(&manager->card);
     card_identity(&manager->card, context->identity);
     int status = ports_open(context, visit, state);
@@ -50,6 +53,7 @@ __attribute__((noinline)) static void run_timers(struct connections *manager)
         return;
     manager->due = NEVER;
     accept_expire(manager, now);
+    shortage_relieve(manager, now);
     struct connection *connection;
     TAILQ_FOREACH (connection, &manager->connecting, in_connecting) {
         if (connection->connector.due <= now)
@@ -65,10 +69,10 @@ __attribute__((noinline)) static void run_timers(struct connections *manager)
 __attribute__((noinline)) static int advance_scheduled(struct connections *manager)
 {
     int work = 0;
-    for (struct connection *last = TAILQ_LAST(&manager->scheduled, connection_list), *connection = NULL;
-         connection != last;) {
-        connection = TAILQ_FIRST(&manager->scheduled);
-        TAILQ_REMOVE(&manager->scheduled, connection, in_scheduled);
+    struct connection_list batch = TAILQ_HEAD_INITIALIZER(batch);
+    TAILQ_CONCAT(&batch, &manager->scheduled, in_scheduled);
+    for (struct connection *connection; (connection = TAILQ_FIRST(&batch));) {
+        TAILQ_REMOVE(&batch, connection, in_scheduled);
         work += connection->has_news;
         connection->scheduled = connection->has_news = false;
         connection_advance(connection);

@@ -9,6 +9,10 @@ static const uint64_t HEARTBEAT = 250 * MILLISECOND;
 /* How long to wait for other fabrics once every address that can refuse has refused. */
 static const uint64_t REFUSED_PATIENCE = 1500 * MILLISECOND;
 
+/* How long a socket's connect() may go unanswered. The kernel's own retries come ever more seldom, and from
+ * all ranks in step, which is no good against a full accept queue or at the end of an outage. */
+static const uint64_t SOCKET_PATIENCE = 1500 * MILLISECOND;
+
 enum {
     /* How long a better route may lag behind a worse one. Counting PONGs stops time while the peer is busy.
      */
@@ -84,6 +88,12 @@ static bool needs_socket(const struct attempt_state *attempt)
 
 /* ---- Starting and repeating ---- */
 
+/* From half of the delay to all of it, so that ranks that failed together do not return together. */
+static uint64_t with_jitter(struct retry_policy *policy, uint64_t delay)
+{
+    return delay / 2 + (uint64_t)rand_r(&policy->seed) % (delay / 2);
+}
+
 /* A queued attempt starts if it may beat the best answer so far or serve a better attempt as its socket, and
  * the attempts ahead of it have failed or are slow. */
 static bool may_leave_queue(struct retry_policy *policy, const struct attempt_state *attempt, uint64_t now)
@@ -118,7 +128,17 @@ bool retry_is_due(struct retry_policy *policy, struct attempt_state *attempt, ui
     if (starts || (attempt->stage == ATTEMPT_FAILED && attempt->start_time <= now && !best_welcomed(policy) &&
                    !retry_find(policy, ATTEMPT_PROPOSED, 0, NULL)))
         attempt->stage = ATTEMPT_SCHEDULED;
-    return attempt->stage == ATTEMPT_SCHEDULED && attempt->start_time <= now;
+    if (attempt->stage != ATTEMPT_SCHEDULED || attempt->start_time > now)
+        return false;
+    if (attempt->port_flags & TP_PORT_WITNESS)
+        attempt->start_time = now + with_jitter(policy, SOCKET_PATIENCE);
+    return true;
+}
+
+bool retry_has_timed_out(const struct attempt_state *attempt, uint64_t now)
+{
+    return (attempt->port_flags & TP_PORT_WITNESS) && attempt->stage == ATTEMPT_CONNECTING &&
+           !attempt->reached && !attempt->slow_hello && now >= attempt->start_time;
 }
 
 void retry_after_failure(struct retry_policy *policy, struct attempt_state *attempt, int status, uint64_t now)
@@ -134,13 +154,17 @@ void retry_after_failure(struct retry_policy *policy, struct attempt_state *atte
     attempt->reached = status == TP_RETRY;
     attempt->last_failure = status;
     attempt->stage = transient ? ATTEMPT_SCHEDULED : ATTEMPT_FAILED;
-    /* Exponential back-off with jitter, so that ranks that failed together do not return together. */
     uint64_t delay = transient ? MIN(MILLISECOND << MIN(attempt->failures, 16U), HEARTBEAT) : HEARTBEAT;
     attempt->failures++;
-    attempt->start_time = now + delay / 2 + (uint64_t)rand_r(&policy->seed) % (delay / 2);
+    attempt->start_time = now + with_jitter(policy, delay);
     /* Only a route that has worked may come back after a hard error. */
     if (!transient && !policy->reconnecting)
         attempt->start_time = NEVER;
+}
+
+uint64_t retry_probe_delay(unsigned timeout_ms, unsigned probes)
+{
+    return timeout_ms * MILLISECOND / 6 << MIN(probes, 6U);
 }
 
 /* ---- Proposing and giving up ---- */

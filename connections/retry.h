@@ -37,7 +37,7 @@ struct attempt_state {
     bool same_host;            /* the latest failure came from where the peer used to answer */
     int last_failure;          /* a status of tp_host's broken(), or TP_OK */
     unsigned failures;
-    uint64_t start_time;
+    uint64_t start_time; /* of its next try */
 };
 
 struct retry_policy {
@@ -70,9 +70,14 @@ void retry_begin(struct retry_policy *policy, uint64_t now);
 bool retry_is_due(struct retry_policy *policy, struct attempt_state *attempt, uint64_t now);
 enum retry_decision retry_decide(struct retry_policy *policy, uint64_t now, struct attempt_state **chosen);
 
+/* Whether a connect() that nothing has answered is to be ended with TP_ERR_TIMEOUT, and so tried afresh. */
+bool retry_has_timed_out(const struct attempt_state *attempt, uint64_t now);
 /* Notes how an attempt ended: with a status of tp_host's broken(), or with TP_RETRY from connect(). */
 void retry_after_failure(struct retry_policy *policy, struct attempt_state *attempt, int status,
                          uint64_t now);
+
+/* How long to stay on a slower route before the next look at the better one, after `probes` looks. */
+uint64_t retry_probe_delay(unsigned timeout_ms, unsigned probes);
 
 /* The best attempt at this stage whose port has these flags, other than `except`; or NULL. */
 struct attempt_state *retry_find(const struct retry_policy *policy, enum attempt_stage stage,

@@ -1,7 +1,10 @@
 transport_add_layer(engine
-  completion.c dispatch.c endpoint.c payload.c peer.c progress.c request.c self.c wait.c
-  channel/channel.c channel/receive.c channel/retransmit.c channel/send.c
+  completion.c dispatch.c endpoint.c goodbye.c payload.c peer.c peer_state.c progress.c progress_thread.c request.c
+  self.c wait.c
+  channel/ack.c channel/channel.c channel/deferred.c channel/receive.c channel/retransmit.c channel/send.c
+  channel/shutdown.c
   tag/credit.c tag/deliver.c tag/match.c tag/multi_receive.c tag/receive.c tag/rendezvous.c tag/send.c
+  tag/throttle.c tag/unexpected.c
   rma/allocation.c rma/arithmetic.c rma/origin.c rma/region.c rma/target.c)
 target_include_directories(transport_engine SYSTEM PUBLIC ${UTHASH_INCLUDE_DIR})
 target_link_libraries(transport_engine PRIVATE PkgConfig::SODIUM)

@@ -30,8 +30,18 @@ void completions_begin(tp_endpoint *endpoint, tp_completion *completions, int ca
     for (struct request *request;
          (request = TAILQ_FIRST(&queue->finished)) && completions_have_room(queue);) {
         TAILQ_REMOVE(&queue->finished, request, entry);
+        if (UNLIKELY(request->kind == REQUEST_SERVE_PUT))
+            target_collected(request);
         hand_out(endpoint, request);
     }
+}
+
+bool completions_name_peer(const tp_endpoint *endpoint, const tp_peer *peer)
+{
+    const struct request *request = TAILQ_FIRST(&endpoint->completions.finished);
+    while (request && request->result.peer != peer)
+        request = TAILQ_NEXT(request, entry);
+    return request;
 }
 
 int completions_end(tp_endpoint *endpoint, const tp_completion *completions)

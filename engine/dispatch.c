@@ -15,16 +15,41 @@ const char *dispatch_record(struct peer_state *state, const struct header *heade
     case RECORD_FIN:
         return rendezvous_on_fin(state, header);
     case RECORD_CREDIT:
-        credit_received(state, header);
+        state->credit.available += header->tag;
         return NULL;
-    case RECORD_CREDIT_REQUEST:
-        credit_requested(state, header->tag, true);
+    case RECORD_CREDIT_RECALL:
+        credit_return(state);
+        return NULL;
+    case RECORD_CREDIT_RETURN:
+        return credit_on_return(state, header->tag);
+    case RECORD_INJECT_BLOCKED:
+        state->throttle.blocks_inject = state->throttle.active;
         return NULL;
     case RECORD_GOODBYE:
-        peer_fail(state->channel.peer, TP_ERR_PEER_CLOSED, "has closed its endpoint");
+        goodbye_received(&state->channel);
         return NULL;
     default: /* PUT, GET, ATOMIC and FLUSH */
         target_serve(state, header, remote_key);
         return NULL;
+    }
+}
+
+bool dispatch_needs_caller(struct peer_state *state, const struct header *header)
+{
+    const struct request *request;
+    switch (header->type) {
+    case RECORD_SHORT:
+    case RECORD_EAGER:
+    case RECORD_RTS:
+        return deliver_needs_caller(state, header);
+    case RECORD_DATA:
+        request = request_find(state, header->id, EXPECT_DATA);
+        return request && request_needs_caller(request);
+    case RECORD_PUT:
+    case RECORD_GET:
+    case RECORD_ATOMIC:
+        return region_needs_caller(state->channel.endpoint, header->tag);
+    default:
+        return false;
     }
 }

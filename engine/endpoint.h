@@ -13,9 +13,11 @@
 
 /* progress.c: when to ask the kernel for events. */
 struct poll_state {
-    unsigned idle_polls;
-    bool seldom; /* the kernel's tick had moved when it was last read, so the caller polls seldom */
-    uint64_t tick, next_sweep;
+    unsigned idle_polls, since_timer;
+    bool seldom;        /* the kernel's tick had moved when it was last read, so the caller polls seldom */
+    bool caller_polled; /* since the last sweep */
+    uint64_t tick;
+    uint64_t next_sweep; /* 0 if nothing has asked for one */
 };
 
 /* wait.c: how an idle caller yields and sleeps. */
@@ -23,28 +25,46 @@ struct wait_state {
     atomic_uint spin_polls;    /* idle polls between yields: a power of two */
     atomic_bool spin_rewarded; /* since the last yield, work has come while we spun */
     _Atomic uint64_t contended_until;
-    bool armed;   /* a thread may be asleep on the descriptor */
-    sem_t waiter; /* only one thread at a time polls and sleeps in tp_wait() */
+    bool armed;           /* a thread may be asleep on the descriptor */
+    bool descriptor_used; /* the caller has called tp_arm() */
+    sem_t waiter;         /* only one thread at a time polls and sleeps in tp_wait() */
     atomic_uint wakes;
+};
+
+/* progress_thread.c */
+struct progress_thread {
+    bool running;
+    atomic_bool awake; /* it has come for the lock since the caller last took the lock back */
+    atomic_bool stopping;
+    int timer;
+    _Atomic uint64_t takeover_time;
+    uint64_t hurried_until;
+    pthread_t id;
 };
 
 struct tp_endpoint {
     unsigned flags;
     bool closing;
+    bool in_background; /* no layout may be copied, and no region touched without TP_ASYNC_ACCESS */
     struct lock lock;
     struct request_table requests;
     struct completion_queue completions;
-    struct channel_list sending; /* channels with something to send */
+    struct channel_list sending;         /* channels with something to send */
+    struct channel_list awaiting_caller; /* channels with work that the progress thread may not do */
     uint64_t polls, frames_written;
     struct poll_state poll;
     struct wait_state wait;
     struct self_link *self;
     struct matching matching;
+    struct channel_list owing_ack; /* channels to acknowledge at the next sweep */
+    size_t deferred_bytes;
+    struct progress_thread thread;
     struct connections connections;
     struct context context;
     struct pool pool;
     tp_peer *peers; /* a hash by identity */
     struct peer_state_list states;
+    unsigned link_count;
     tp_peer *lost_at_close; /* failed during the close, while it may have been alive and lacked a message */
     tp_region *regions;     /* a hash by key */
     void *allocations;      /* a tsearch() tree */
@@ -57,6 +77,15 @@ struct tp_endpoint {
 int endpoint_open(const tp_options *options, tp_visitor *visit, void *state, tp_endpoint **endpoint);
 int endpoint_close(tp_endpoint *endpoint);
 
+/* ---- goodbye.c ---- */
+
+/* Advances the leave-taking from one peer: its completed sends first, then the goodbye. Returns true when
+ * done. */
+bool goodbye_advance(tp_peer *peer);
+/* Takes leave of every peer, as tp_close() promises, and returns its status. */
+int goodbye_to_all(tp_endpoint *endpoint);
+void goodbye_received(struct channel *channel);
+
 /* ---- progress.c ---- */
 
 /* Advances everything once. `thorough` includes every descriptor and timer. Returns 0 if nothing happened. */
@@ -65,6 +94,24 @@ int progress_once(tp_endpoint *endpoint, bool thorough);
 int progress_poll(tp_endpoint *endpoint, tp_completion *completions, int capacity);
 /* TP_OK: the event loop's descriptor will become readable when there is work. TP_RETRY: there is some now. */
 int progress_arm(tp_endpoint *endpoint);
+/* One thorough poll and, if that finds nothing, a sleep until there is work, of at most `longest`. */
+void progress_or_sleep(tp_endpoint *endpoint, uint64_t longest);
+/* Writes what every channel has to send. Returns 0 if nothing happened. */
+int progress_send(tp_endpoint *endpoint);
+/* Has the slow housekeeping run once, in a fraction of a second. */
+void progress_request_sweep(tp_endpoint *endpoint);
+
+/* ---- progress_thread.c: all but the first and last need the lock, and do nothing without a thread ---- */
+
+/* Failure is no error: the endpoint then works without. */
+void progress_thread_start(tp_endpoint *endpoint);
+/* The caller is polling, so the thread need not take over yet. */
+void progress_thread_postpone(tp_endpoint *endpoint);
+/* Something should not wait long for the next poll: the thread takes over within 200 us unless one comes. */
+void progress_thread_hurry(tp_endpoint *endpoint);
+/* The caller goes to sleep on the event loop itself. Its next poll ends this. */
+void progress_thread_stand_by(tp_endpoint *endpoint);
+void progress_thread_stop(tp_endpoint *endpoint);
 
 /* ---- wait.c ---- */
 
@@ -72,26 +119,32 @@ void wait_init(tp_endpoint *endpoint);
 /* With the lock held, after a poll: whether the caller should wait_yield() once it has let go of the lock. */
 bool wait_should_yield(const tp_endpoint *endpoint);
 void wait_yield(tp_endpoint *endpoint);
+/* Whether the latest yields found another task that wants this CPU. */
+bool wait_shares_cpu(const tp_endpoint *endpoint);
 /* As tp_wait(), after its first poll. It takes the lock itself, in between its sleeps. */
 int wait_for_completions(tp_endpoint *endpoint, tp_completion *completions, int capacity, int timeout_ms);
 /* As tp_arm(). It too takes the lock itself. */
-int wait_arm(tp_endpoint *endpoint);
+int wait_arm_descriptor(tp_endpoint *endpoint);
 /* As tp_wake(). It needs no lock. */
 void wait_wake(tp_endpoint *endpoint);
 /* Wakes a thread that sleeps on the descriptor. */
 void wait_rouse_sleeper(tp_endpoint *endpoint);
+/* Tells a caller who may be asleep that the progress thread has `worked`. Returns false if the descriptor
+ * must stay readable for the caller, so that the thread cannot sleep on it. */
+bool wait_after_background_poll(tp_endpoint *endpoint, bool worked);
 
-/* These bracket every call into an endpoint. */
+/* ---- The lock, which brackets every call into an endpoint ---- */
+
+void endpoint_lock_slowly(tp_endpoint *endpoint);
+
 static inline void endpoint_lock(tp_endpoint *endpoint)
 {
-    if (endpoint->flags & TP_THREAD_SAFE)
-        lock_enter(&endpoint->lock);
+    if (UNLIKELY(!lock_enter_biased(&endpoint->lock)))
+        endpoint_lock_slowly(endpoint);
 }
 
 static inline void endpoint_unlock(tp_endpoint *endpoint)
 {
-    if (!(endpoint->flags & TP_THREAD_SAFE))
-        return;
     /* This call may have used up the event that a sleeping thread counts on, or made work for it. */
     if (UNLIKELY(endpoint->wait.armed))
         wait_rouse_sleeper(endpoint);

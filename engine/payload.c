@@ -65,6 +65,11 @@ int payload_from_layout(struct payload *payload, const tp_layout *layout, bool r
     return TP_OK;
 }
 
+bool payload_needs_caller(const struct payload *payload)
+{
+    return payload->copy && payload->copy != copy_pieces;
+}
+
 void payload_free(struct payload *payload)
 {
     if (LIKELY(!payload->copy))

@@ -5,24 +5,29 @@
 #include "engine/rma/rma.h"
 #include "engine/tag/tag.h"
 
-/* Made when a peer is first used. It outlives links. */
+/* Made when a peer is first used. It outlives links, and is freed when the peer fails. */
 struct peer_state {
     struct channel channel;
     tp_counters counters;
     struct credit credit;
+    struct throttle throttle;
     struct rendezvous_state rendezvous;
     struct request_list requests, one_sided; /* those tied to this peer, oldest first */
-    int inject_status;                       /* of the puts injected since the last flush */
+    struct match_list undelivered; /* whole messages that only the caller may copy to their receives */
+    unsigned awaiting_reply;       /* one-sided requests on the wire */
+    int inject_status;             /* of the puts injected since the last flush */
     TAILQ_ENTRY(peer_state) entry;
 };
 TAILQ_HEAD(peer_state_list, peer_state);
 
 struct tp_peer {
     tp_endpoint *endpoint;
-    struct peer_state *state; /* NULL until first used */
+    struct peer_state *state; /* NULL until first used, and once failed */
     _Atomic(void *) context;
-    int status; /* below zero once failed */
+    int status;       /* below zero once failed */
+    unsigned backlog; /* its unexpected messages, and the completions of its puts, that wait for the caller */
     const char *failure;
+    struct peer_summary *summary; /* of a failed peer */
     struct remote remote;
     UT_hash_handle hh;
 };
@@ -32,32 +37,52 @@ static inline struct peer_state *state_of(struct channel *channel)
     return CONTAINER_OF(channel, struct peer_state, channel);
 }
 
-/* ---- peer.c ---- */
-
-extern const struct connection_callbacks peer_callbacks;
+/* ---- peer.c: the table ---- */
 
 /* Made if need be; NULL without memory. */
 tp_peer *peer_find(tp_endpoint *endpoint, const tp_card *card);
 bool peer_is_self(const tp_peer *peer);
-/* As tp_peer_next(), tp_peer_connect() and tp_peer_query(). */
+/* Whether the peer has failed in a way that fails the receives that name it. */
+bool peer_fails_receives(const tp_peer *peer);
+/* As tp_peer_next(), tp_peer_query() and tp_peer_remove(). */
 tp_peer *peer_next(tp_endpoint *endpoint, tp_peer *previous);
-int peer_connect(tp_peer *peer, void *context);
 void peer_query(tp_peer *peer, tp_peer_info *info);
-/* Sees to it that the peer has its state, and a link or a connection that starts within `delay`. Fails
- * through error_set(), also if the peer has failed. */
+int peer_remove(tp_peer *peer);
+/* Marks it as failed, and keeps what peer_query() needs in one small block, so that the rest can be freed. */
+void peer_mark_failed(tp_peer *peer, int status, const char *reason);
+void peers_log_counters(tp_endpoint *endpoint);
+void peers_free(tp_endpoint *endpoint);
+
+/* ---- peer_state.c: from first use to failure ---- */
+
+extern const struct connection_callbacks peer_callbacks;
+
+/* As tp_peer_connect(). */
+int peer_connect(tp_peer *peer, void *context);
+/* Sees to it that the peer has its state, and a link or a connection that starts within `delay`. With a
+ * delay, the link is wanted only to learn of a death. Fails through error_set(), also if the peer has failed.
+ */
 int peer_need_link(tp_peer *peer, uint64_t delay);
+/* Connects again if there is no link and something to send. */
+void peer_reopen_link(struct peer_state *state);
 /* As connection_fail(), and two common causes. */
 __attribute__((cold)) void peer_fail(tp_peer *peer, int status, const char *format, ...) TP_PRINTF(3);
 __attribute__((cold)) void peer_fail_protocol(struct channel *channel, const char *fault);
 __attribute__((cold)) void peer_fail_memory(tp_peer *peer);
-void peers_log_counters(tp_endpoint *endpoint);
-void peers_free(tp_endpoint *endpoint);
+/* Aborts the requests of a failed peer that has no link, and frees its state. Returns how many were the
+ * caller's. */
+unsigned peer_end_traffic(tp_peer *peer);
+/* The same for every peer, at close. */
+void peers_end_traffic(tp_endpoint *endpoint);
 
 /* ---- dispatch.c ---- */
 
 /* Handles a numbered record's header, other than SHORT. Returns what is wrong with it, or NULL. */
 const char *dispatch_record(struct peer_state *state, const struct header *header,
                             const tp_window *remote_key);
+
+/* Whether handling the record would touch memory that the progress thread may not. */
+bool dispatch_needs_caller(struct peer_state *state, const struct header *header);
 
 /* ---- self.c: the link from an endpoint to itself ---- */
 

@@ -1,4 +1,4 @@
-/* One poll: what is looked at every time, and when the kernel is asked as well. */
+/* One poll: what is looked at every time, and when the kernel and the clock are asked as well. */
 #include "engine/endpoint.h"
 
 enum {
@@ -6,12 +6,19 @@ enum {
     TICK_AFTER = 128,
     /* Idle polls after which the kernel is asked about descriptors, and between such questions. */
     DESCRIPTORS_AFTER = 512,
-    DESCRIPTOR_INTERVAL = 128
+    DESCRIPTOR_INTERVAL = 128,
+    /* The most polls in a row that hand out queued completions without looking for input. */
+    SKIPS_MAX = 256,
+    /* Polls between looks at the progress thread's timer. The look comes early when that costs nothing: just
+     * as the caller begins to wait. A poll that finds work takes longer, and counts as several. */
+    TIMER_INTERVAL = 96,
+    EARLY_TIMER_INTERVAL = 32,
+    BUSY_POLL_WEIGHT = 8
 };
 
 static const uint64_t SWEEP_INTERVAL = 200 * MILLISECOND;
 
-__attribute__((noinline)) static int send_all(tp_endpoint *endpoint)
+__attribute__((noinline)) int progress_send(tp_endpoint *endpoint)
 {
     int work = 0;
     struct channel *channel, *next;
@@ -20,17 +27,37 @@ __attribute__((noinline)) static int send_all(tp_endpoint *endpoint)
     return work;
 }
 
+void progress_request_sweep(tp_endpoint *endpoint)
+{
+    if (!endpoint->poll.next_sweep)
+        endpoint->poll.next_sweep = clock_now() + SWEEP_INTERVAL;
+}
+
+__attribute__((noinline)) static void sweep(tp_endpoint *endpoint)
+{
+    endpoint->poll.caller_polled |= !endpoint->in_background;
+    if (clock_now() < endpoint->poll.next_sweep)
+        return;
+    endpoint->poll.next_sweep = 0;
+    ack_sweep(endpoint);
+    unexpected_sweep(endpoint);
+    throttle_sweep(endpoint);
+}
+
 int progress_once(tp_endpoint *endpoint, bool thorough)
 {
     endpoint->polls++;
+    int arrived = UNLIKELY(!TAILQ_EMPTY(&endpoint->awaiting_caller)) ? deferred_resume(endpoint) : 0;
     /* Coalesced sends go first, rather than after a system call that looks for input. */
-    int work = UNLIKELY(!TAILQ_EMPTY(&endpoint->sending)) ? send_all(endpoint) : 0;
-    int arrived = context_poll(&endpoint->context, thorough);
+    int work = UNLIKELY(!TAILQ_EMPTY(&endpoint->sending)) ? progress_send(endpoint) : 0;
+    arrived += context_poll(&endpoint->context, thorough);
     arrived += connections_progress(&endpoint->connections, thorough);
     if (endpoint->self)
         arrived += self_progress(endpoint);
+    if (thorough && endpoint->poll.next_sweep)
+        sweep(endpoint);
     if (UNLIKELY(!TAILQ_EMPTY(&endpoint->sending)) && (arrived || thorough))
-        work += send_all(endpoint);
+        work += progress_send(endpoint);
     return work + arrived;
 }
 
@@ -45,20 +72,31 @@ static bool tick_has_passed(struct poll_state *poll)
 
 __attribute__((noinline)) static int poll_thoroughly(tp_endpoint *endpoint)
 {
-    struct peer_state *state;
-    if (endpoint->poll.tick >= endpoint->poll.next_sweep) {
-        endpoint->poll.next_sweep = endpoint->poll.tick + SWEEP_INTERVAL;
-        TAILQ_FOREACH (state, &endpoint->states, entry)
-            ack_leftovers(&state->channel);
-    }
+    endpoint->poll.since_timer = TIMER_INTERVAL;
     return progress_once(endpoint, true);
+}
+
+/* A receiver that lags takes one message for each poll. Were each poll to read more, the unexpected queue
+ * would grow; left on the link, the input holds the sender back instead. */
+__attribute__((noinline)) static void poll_without_input(tp_endpoint *endpoint)
+{
+    if (endpoint->polls % SKIPS_MAX == 0) {
+        progress_once(endpoint, false);
+    } else {
+        endpoint->polls++;
+        progress_send(endpoint);
+    }
 }
 
 int progress_poll(tp_endpoint *endpoint, tp_completion *completions, int capacity)
 {
     struct poll_state *poll = &endpoint->poll;
     completions_begin(endpoint, completions, capacity);
-    bool busy = progress_once(endpoint, false) > 0 || endpoint->completions.next != completions;
+    bool busy = true;
+    if (UNLIKELY(endpoint->completions.next != completions))
+        poll_without_input(endpoint);
+    else
+        busy = progress_once(endpoint, false) > 0 || endpoint->completions.next != completions;
     if (busy &&
         poll->idle_polls - 1 < atomic_load_explicit(&endpoint->wait.spin_polls, memory_order_relaxed) - 1)
         atomic_store_explicit(&endpoint->wait.spin_rewarded, true, memory_order_relaxed);
@@ -68,14 +106,29 @@ int progress_poll(tp_endpoint *endpoint, tp_completion *completions, int capacit
     bool asks = idle >= DESCRIPTORS_AFTER && idle % DESCRIPTOR_INTERVAL == 0;
     if (UNLIKELY(asks || (reads_tick && tick_has_passed(poll))) && poll_thoroughly(endpoint) > 0)
         poll->idle_polls = 0;
+    poll->since_timer += busy ? BUSY_POLL_WEIGHT : 1;
+    if (UNLIKELY(poll->since_timer >= (idle == 1 ? EARLY_TIMER_INTERVAL : TIMER_INTERVAL))) {
+        poll->since_timer = 0;
+        progress_thread_postpone(endpoint);
+    }
     return completions_end(endpoint, completions);
 }
 
 int progress_arm(tp_endpoint *endpoint)
 {
-    uint64_t due = connections_due(&endpoint->connections);
+    uint64_t due = connections_due(&endpoint->connections), sweep_time = endpoint->poll.next_sweep;
     /* The poll after the sleep must ask the kernel why the sleep ended. */
     endpoint->poll.seldom = true;
     endpoint->poll.tick = 0;
-    return due == 0 ? TP_RETRY : context_arm(&endpoint->context, due);
+    return due == 0 ? TP_RETRY : context_arm(&endpoint->context, sweep_time ? MIN(due, sweep_time) : due);
+}
+
+void progress_or_sleep(tp_endpoint *endpoint, uint64_t longest)
+{
+    if (progress_once(endpoint, true) > 0)
+        return;
+    if (event_loop_clear_wakeup(&endpoint->context.events))
+        endpoint->wait.armed = endpoint->flags & TP_THREAD_SAFE; /* so that unlocking wakes a sleeper again */
+    if (progress_arm(endpoint) == TP_OK)
+        event_loop_sleep(&endpoint->context.events, clock_now() + longest);
 }

@@ -72,6 +72,12 @@ void request_free(tp_endpoint *endpoint, struct request *request)
     request_recycle(endpoint, request);
 }
 
+bool request_needs_caller(const struct request *request)
+{
+    return payload_needs_caller(&request->payload) ||
+           (request->region && !(request->region->spec.flags & TP_ASYNC_ACCESS));
+}
+
 static struct request_list *list_of(const struct request *request)
 {
     return request->kind >= REQUEST_PUT ? &request->state->one_sided : &request->state->requests;
@@ -93,9 +99,11 @@ static void detach(struct request *request)
         return;
     rendezvous_withdraw_key(request);
     TAILQ_REMOVE(list_of(request), request, entry);
+    if (request->awaits_reply)
+        send_reply_arrived(request->state);
     request->state = NULL;
     request->expects = 0;
-    request->awaits_flush = request->awaits_earlier = false;
+    request->awaits_flush = request->awaits_earlier = request->awaits_reply = request->held_back = false;
     request->rendezvous = (struct rendezvous){0};
 }
 
@@ -126,6 +134,8 @@ __attribute__((noinline)) static void finish(tp_endpoint *endpoint, struct reque
     detach(request);
     if (request->parent)
         multi_receive_finish_piece(endpoint, request);
+    else if (request->kind == REQUEST_BUFFER)
+        unexpected_buffered(endpoint, request);
     else if (reported)
         completion_report(endpoint, request);
     else

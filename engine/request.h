@@ -14,6 +14,7 @@ enum request_kind {
     REQUEST_SEND,
     REQUEST_CONNECT,
     REQUEST_EVENT,
+    REQUEST_BUFFER, /* brings an unexpected message's payload over; `result.context` is the message */
     REQUEST_SERVE_PUT,
     REQUEST_SERVE_GET,
     /* The rest are one-sided, and tp_flush() orders them. */
@@ -51,6 +52,8 @@ struct request {
     unsigned expects;
     bool awaits_flush;      /* it is in its channel's `unflushed` queue */
     bool awaits_earlier;    /* a tp_flush() behind one-sided requests that have not finished */
+    bool awaits_reply;      /* a one-sided request that is on the wire */
+    bool held_back;         /* a send that waits because the peer's unexpected queue has no room */
     struct request *parent; /* the multi-receive that it is a piece of */
     size_t used, min_free;  /* of a multi-receive's buffer */
     tp_region *region;      /* that it is served from */
@@ -88,6 +91,14 @@ void request_free(tp_endpoint *endpoint, struct request *request);
 void request_recycle(tp_endpoint *endpoint, struct request *request);
 void request_table_free(struct request_table *table);
 
+/* Whether the caller posted it, rather than the engine for a peer. */
+static inline bool request_is_callers(const struct request *request)
+{
+    return request->kind < REQUEST_BUFFER || request->kind > REQUEST_SERVE_GET;
+}
+
+/* Whether only the caller's own calls may touch its payload. */
+bool request_needs_caller(const struct request *request);
 /* Ties it to a peer, whose failure then ends it, and gives it a fresh id. */
 void request_attach(struct request *request, struct peer_state *state);
 /* This peer's request with this id, if it expects that record; otherwise NULL. */
@@ -108,6 +119,9 @@ void completions_begin(tp_endpoint *endpoint, tp_completion *completions, int ca
 int completions_end(tp_endpoint *endpoint, const tp_completion *completions);
 /* Reports and frees a request that is tied to no peer and is in no list. */
 void completion_report(tp_endpoint *endpoint, struct request *request);
+
+/* Whether a queued completion names the peer. */
+bool completions_name_peer(const tp_endpoint *endpoint, const tp_peer *peer);
 
 static inline bool completions_have_room(const struct completion_queue *queue)
 {

@@ -37,6 +37,11 @@ bool wait_should_yield(const tp_endpoint *endpoint)
            (idle & (atomic_load_explicit(&endpoint->wait.spin_polls, memory_order_relaxed) - 1)) == 0;
 }
 
+bool wait_shares_cpu(const tp_endpoint *endpoint)
+{
+    return atomic_load_explicit(&endpoint->wait.spin_polls, memory_order_relaxed) != SPIN_ALONE;
+}
+
 static long involuntary_switches(void)
 {
     struct rusage usage;
@@ -81,15 +86,24 @@ __attribute__((noinline)) void wait_rouse_sleeper(tp_endpoint *endpoint)
     event_loop_wake(&endpoint->context.events);
 }
 
-/* Whether a thread in tp_wait() has yet to see a tp_wake(), and so needs the descriptor to stay readable. */
-static bool waiter_needs_wake(struct wait_state *wait)
+static bool has_waiter(struct wait_state *wait)
 {
     int vacancies;
-    return (atomic_load(&wait->wakes) & WAKE_WAITER) && sem_getvalue(&wait->waiter, &vacancies) == 0 &&
-           vacancies <= 0;
+    return sem_getvalue(&wait->waiter, &vacancies) == 0 && vacancies <= 0;
 }
 
-int wait_arm(tp_endpoint *endpoint)
+bool wait_after_background_poll(tp_endpoint *endpoint, bool worked)
+{
+    struct wait_state *wait = &endpoint->wait;
+    struct event_loop *events = &endpoint->context.events;
+    if (worked && (wait->armed || wait->descriptor_used))
+        wait_rouse_sleeper(endpoint);
+    if (!wait->descriptor_used && !has_waiter(wait) && !atomic_load(&wait->wakes))
+        event_loop_clear_wakeup(events);
+    return !events->wakeup_seen;
+}
+
+static int arm(tp_endpoint *endpoint, bool for_descriptor)
 {
     struct wait_state *wait = &endpoint->wait;
     endpoint_lock(endpoint);
@@ -97,14 +111,21 @@ int wait_arm(tp_endpoint *endpoint)
     bool others_may_sleep = event_loop_clear_wakeup(&endpoint->context.events) || wait->armed;
     bool idle = work == 0 && TAILQ_EMPTY(&endpoint->completions.finished) &&
                 !(atomic_fetch_and(&wait->wakes, ~(unsigned)WAKE_DESCRIPTOR) & WAKE_DESCRIPTOR) &&
-                !waiter_needs_wake(wait) && progress_arm(endpoint) == TP_OK;
+                !((atomic_load(&wait->wakes) & WAKE_WAITER) && has_waiter(wait)) &&
+                progress_arm(endpoint) == TP_OK;
     if (!idle && others_may_sleep)
         event_loop_wake(&endpoint->context.events);
-    if (endpoint->flags & TP_THREAD_SAFE) {
-        wait->armed = idle;
-        lock_leave(&endpoint->lock); /* endpoint_unlock() would wake the sleeper that we are about to be */
-    }
+    if (idle && !for_descriptor)
+        progress_thread_stand_by(endpoint);
+    wait->descriptor_used |= for_descriptor;
+    wait->armed = idle && (endpoint->flags & TP_THREAD_SAFE);
+    lock_leave(&endpoint->lock); /* endpoint_unlock() would wake the sleeper that we are about to be */
     return idle ? TP_OK : TP_RETRY;
+}
+
+int wait_arm_descriptor(tp_endpoint *endpoint)
+{
+    return arm(endpoint, true);
 }
 
 void wait_wake(tp_endpoint *endpoint)
@@ -145,7 +166,7 @@ static int wait_until(tp_endpoint *endpoint, tp_completion *completions, int cap
         /* Yield by time as well as by count, since polls that are system calls count up slowly. */
         if (!contended && (yields || now - idle_since >= YIELD_AFTER))
             wait_yield(endpoint);
-        if (now - idle_since >= (contended ? YIELD_AFTER : SLEEP_AFTER) && wait_arm(endpoint) == TP_OK &&
+        if (now - idle_since >= (contended ? YIELD_AFTER : SLEEP_AFTER) && arm(endpoint, false) == TP_OK &&
             !atomic_load(&endpoint->wait.wakes))
             event_loop_sleep(&endpoint->context.events, deadline);
     }

@@ -40,10 +40,15 @@ endfunction()
 set(no_site_file TRANSPORT_CONF=/dev/null)
 
 # The usual case: test_NAME.c in this folder, on the library and the harness, with no site file.
+# ALSO_WITHOUT_THREAD adds NAME_without_thread, the same program under TRANSPORT_PROGRESS=off.
 function(transport_add_library_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "TIMEOUT;SOURCES;LIBRARIES;LABELS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg ALSO_WITHOUT_THREAD "" "TIMEOUT;SOURCES;LIBRARIES;LABELS")
   transport_add_cmocka_test(${name} SOURCES test_${name}.c ${arg_SOURCES} LIBRARIES test_support ${arg_LIBRARIES}
     TIMEOUT ${arg_TIMEOUT} LABELS ${arg_LABELS} ENVIRONMENT ${no_site_file})
+  if(arg_ALSO_WITHOUT_THREAD)
+    transport_add_test(${name}_without_thread COMMAND $<TARGET_FILE:test_${name}>
+      TIMEOUT ${arg_TIMEOUT} LABELS ${arg_LABELS} ENVIRONMENT ${no_site_file} TRANSPORT_PROGRESS=off)
+  endif()
 endfunction()
 
 # The whole library, linked in around a port that leads nowhere. Further arguments are sources.

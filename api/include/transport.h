@@ -1,7 +1,9 @@
 /* libtransport: messages and remote memory access between processes, over the best fabric that works.
  *
  * Open an endpoint, hand its card to other processes by any means, add their cards as peers, and post
- * operations. Nothing happens in the background: tp_poll() and tp_wait() move the data.
+ * operations. tp_poll() and tp_wait() move the data, and only they give completions. While the caller is
+ * away, a thread of the endpoint's own connects, sends and receives in its place; TRANSPORT_PROGRESS=off
+ * prevents that.
  *
  * A call that posts an operation returns one of:
  *   TP_OK       it finished within the call; no completion follows
@@ -20,7 +22,7 @@ extern "C" {
 #endif
 
 #define TP_VERSION_MAJOR 1
-#define TP_VERSION_MINOR 0
+#define TP_VERSION_MINOR 1
 #define TP_VERSION_PATCH 0
 
 #define TP_CARD_SIZE 64       /* bytes in a card */
@@ -63,7 +65,7 @@ typedef struct tp_region tp_region;
 
 /* ---- Versions and errors ---- */
 
-/* The running library's version, such as "1.0.0". */
+/* The running library's version, such as "1.1.0". */
 const char *tp_version(void);
 
 /* What a status means, in a few words. Never NULL. */
@@ -77,7 +79,11 @@ const char *tp_last_error(void);
 /* Flags of tp_options. */
 enum {
     TP_THREAD_SAFE = 1 << 0, /* any thread may call at any time; otherwise one at a time */
-    TP_PEER_EVENTS = 1 << 1  /* each peer that fails or closes gives a TP_PEER_GONE completion */
+    TP_PEER_EVENTS = 1 << 1, /* each peer that fails or closes gives a TP_PEER_GONE completion */
+    /* A peer that has closed is no error to a receive or a probe: the receive stays posted, and the probe
+     * finds nothing. The same holds for a peer that has never had a link and cannot be reached, as it may
+     * have closed. Since 1.1. */
+    TP_IGNORE_CLOSED = 1 << 2
 };
 
 typedef struct tp_options {
@@ -97,10 +103,10 @@ typedef struct tp_card {
  * of endpoints. A forked child may open its own; on an inherited one it may only call tp_close(). */
 int tp_open(const tp_options *options, tp_endpoint **endpoint);
 
-/* Waits, for at most TRANSPORT_TIMEOUT seconds, until each completed send has reached its peer, says
- * goodbye, and frees the endpoint with its peers, regions and allocations. Operations still pending
- * are abandoned. Returns TP_ERR_TIMEOUT if a completed send may have been lost; the endpoint is gone
- * all the same. No other call on it may be under way. NULL is allowed. */
+/* Waits until each completed send has reached its peer, for as long as the peer's host answers. Then says
+ * goodbye, and frees the endpoint with its peers, regions and allocations. Operations still pending are
+ * abandoned. Returns TP_ERR_TIMEOUT if a completed send may have been lost; the endpoint is gone all the
+ * same. No other call on it may be under way. NULL is allowed. */
 int tp_close(tp_endpoint *endpoint);
 
 /* The endpoint's own card, valid until tp_close(). */
@@ -116,7 +122,8 @@ int tp_card_parse(const char *text, tp_card *card);
 
 /* Finds or makes the peer with this card, without any traffic; the endpoint's own card is allowed. One
  * side adding the other is enough: a connection hands the caller's card to the peer. A peer is valid
- * until tp_close(). Once failed it stays failed, but its messages that arrived can still be received. */
+ * until tp_peer_remove() or tp_close(). Once failed it stays failed, but its messages that arrived can still
+ * be received. */
 int tp_peer_add(tp_endpoint *endpoint, const tp_card *card, tp_peer **peer);
 
 /* Settles the route now, rather than at the first operation. Posts an operation. */
@@ -124,6 +131,12 @@ int tp_peer_connect(tp_peer *peer, void *context);
 
 /* Walks every peer, also those that connected to us: NULL gives the first, and NULL ends. */
 tp_peer *tp_peer_next(tp_endpoint *endpoint, tp_peer *previous);
+
+/* Frees a peer, with its messages that were never received; its pointer and its completions' `error` are then
+ * dead. TP_RETRY: an operation, a claimed message or a completion still names it, or its goodbye is under
+ * way; poll, then call again. A connected peer gets every completed send, and then sees TP_ERR_PEER_CLOSED,
+ * so the two can connect again only once both have removed each other. Since 1.1. */
+int tp_peer_remove(tp_peer *peer);
 
 /* Attaches a pointer of the caller's to a peer. */
 void tp_peer_set_context(tp_peer *peer, void *context);
@@ -135,7 +148,7 @@ typedef struct tp_counters {
     uint64_t messages_sent, bytes_sent;
     uint64_t messages_received, bytes_received;
     uint64_t unexpected_messages, unexpected_bytes; /* arrived before their receive, in all */
-    uint64_t reconnects;                            /* links replaced */
+    uint64_t reconnects;                            /* broken links replaced */
     uint64_t fallbacks;       /* times that a slower provider took over from one that failed */
     uint64_t pushed, fetched; /* large payloads received: copied by their sender, or by us (since 1.1) */
 } tp_counters;
@@ -181,7 +194,7 @@ typedef struct tp_completion {
     uint64_t tag;      /* receives: the sender's tag */
     size_t length;     /* the message's full length, which with TP_ERR_TRUNCATED exceeds the buffer */
     void *buffer;      /* receives into one piece, and TP_REMOTE_PUT: where the bytes are */
-    const char *error; /* NULL, or a sentence on the failure, valid until tp_close() */
+    const char *error; /* NULL, or a sentence on the failure, valid as long as the peer */
     uint32_t data;     /* receives: the sender's `data`, with or without TP_DATA */
     unsigned flags;    /* TP_UNTAGGED, TP_DATA and the completion flags */
     int status;        /* TP_OK or an error */
@@ -221,15 +234,18 @@ typedef struct tp_layout {
     size_t iov_count;
     /* If set, used instead of `iov`: copies `count` bytes at `offset` of the packed message into `bytes`
      * (send) or out of them (receive). Pieces end anywhere, and come in rising order, except that after
-     * a broken link they may start again at a lower offset. It must not call this library. */
+     * a broken link they may start again at a lower offset. It must not call this library. It is
+     * called only from within the caller's own calls, never by the endpoint's thread. */
     void (*copy)(void *state, size_t offset, void *bytes, size_t count);
     void *state;
     size_t length; /* with `copy`: the packed length */
 } tp_layout;
 
-/* Sends a message with 32 bits of `data` beside it. A send that is TP_PENDING may not leave until the
- * next poll; a completed one is on its way.
- * Flags: TP_UNTAGGED, TP_DATA, TP_SYNC, TP_DELIVERED, TP_INJECT, TP_SILENT. */
+/* Sends a message with 32 bits of `data` beside it. A completed send is on its way, though exiting without
+ * tp_close() can still lose it. One that is TP_PENDING leaves at the next poll or, with the endpoint's
+ * thread, within 200 us. While the peer holds TRANSPORT_UNEXPECTED_LIMIT of unreceived messages, a send of
+ * any size completes only once it is received or there is room. Flags: TP_UNTAGGED, TP_DATA, TP_SYNC,
+ * TP_DELIVERED, TP_INJECT, TP_SILENT. */
 int tp_send(tp_peer *peer, const void *buffer, size_t length, uint64_t tag, uint32_t data, unsigned flags,
             void *context);
 
@@ -268,8 +284,8 @@ int tp_cancel(tp_endpoint *endpoint, void *context);
 
 /* ---- Memory and one-sided operations ----
  *
- * These run in the target's endpoint, so they advance while it polls. Atomics from one peer apply in
- * the order posted; puts and gets are ordered only by their completions and by tp_flush(). */
+ * These run in the target's endpoint, while it polls or, with TP_ASYNC_ACCESS, at any time. Atomics from one
+ * peer apply in the order posted; puts and gets are ordered only by their completions and by tp_flush(). */
 
 /* Zeroed, page-aligned memory that is the fastest to send: peers on this host map it, and adapters
  * keep it registered. A forked child does not inherit it. Meant for few, long-lived buffers. */
@@ -284,7 +300,8 @@ enum {
     TP_REMOTE_WRITE = 1 << 1, /* peers may put; atomics that change need it */
     TP_CHOSEN_KEY = 1 << 2,   /* `key` is the caller's choice; otherwise it is made at random */
     TP_VIRTUAL = 1 << 3,      /* peers name bytes by their address here, not by offset from `base` */
-    TP_KEEP_PINNED = 1 << 4   /* adapters keep it registered: it must stay mapped until deregistered */
+    TP_KEEP_PINNED = 1 << 4,  /* adapters keep it registered: it must stay mapped until deregistered */
+    TP_ASYNC_ACCESS = 1 << 5  /* the endpoint's thread serves peers while the owner is away. Since 1.1 */
 };
 
 enum { TP_MEMORY_HOST = 0 };

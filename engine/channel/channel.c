@@ -3,19 +3,21 @@
 
 void channel_init(struct channel *channel, tp_peer *peer)
 {
-    *channel = (struct channel){.endpoint = peer->endpoint, .peer = peer, .burst_poll = UINT64_MAX};
+    *channel = (struct channel){.endpoint = peer->endpoint, .peer = peer, .closing = peer->endpoint->closing};
     STAILQ_INIT(&channel->retransmit);
     STAILQ_INIT(&channel->control);
     STAILQ_INIT(&channel->ordered);
     STAILQ_INIT(&channel->unacknowledged);
     STAILQ_INIT(&channel->unflushed);
+    STAILQ_INIT(&channel->deferred);
 }
 
 void channel_parameters(const struct channel *channel, const tp_port *port, struct link_parameters *ours)
 {
     *ours = (struct link_parameters){.records = channel->received,
                                      .partial = channel->incoming.left ? 1 + channel->incoming.received : 0,
-                                     .frame_size = port->frame_size};
+                                     .frame_size = port->frame_size,
+                                     .window = throttle_window(channel->endpoint)};
 }
 
 bool channel_link_up(struct channel *channel, tp_link *link, const tp_provider *provider,
@@ -40,21 +42,34 @@ bool channel_link_up(struct channel *channel, tp_link *link, const tp_provider *
                                 ? MIN(channel->frame_size - SHORT_HEADER_SIZE, eager_limit)
                                 : SMALL_MESSAGE_MAX;
     channel->dirty = true; /* the handshake's last frame may not have left yet */
-    channel->ack_sent = channel->received;
-    channel->ack_bytes = channel->ack_requested = 0;
+    channel->endpoint->link_count++;
+    ack_link_up(channel, theirs);
     channel_schedule(channel);
     return true;
 }
 
 void channel_link_down(struct channel *channel)
 {
+    if (!channel->link)
+        return;
+    if (channel->goodbye_sent && channel->provider->goodbye && !channel->shutdown_sent)
+        channel->provider->goodbye(channel->link);
+    channel->endpoint->link_count--;
     channel->link = NULL;
+    channel->shutdown_due = channel->shutdown_sent = channel->shutdown_received = false;
     channel->inline_below = 0;
     channel->dirty = channel->stalled = false;
 }
 
 void channel_discard(struct channel *channel)
 {
+    deferred_discard(channel);
+    if (channel->scheduled)
+        TAILQ_REMOVE(&channel->endpoint->sending, channel, in_scheduled);
+    if (channel->owes_ack)
+        TAILQ_REMOVE(&channel->endpoint->owing_ack, channel, in_owing_ack);
+    channel->owes_ack = false;
+    channel->scheduled = true; /* so that nothing puts it on the list again */
     channel->incoming = (struct incoming){0};
     if (channel->current)
         record_free(channel, channel->current);

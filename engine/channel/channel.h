@@ -31,6 +31,13 @@ struct incoming {
     bool ack_now;
 };
 
+/* A frame that waits for the caller. */
+struct deferred_frame {
+    STAILQ_ENTRY(deferred_frame) entry;
+    size_t length;
+    char bytes[];
+};
+
 struct channel {
     tp_endpoint *endpoint;
     tp_peer *peer;
@@ -38,6 +45,8 @@ struct channel {
     const tp_provider *provider;
     size_t inline_below;       /* a shorter payload may bypass the queues; 0 while anything is queued */
     uint64_t sent, received;   /* records */
+    uint64_t send_limit;       /* `sent` at which the peer's window ends */
+    uint64_t ack_at;           /* `received` at which an ACK is due */
     bool breakable, immediate; /* the link's port lacks TP_PORT_UNBREAKABLE; has TP_PORT_IMMEDIATE */
     struct incoming incoming;
     size_t frame_size, eager_limit, inline_limit;
@@ -51,15 +60,31 @@ struct channel {
     bool dirty, stalled;            /* frames await a flush; the latest flush left some behind */
     unsigned since_data;            /* records that have gone ahead of waiting rendezvous data */
     uint64_t burst_poll;            /* the poll after which a send was last posted */
-    unsigned burst_length;          /* sends since the first after that poll */
+    unsigned burst_length;          /* sends since that poll */
+    bool streaming;                 /* the burst before this one was long, and had only just left */
+    uint64_t burst_end;             /* when the latest long burst left */
+    bool peer_full;                 /* its latest ACK said so */
+    bool closing, goodbye_sent;     /* we are taking leave, so only replies are still sent */
     TAILQ_ENTRY(channel) in_scheduled;
 
-    /* retransmit.c */
+    /* retransmit.c and ack.c */
     struct record_queue unacknowledged;
     uint64_t acknowledged;        /* how many of our records the peer has */
     uint64_t ack_sent, ack_bytes; /* the count in our latest ACK, and the payload received since */
     uint64_t ack_requested;       /* `sent` when we last asked for an ACK on this link */
-    bool ack_due;
+    bool ack_due, owes_ack;       /* at once; at the next sweep */
+    TAILQ_ENTRY(channel) in_owing_ack;
+
+    /* shutdown.c */
+    bool shutdown_due, shutdown_sent, shutdown_received;
+    uint64_t shutdown_by;  /* `sent` at which a due SHUTDOWN stops waiting for the queues to empty */
+    uint64_t traffic_mark; /* `sent` plus `received` when the link was last considered for closing */
+
+    /* deferred.c */
+    STAILQ_HEAD(, deferred_frame) deferred;
+    bool awaits_caller;
+    bool failed; /* the peer is being given up, so its remaining frames are dropped */
+    TAILQ_ENTRY(channel) in_awaiting_caller;
 };
 TAILQ_HEAD(channel_list, channel);
 
@@ -72,7 +97,7 @@ void channel_parameters(const struct channel *channel, const tp_port *port, stru
 bool channel_link_up(struct channel *channel, tp_link *link, const tp_provider *provider,
                      const struct link_parameters *theirs, size_t eager_limit);
 void channel_link_down(struct channel *channel);
-/* Drops every record, without releasing their requests. */
+/* Drops every record, without releasing their requests, and leaves the endpoint's lists. */
 void channel_discard(struct channel *channel);
 
 /* A record without payload, which references `request` unless that is NULL. NULL without memory. */
@@ -88,8 +113,11 @@ struct record *record_queue_pop(struct record_queue *queue);
 
 /* ---- send.c ---- */
 
+/* Whether nothing is queued or stalled, and the peer's window is open, so that a record may be written
+ * inline. */
+bool channel_is_clear(const struct channel *channel);
 /* Whether a payload shorter than `inline_below` may be written at once, rather than wait to be coalesced. */
-bool channel_may_inline(const struct channel *channel, const struct payload *payload);
+bool channel_may_inline(struct channel *channel, const struct payload *payload);
 /* Writes a whole record into one frame, bypassing the queues. Returns false if the link is full. Unless the
  * link is immediate and unbreakable, channel_finish_inline() must follow. */
 bool channel_write_inline(struct channel *channel, const struct header *header,
@@ -101,6 +129,9 @@ void channel_finish_inline(struct channel *channel, const struct header *header,
 void channel_send_control(struct channel *channel, const struct header *header);
 /* Queues a message or a one-sided request, and sends it at once unless it can be coalesced with the next. */
 void channel_send_ordered(struct channel *channel, struct record *record);
+/* Writes and flushes an ACK at once, if that is possible between two records. Allowed in a record's handler.
+ */
+void channel_ack_now(struct channel *channel);
 /* Has the next poll call channel_progress(). */
 void channel_schedule(struct channel *channel);
 /* Writes and flushes what the link takes. Returns 0 if nothing happened. */
@@ -108,12 +139,42 @@ int channel_progress(struct channel *channel);
 
 /* ---- receive.c ---- */
 
+/* Handles one frame. */
+void channel_receive_frame(struct channel *channel, const char *frame, size_t length);
 /* As tp_link's receive(), and tp_host's landing(). */
 void channel_receive(tp_link *link, const void *frame, size_t length);
 void *channel_landing(tp_link *link, size_t *room, bool hold);
 
-/* ---- retransmit.c ---- */
+/* ---- deferred.c: work that the progress thread must leave to the caller ---- */
 
+/* Has the caller's next poll schedule the channel. */
+void deferred_await_caller(struct channel *channel);
+/* The same, and keeps all further frames and the connection's changes back until then. */
+void deferred_begin(struct channel *channel);
+/* deferred_begin(), starting with this frame. */
+void deferred_add_frame(struct channel *channel, const void *frame, size_t length);
+/* Whether so much is kept that the thread should stop polling. */
+bool deferred_limit_reached(const tp_endpoint *endpoint);
+/* Does the work, unless the poll is in the background. Returns 0 if nothing happened. */
+int deferred_resume(tp_endpoint *endpoint);
+void deferred_discard(struct channel *channel);
+
+/* ---- shutdown.c: closing a working link by agreement, with nothing lost in flight ---- */
+
+/* Returns false if the link cannot close now, or, with `only_if_idle`, has had traffic since the last such
+ * call. */
+bool shutdown_begin(struct channel *channel, bool only_if_idle);
+/* Whether a SHUTDOWN is to be written now. */
+bool shutdown_is_ready(struct channel *channel, bool queues_empty);
+void shutdown_received(struct channel *channel);
+/* Lets the link go once both SHUTDOWNs have passed. */
+void shutdown_check(struct channel *channel);
+
+/* ---- ack.c ---- */
+
+/* Starts counting from what the handshake has told the peer. */
+void ack_link_up(struct channel *channel, const struct link_parameters *theirs);
+void ack_schedule(struct channel *channel);
 /* Counts a record that has arrived whole, and schedules an ACK if one is due. */
 void ack_count_record(struct channel *channel, size_t length, bool ack_now);
 /* Whether enough is unacknowledged to send an ACK along with the next record. */
@@ -121,11 +182,17 @@ bool ack_should_piggyback(const struct channel *channel);
 /* Returns true, and the ACK to send now, if there is one. ack_sent() must follow once it is written. */
 bool ack_prepare(struct channel *channel, bool before_record, struct header *ack);
 void ack_sent(struct channel *channel, const struct header *ack);
-/* Acknowledges what a peer that has gone quiet sent last, so that it can free its copies. */
-void ack_leftovers(struct channel *channel);
-/* Handles an ACK. Returns what is wrong with it, or NULL. */
+/* Acknowledges what peers that have gone quiet sent last, so that they can free their copies. */
+void ack_sweep(tp_endpoint *endpoint);
+/* Handles an ACK or a SHUTDOWN. Returns what is wrong with it, or NULL. */
 const char *ack_received(struct channel *channel, const struct header *ack);
 
+/* ---- retransmit.c ---- */
+
+/* The peer has `count` records. Returns false if it cannot have. */
+bool retransmit_acknowledged(struct channel *channel, uint64_t count);
+/* Whether any record is queued, or was written and may be needed again. */
+bool retransmit_has_work(struct channel *channel);
 /* Takes over a record that has been written whole. */
 void retransmit_keep(struct channel *channel, struct record *record);
 /* Completes the sends that waited only for a flush. */

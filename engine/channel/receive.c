@@ -20,8 +20,8 @@ __attribute__((noinline)) static void receive_payload(struct channel *channel, c
         copy_past_cache(request->payload.bytes + at, bytes, length);
     else if (request)
         payload_write(&request->payload, at, bytes, length);
-    else if (incoming->message && incoming->message->bytes + at != bytes)
-        memcpy(incoming->message->bytes + at, bytes, length);
+    else if (incoming->message && incoming->message->payload + at != bytes)
+        memcpy(incoming->message->payload + at, bytes, length);
     incoming->received += length;
     incoming->left -= length;
     if (incoming->left > 0)
@@ -30,22 +30,39 @@ __attribute__((noinline)) static void receive_payload(struct channel *channel, c
     *incoming = (struct incoming){0};
     ack_count_record(channel, ended.received, ended.ack_now);
     if (ended.message)
-        deliver_payload_ended(ended.message, true);
+        unexpected_payload_ended(ended.message, true);
     if (ended.request)
         rendezvous_payload_arrived(ended.request);
+}
+
+static bool must_defer_payload(const struct channel *channel)
+{
+    const struct request *request = channel->incoming.request;
+    return UNLIKELY(channel->endpoint->in_background) && request && request_needs_caller(request);
+}
+
+/* Keeps a record's first frame for the caller, if handling it is not for the progress thread. */
+static bool defer_record(struct channel *channel, const struct header *header, const char *frame,
+                         size_t length)
+{
+    if (LIKELY(!channel->endpoint->in_background) || !dispatch_needs_caller(state_of(channel), header))
+        return false;
+    deferred_add_frame(channel, frame, length);
+    return true;
 }
 
 void *channel_landing(tp_link *link, size_t *room, bool hold)
 {
     const struct channel *channel = LINK_CLIENT(link);
-    if (!channel || channel->incoming.left == 0)
+    if (!channel || channel->incoming.left == 0 || link->receive != channel_receive ||
+        must_defer_payload(channel))
         return NULL;
     const struct incoming *incoming = &channel->incoming;
     const struct request *request = incoming->request;
     size_t at = incoming->offset + incoming->received;
     *room = incoming->left;
     if (incoming->message)
-        return incoming->message->bytes + at;
+        return incoming->message->payload + at;
     /* A region may be deregistered while the provider holds the address. */
     if (!request || !request->payload.bytes || at >= request->payload.length || (hold && request->region))
         return NULL;
@@ -78,9 +95,9 @@ __attribute__((noinline)) static const char *receive_record(struct channel *chan
     size_t part = length - size - key_size, payload = header_has_payload(&header) ? header.length : 0;
     if (part > payload)
         return TOO_LONG;
-    if (type == RECORD_ACK)
+    if (type >= RECORD_ACK)
         return ack_received(channel, &header);
-    if (!is_in_sequence(channel, header.sequence))
+    if (!is_in_sequence(channel, header.sequence) || defer_record(channel, &header, frame, length))
         return NULL;
     tp_window remote_key;
     memcpy(&remote_key, frame + size, key_size);
@@ -100,21 +117,23 @@ static const char *receive_first_frame(struct channel *channel, const char *fram
     struct header header = short_header_read(frame);
     if (header.type != RECORD_SHORT)
         return receive_record(channel, header.type, frame, length);
-    if (!is_in_sequence(channel, header.sequence))
-        return NULL;
     header.length = length - SHORT_HEADER_SIZE;
+    if (!is_in_sequence(channel, header.sequence) || defer_record(channel, &header, frame, length))
+        return NULL;
     ack_count_record(channel, header.length, header.flags & WIRE_ACK_NOW);
     return deliver_short(state_of(channel), &header, frame + SHORT_HEADER_SIZE);
 }
 
-__attribute__((noinline, flatten)) static void receive_frame(struct channel *channel, const char *frame,
-                                                             size_t length)
+__attribute__((noinline, flatten)) void channel_receive_frame(struct channel *channel, const char *frame,
+                                                              size_t length)
 {
     const char *fault = NULL;
-    if (channel->incoming.left > 0)
-        receive_payload(channel, frame, length);
-    else
+    if (channel->incoming.left == 0)
         fault = receive_first_frame(channel, frame, length);
+    else if (must_defer_payload(channel))
+        deferred_add_frame(channel, frame, length);
+    else
+        receive_payload(channel, frame, length);
     if (UNLIKELY(fault))
         peer_fail_protocol(channel, fault);
 }
@@ -124,7 +143,7 @@ __attribute__((hot, flatten)) void channel_receive(tp_link *link, const void *fr
 {
     struct channel *channel = LINK_CLIENT(link);
     if (LIKELY(length - SHORT_HEADER_SIZE <= SMALL_MESSAGE_MAX && channel->incoming.left == 0 &&
-               !channel->breakable)) {
+               channel->received + 1 < channel->ack_at && !channel->breakable)) {
         struct header header = short_header_read(frame);
         header.length = length - SHORT_HEADER_SIZE;
         if (LIKELY(header.type == RECORD_SHORT && !(header.flags & ~WIRE_DATA) &&
@@ -132,5 +151,5 @@ __attribute__((hot, flatten)) void channel_receive(tp_link *link, const void *fr
                    deliver_to_oldest(state_of(channel), &header, (const char *)frame + SHORT_HEADER_SIZE)))
             return;
     }
-    receive_frame(channel, frame, length);
+    channel_receive_frame(channel, frame, length);
 }

@@ -1,70 +1,5 @@
-/* Reliability: acknowledging the peer's records, and keeping ours until it has them, to resume on a new link.
- */
+/* Keeping our records until the peer has acknowledged them, to resume on a new link. */
 #include "engine/endpoint.h"
-
-/* How much may be received before an ACK is sent: along with another record; by itself; or after a pause. */
-enum {
-    PIGGYBACK_RECORDS = 128,
-    PIGGYBACK_BYTES = 128 << 10,
-    ACK_RECORDS = 512,
-    ACK_BYTES = 1 << 20,
-    LEFTOVER_BYTES = 4096
-};
-
-/* ---- Acknowledging ---- */
-
-static void schedule_ack(struct channel *channel)
-{
-    channel->ack_due = true;
-    channel_schedule(channel);
-}
-
-void ack_count_record(struct channel *channel, size_t length, bool ack_now)
-{
-    channel->received++;
-    if (LIKELY(!channel->breakable && !ack_now))
-        return;
-    channel->ack_bytes += length;
-    if (ack_now || channel->received - channel->ack_sent >= ACK_RECORDS || channel->ack_bytes >= ACK_BYTES)
-        schedule_ack(channel);
-}
-
-void ack_leftovers(struct channel *channel)
-{
-    if (channel->link && channel->ack_bytes >= LEFTOVER_BYTES)
-        schedule_ack(channel);
-}
-
-bool ack_should_piggyback(const struct channel *channel)
-{
-    return channel->breakable && (channel->received - channel->ack_sent >= PIGGYBACK_RECORDS ||
-                                  channel->ack_bytes >= PIGGYBACK_BYTES);
-}
-
-bool ack_prepare(struct channel *channel, bool before_record, struct header *ack)
-{
-    bool closing = channel->endpoint->closing && channel->breakable;
-    /* A closing endpoint acknowledges all that it has, and asks for an ACK behind its last record. */
-    bool asks =
-        closing && !before_record && channel->ack_requested != channel->sent && retransmit_owes_peer(channel);
-    bool piggybacks = before_record &&
-                      (ack_should_piggyback(channel) || (closing && channel->received != channel->ack_sent));
-    if (!channel->ack_due && !asks && !piggybacks)
-        return false;
-    *ack = (struct header){.type = RECORD_ACK, .flags = asks ? WIRE_ACK_NOW : 0, .tag = channel->received};
-    return true;
-}
-
-void ack_sent(struct channel *channel, const struct header *ack)
-{
-    channel->ack_sent = ack->tag;
-    channel->ack_bytes = 0;
-    channel->ack_due = false;
-    if (ack->flags & WIRE_ACK_NOW)
-        channel->ack_requested = channel->sent;
-}
-
-/* ---- Keeping records ---- */
 
 static void drop(struct channel *channel, struct record *record)
 {
@@ -74,20 +9,12 @@ static void drop(struct channel *channel, struct record *record)
         request_release(channel->endpoint, request);
 }
 
-/* The peer has `count` records. Returns false if it cannot have. */
-static bool drop_acknowledged(struct channel *channel, uint64_t count)
+bool retransmit_acknowledged(struct channel *channel, uint64_t count)
 {
     for (struct record *first; (first = STAILQ_FIRST(&channel->unacknowledged)) && first->number < count;)
         drop(channel, record_queue_pop(&channel->unacknowledged));
     channel->acknowledged = count;
     return count <= channel->sent;
-}
-
-const char *ack_received(struct channel *channel, const struct header *ack)
-{
-    if (ack->flags & WIRE_ACK_NOW)
-        schedule_ack(channel);
-    return drop_acknowledged(channel, ack->tag) ? NULL : "it acknowledged records that were never sent";
 }
 
 /* A send is complete only once the provider needs no further call to get it across. */
@@ -138,7 +65,7 @@ bool retransmit_resume(struct channel *channel, const struct link_parameters *th
         STAILQ_INSERT_TAIL(&channel->unacknowledged, record, entry);
     else if (record)
         STAILQ_INSERT_HEAD(&channel->retransmit, record, entry);
-    if (!drop_acknowledged(channel, theirs->records))
+    if (!retransmit_acknowledged(channel, theirs->records))
         return false;
     STAILQ_CONCAT(&channel->unacknowledged, &channel->retransmit);
     STAILQ_CONCAT(&channel->retransmit, &channel->unacknowledged);
@@ -190,6 +117,15 @@ bool retransmit_owes_peer(struct channel *channel)
     bool at_risk = channel->breakable ? any_promised(&channel->unacknowledged) : channel->stalled;
     return at_risk && !(channel->link && !channel->dirty && channel->provider->delivered &&
                         channel->provider->delivered(channel->link));
+}
+
+bool retransmit_has_work(struct channel *channel)
+{
+    const struct record *record = STAILQ_FIRST(&channel->unacknowledged);
+    while (record && !record->request && !is_promised(record))
+        record = STAILQ_NEXT(record, entry);
+    return record || channel->current || !STAILQ_EMPTY(&channel->retransmit) ||
+           !STAILQ_EMPTY(&channel->control) || !STAILQ_EMPTY(&channel->ordered);
 }
 
 void retransmit_conclude(struct channel *channel)

@@ -4,12 +4,15 @@
 enum {
     /* Rendezvous data gets a turn after this many other records have gone ahead of it. */
     DATA_INTERVAL = 256,
-    /* A send up to this long waits for the next poll, if another send has come since the last poll. */
+    /* So many sends with no poll between them leave at once. Later ones wait for the next poll, to share a
+     * system call, if they are short enough. */
+    UNHELD_SENDS = 8,
     COALESCE_MAX = 4096,
-    DIRECT_COALESCE_MAX = 64 << 10, /* with send_direct(), which holds back only the last packet */
-    /* After this many sends between two polls, the sender is streaming: the next send waits too. */
-    LONG_BURST = 8
+    DIRECT_COALESCE_MAX = 64 << 10 /* with send_direct(), which holds back only the last packet */
 };
+
+/* A burst that starts this soon after a long one continues it, and is coalesced from its first send. */
+static const uint64_t STREAM_GAP = 100 * MICROSECOND;
 
 void channel_schedule(struct channel *channel)
 {
@@ -20,10 +23,19 @@ void channel_schedule(struct channel *channel)
 
 /* ---- Choosing the next record ---- */
 
+static bool must_await_caller(struct channel *channel, const struct record *record)
+{
+    if (LIKELY(!channel->endpoint->in_background) || !payload_needs_caller(&record->source))
+        return false;
+    deferred_await_caller(channel);
+    return true;
+}
+
 static struct record *next_ordered(struct channel *channel)
 {
     struct record *record = STAILQ_FIRST(&channel->ordered);
-    if (!record || !send_choose_protocol(state_of(channel), record))
+    if (!record || channel->sent >= channel->send_limit || must_await_caller(channel, record) ||
+        !send_choose_protocol(state_of(channel), record))
         return NULL;
     STAILQ_REMOVE_HEAD(&channel->ordered, entry);
     /* Without a copy to retransmit from, the request waits for the acknowledgement instead. */
@@ -41,7 +53,7 @@ static struct record *next_record(struct channel *channel)
     struct record *record = record_queue_pop(&channel->retransmit);
     if (!record)
         record = record_queue_pop(&channel->control);
-    if (record || channel->endpoint->closing)
+    if (record || channel->closing)
         return record;
     if (++channel->since_data < DATA_INTERVAL && (record = next_ordered(channel)))
         return record;
@@ -49,7 +61,7 @@ static struct record *next_record(struct channel *channel)
     record = rendezvous_next_data(state_of(channel));
     if (!record)
         record = next_ordered(channel);
-    return record ? record : record_queue_pop(&channel->control); /* those calls may have queued one */
+    return record;
 }
 
 /* ---- Writing ---- */
@@ -67,7 +79,7 @@ static bool goes_direct(const struct channel *channel, const struct record *reco
            record->length - record->written >= MAX(channel->link->port->direct_minimum, TP_FRAME_MIN);
 }
 
-/* This and the next three return false if the link is full before they are done. */
+/* This and the next four return false if the link is full before they are done. */
 static bool write_header(struct channel *channel, struct record *record)
 {
     size_t size = header_size(record->header.type);
@@ -110,27 +122,33 @@ static bool write_payload(struct channel *channel, struct record *record)
     return true;
 }
 
-static bool write_ack(struct channel *channel, bool before_record)
+static bool write_unnumbered(struct channel *channel, const struct header *ack)
 {
-    struct header ack;
-    if (!ack_prepare(channel, before_record, &ack))
-        return true;
     char *frame = channel->provider->reserve(channel->link, SHORT_HEADER_SIZE);
     if (!frame)
         return false;
-    header_write(frame, &ack, 0);
+    header_write(frame, ack, 0);
     commit(channel, SHORT_HEADER_SIZE);
-    ack_sent(channel, &ack);
+    ack_sent(channel, ack);
     return true;
+}
+
+static bool write_ack(struct channel *channel, bool before_record)
+{
+    struct header ack;
+    return !ack_prepare(channel, before_record, &ack) || write_unnumbered(channel, &ack);
 }
 
 static bool write_records(struct channel *channel)
 {
-    for (;;) {
-        struct record *record = channel->current ? channel->current : next_record(channel);
-        channel->current = record;
+    while (!channel->shutdown_sent) {
+        if (!channel->current && !shutdown_is_ready(channel, false))
+            channel->current = next_record(channel);
+        struct record *record = channel->current;
         if (!record)
             return write_ack(channel, false);
+        if (must_await_caller(channel, record))
+            break;
         if (!record->begun && !(write_ack(channel, true) && write_header(channel, record)))
             return false;
         if (!write_payload(channel, record))
@@ -138,6 +156,7 @@ static bool write_records(struct channel *channel)
         channel->current = NULL;
         retransmit_keep(channel, record);
     }
+    return true;
 }
 
 static void flush(struct channel *channel)
@@ -150,25 +169,50 @@ static void flush(struct channel *channel)
         retransmit_flushed(channel);
 }
 
+void channel_ack_now(struct channel *channel)
+{
+    ack_schedule(channel);
+    bool between_records = !channel->current || !channel->current->begun;
+    if (channel->link && between_records && !channel->shutdown_sent && write_ack(channel, true))
+        flush(channel);
+}
+
+bool channel_is_clear(const struct channel *channel)
+{
+    return channel->link && !channel->current && !channel->stalled && STAILQ_EMPTY(&channel->ordered) &&
+           channel->sent < channel->send_limit && !channel->shutdown_due && !channel->closing;
+}
+
+/* Returns whether nothing is left that another poll could send. */
+static bool write_and_flush(struct channel *channel, int *work)
+{
+    bool all_started = channel->shutdown_sent || rendezvous_start_transfers(state_of(channel), work);
+    bool all_written = write_records(channel);
+    bool held = channel->dirty && !channel->immediate && channel->burst_length >= UNHELD_SENDS;
+    flush(channel);
+    if (held)
+        channel->burst_end = clock_now();
+    if (!all_written && !channel->immediate && !channel->stalled) { /* the flush has made room */
+        all_written = write_records(channel);
+        flush(channel);
+    }
+    channel->inline_below = channel_is_clear(channel) && !channel->peer_full ? channel->inline_limit + 1 : 0;
+    if (UNLIKELY(channel->shutdown_due))
+        shutdown_check(channel);
+    if (channel->shutdown_sent)
+        return !channel->stalled;
+    return all_started && all_written && !channel->stalled && !channel->shutdown_due &&
+           STAILQ_EMPTY(&channel->control);
+}
+
 __attribute__((noinline)) int channel_progress(struct channel *channel)
 {
     tp_endpoint *endpoint = channel->endpoint;
     uint64_t frames = endpoint->frames_written;
-    bool idle = true;
     int work = 0;
-    if (channel->link) {
-        bool all_started = rendezvous_start_transfers(state_of(channel), &work),
-             all_written = write_records(channel);
-        flush(channel);
-        if (!all_written && !channel->immediate && !channel->stalled) { /* the flush has made room */
-            all_written = write_records(channel);
-            flush(channel);
-        }
-        idle = all_started && all_written && !channel->stalled && STAILQ_EMPTY(&channel->control);
-        bool clear = !channel->current && !channel->stalled && STAILQ_EMPTY(&channel->ordered);
-        channel->inline_below = clear ? channel->inline_limit + 1 : 0;
-    }
-    if (!idle) {
+    if (!channel->link)
+        peer_reopen_link(state_of(channel));
+    if (channel->link && !write_and_flush(channel, &work)) {
         channel_schedule(channel);
     } else if (channel->scheduled) {
         TAILQ_REMOVE(&endpoint->sending, channel, in_scheduled);
@@ -192,35 +236,41 @@ __attribute__((noinline)) void channel_send_control(struct channel *channel, con
     channel_schedule(channel);
 }
 
-static bool should_coalesce(const struct channel *channel)
+static bool should_coalesce(struct channel *channel)
 {
-    return !channel->immediate &&
-           (channel->burst_poll == channel->endpoint->polls || channel->burst_length >= LONG_BURST);
-}
-
-static void count_burst(struct channel *channel)
-{
-    channel->burst_length = channel->burst_poll == channel->endpoint->polls ? channel->burst_length + 1 : 0;
-    channel->burst_poll = channel->endpoint->polls;
+    if (channel->immediate)
+        return false;
+    if (channel->burst_poll != channel->endpoint->polls) {
+        channel->streaming =
+            channel->burst_length >= UNHELD_SENDS && clock_now() - channel->burst_end < STREAM_GAP;
+        channel->burst_poll = channel->endpoint->polls;
+        channel->burst_length = 0;
+    }
+    return channel->streaming || channel->burst_length >= UNHELD_SENDS;
 }
 
 void channel_send_ordered(struct channel *channel, struct record *record)
 {
-    bool blocked = !STAILQ_EMPTY(&channel->ordered);
+    bool blocked = !STAILQ_EMPTY(&channel->ordered), holding = channel->scheduled && channel->dirty;
     bool coalesces = channel->link && should_coalesce(channel) &&
                      record->length <= (channel->provider->send_direct ? DIRECT_COALESCE_MAX : COALESCE_MAX);
     STAILQ_INSERT_TAIL(&channel->ordered, record, entry);
     channel->inline_below = 0;
-    count_burst(channel);
-    if ((blocked && !channel->immediate) || (coalesces && write_records(channel)))
+    channel->burst_length++;
+    if (blocked && !channel->immediate) {
         channel_schedule(channel);
-    else
+    } else if (coalesces && write_records(channel)) {
+        channel_schedule(channel);
+        if (!holding)
+            progress_thread_hurry(channel->endpoint);
+    } else {
         channel_progress(channel);
+    }
 }
 
 /* ---- Bypassing the queues ---- */
 
-bool channel_may_inline(const struct channel *channel, const struct payload *payload)
+bool channel_may_inline(struct channel *channel, const struct payload *payload)
 {
     return !payload->copy && !channel->scheduled && !should_coalesce(channel) &&
            !ack_should_piggyback(channel);
@@ -244,7 +294,7 @@ void channel_finish_inline(struct channel *channel, const struct header *header,
 {
     channel->dirty = true;
     flush(channel);
-    count_burst(channel);
+    channel->burst_length++;
     if (channel->stalled) {
         channel->inline_below = 0;
         channel_schedule(channel);

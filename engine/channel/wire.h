@@ -1,7 +1,7 @@
 /* The records that two engines exchange over a link (docs/protocol.md).
  *
  * A record is a header and perhaps a payload. The header starts a frame; what does not fit behind it follows
- * in frames of bare payload. All records but ACK are numbered, so that a new link can resume exactly. */
+ * in frames of bare payload. Records are numbered, so that a new link can resume exactly. */
 #ifndef ENGINE_CHANNEL_WIRE_H
 #define ENGINE_CHANNEL_WIRE_H
 
@@ -21,9 +21,13 @@ enum record_type {
     RECORD_ATOMIC, /* `data` is the kind and `length` the width */
     RECORD_FLUSH,
     RECORD_CREDIT,         /* `tag` more bytes may be sent eagerly */
-    RECORD_CREDIT_REQUEST, /* a message needs `tag` bytes of credit */
-    RECORD_ACK,            /* `tag` records have arrived */
+    RECORD_CREDIT_RECALL,  /* give back the credit that you have */
+    RECORD_CREDIT_RETURN,  /* `tag` bytes of it */
+    RECORD_INJECT_BLOCKED, /* I am throttled, and have an injected message, which cannot wait to be matched */
     RECORD_GOODBYE,
+    /* The rest have no number. */
+    RECORD_ACK,      /* `tag` records have arrived, and `data` more may follow them */
+    RECORD_SHUTDOWN, /* an ACK that is my last frame on this link, which is to close while it is idle */
     RECORD_TYPES
 };
 
@@ -35,8 +39,10 @@ enum {
     WIRE_ACK_NOW = 1 << 3,    /* the sender is waiting for an ACK */
     WIRE_REMOTE_KEY = 1 << 4, /* RTS, PUT, GET: a provider's remote key (tp_window) follows the header */
     WIRE_RENDEZVOUS = 1 << 5, /* PUT: the payload waits at the sender */
-    WIRE_DENIED = 1 << 6,     /* CREDIT: there is no more for now */
-    WIRE_FETCH = 1 << 7       /* the remote key is known to be the faster way */
+    /* Flow control. ACK: my unexpected queue is full. EAGER: I know, so this send waits for a FIN. RTS: this
+     * would have been eager, so buffer it if there is room. */
+    WIRE_THROTTLED = 1 << 6,
+    WIRE_FETCH = 1 << 7 /* the remote key is known to be the faster way */
 };
 
 /* A message this short is sent whatever the eager limit and the credit. */

@@ -27,7 +27,8 @@ static struct allocation *find_allocation(const tp_endpoint *endpoint, const voi
 bool allocation_contains(const tp_endpoint *endpoint, const void *bytes, size_t length)
 {
     const struct allocation *allocation = endpoint->allocations ? find_allocation(endpoint, bytes) : NULL;
-    return allocation && length <= allocation->length - (size_t)((const char *)bytes - allocation->bytes);
+    return allocation && allocation->fd >= 0 &&
+           length <= allocation->length - (size_t)((const char *)bytes - allocation->bytes);
 }
 
 static void unmap(struct allocation *allocation)
@@ -47,8 +48,9 @@ int allocation_new(tp_endpoint *endpoint, size_t length, void **memory)
     length = (MAX(length, 1) + page - 1) / page * page;
     int fd = descriptor_adopt(tp_memory_file("libtransport-buffer", length));
     *allocation = (struct allocation){MAP_FAILED, length, fd};
-    if (fd >= 0)
-        allocation->bytes = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (fd >= 0 || errno == EFBIG) /* past `ulimit -f` it is plain memory, which peers cannot map */
+        allocation->bytes = mmap(NULL, length, PROT_READ | PROT_WRITE,
+                                 fd >= 0 ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, fd, 0);
     if (allocation->bytes == MAP_FAILED || !tsearch(allocation, &endpoint->allocations, compare_ranges)) {
         int status = error_set(
             fd < 0 ? TP_ERR_SYSTEM : TP_ERR_MEMORY, "cannot allocate %zu bytes: %m%s", length,

@@ -1,6 +1,5 @@
 /* The regions that peers may reach. */
 #include <inttypes.h>
-#include <sched.h>
 #include <sodium.h>
 #include <stdlib.h>
 
@@ -42,6 +41,12 @@ int region_register(tp_endpoint *endpoint, tp_region_spec *spec, tp_region **reg
     return TP_OK;
 }
 
+bool region_needs_caller(const tp_endpoint *endpoint, uint64_t key)
+{
+    const tp_region *region = find_region(endpoint, key);
+    return region && !(region->spec.flags & TP_ASYNC_ACCESS);
+}
+
 void region_leave(struct request *request)
 {
     if (request->region)
@@ -68,10 +73,8 @@ void region_deregister(tp_region *region)
 {
     tp_endpoint *endpoint = region->endpoint;
     HASH_DEL(endpoint->regions, region);
-    while (!evict_requests(region)) {
-        if (progress_once(endpoint, true) == 0)
-            sched_yield();
-    }
+    while (!evict_requests(region))
+        progress_or_sleep(endpoint, 100 * MICROSECOND);
     if (is_pinned(region))
         context_unpin(&endpoint->context, region->spec.base, region->spec.length);
     free(region);

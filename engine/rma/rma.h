@@ -20,7 +20,7 @@ struct tp_region {
 int allocation_new(tp_endpoint *endpoint, size_t length, void **memory);
 int allocation_free(tp_endpoint *endpoint, void *memory);
 void allocation_free_all(tp_endpoint *endpoint);
-/* Whether these bytes lie within one allocation. */
+/* Whether these bytes lie within one allocation that peers can map. */
 bool allocation_contains(const tp_endpoint *endpoint, const void *bytes, size_t length);
 
 /* ---- region.c ---- */
@@ -30,6 +30,8 @@ void region_deregister(tp_region *region);
 /* The region that allows this access to these bytes, with their address in `*bytes`; or NULL. */
 tp_region *region_resolve(tp_endpoint *endpoint, uint64_t key, uint64_t address, uint64_t length,
                           unsigned access, char **bytes);
+/* Whether a region has this key, and only its owner's calls may touch it. */
+bool region_needs_caller(const tp_endpoint *endpoint, uint64_t key);
 /* Unties a request from its region, if it has one. */
 void region_leave(struct request *request);
 
@@ -50,5 +52,7 @@ void origin_on_reply(struct peer_state *state, struct request *request, const st
 void target_serve(struct peer_state *state, const struct header *header, const tp_window *remote_key);
 /* A put or get has been served. Replies, and returns whether the caller gets a completion. */
 bool target_finish(struct request *request);
+/* The caller has taken a put's completion that had been queued. */
+void target_collected(struct request *request);
 
 #endif

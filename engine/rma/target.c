@@ -62,9 +62,26 @@ void target_serve(struct peer_state *state, const struct header *header, const t
 
 bool target_finish(struct request *request)
 {
-    bool refused = request->result.status != TP_OK;
+    struct peer_state *state = request->state;
+    bool refused = request->result.status != TP_OK,
+         reported = !refused && (request->result.flags & TP_REMOTE_PUT);
     region_leave(request);
+    /* A completion that must wait counts as an unexpected message. Past the limit, so does its origin. */
+    if (reported && !completions_have_room(&state->channel.endpoint->completions)) {
+        throttle_hold(state->channel.peer, sizeof *request);
+        if (state->throttle.active)
+            return true;
+    }
     if (request->kind == REQUEST_SERVE_PUT || refused)
-        rendezvous_send_fin(request->state, request->remote_id, refused, 0);
-    return !refused && (request->result.flags & TP_REMOTE_PUT);
+        rendezvous_send_fin(state, request->remote_id, refused, 0);
+    request->remote_id = 0;
+    return reported;
+}
+
+void target_collected(struct request *request)
+{
+    tp_peer *peer = request->result.peer;
+    if (peer->state)
+        rendezvous_send_fin(peer->state, request->remote_id, false, 0);
+    throttle_release(peer, sizeof *request);
 }

@@ -1,97 +1,131 @@
-/* The cap on unexpected payload.
+/* Credit for eager payloads, which keeps them within TRANSPORT_UNEXPECTED_LIMIT.
  *
- * A sender needs credit for each eager payload, and a receiver grants only what it has room to hold.
- * Room that a matched message never used is granted again at once, so credit returns with progress and
- * not with matching. A sender that runs short asks; if told that there is none, it sends an RTS instead. */
+ * A receiver grants only what it has room to hold, and grants again as payloads arrive. Credit only saves
+ * time: a sender without any never waits for it, but sends an RTS, which the receiver buffers if it has room.
+ * So grants take at most half of the limit, grow only for peers that have run short, and are recalled from
+ * idle peers. */
 #include "engine/endpoint.h"
 
-enum { FIRST_GRANT = 64 << 10, LARGEST_GRANT = 8 << 20 };
+enum { FIRST_TARGET = 256 << 10, LARGEST_TARGET = 8 << 20, RECALL_SCAN = 16 };
 
-enum credit_verdict credit_take(struct peer_state *state, size_t length)
+static void stop_holding(struct matching *matching, struct credit *credit)
 {
-    if (length <= state->credit.available) {
-        state->credit.available -= length;
-        return CREDIT_TAKEN;
+    if (credit->listed)
+        TAILQ_REMOVE(&matching->credit_holders, credit, entry);
+    credit->listed = false;
+}
+
+static void move_to_back(struct matching *matching, struct credit *credit)
+{
+    stop_holding(matching, credit);
+    TAILQ_INSERT_TAIL(&matching->credit_holders, credit, entry);
+    credit->listed = true;
+}
+
+/* Looks at the peers whose grants are oldest, and recalls from those that have spent nothing since the last
+ * look. */
+void credit_recall_idle(tp_endpoint *endpoint)
+{
+    struct matching *matching = &endpoint->matching;
+    struct credit *credit, *next;
+    unsigned scanned = 0;
+    TAILQ_FOREACH_SAFE (credit, &matching->credit_holders, entry, next) {
+        struct channel *channel = &CONTAINER_OF(credit, struct peer_state, credit)->channel;
+        if (scanned++ == RECALL_SCAN || credit->looked_at == endpoint->polls)
+            break;
+        credit->looked_at = endpoint->polls;
+        if (credit->in_use || !channel->link) {
+            credit->in_use = false;
+            move_to_back(matching, credit);
+        } else {
+            stop_holding(matching, credit);
+            credit->target = FIRST_TARGET;
+            channel_send_control(channel, &(struct header){.type = RECORD_CREDIT_RECALL});
+        }
     }
-    if (state->credit.denied)
-        return CREDIT_DENIED;
-    if (!state->credit.requested)
-        channel_send_control(&state->channel, &(struct header){.type = RECORD_CREDIT_REQUEST, .tag = length});
-    state->credit.requested = true;
-    return CREDIT_WAIT;
 }
 
-void credit_received(struct peer_state *state, const struct header *header)
+/* Tops the peer up towards its target, with at most one part in `shares` of what is left to grant. Returns
+ * false if that left it under half of the target. */
+static bool grant(struct peer_state *state, unsigned shares)
 {
-    state->credit.available += header->tag;
-    state->credit.denied = header->flags & WIRE_DENIED;
-    state->credit.requested = false;
-    channel_schedule(&state->channel);
+    struct credit *credit = &state->credit;
+    struct matching *matching = &state->channel.endpoint->matching;
+    uint64_t budget = matching->limit / 2 - MIN(matching->limit / 2, matching->granted);
+    uint64_t amount = MIN(credit->target - MIN(credit->target, credit->granted),
+                          MIN(budget / shares, unexpected_room(matching)));
+    if (amount > MAX(credit->granted / 2, SMALL_MESSAGE_MAX)) { /* less is not worth a record */
+        credit->granted += amount;
+        matching->granted += amount;
+        move_to_back(matching, credit);
+        channel_send_control(&state->channel, &(struct header){.type = RECORD_CREDIT, .tag = amount});
+    }
+    return credit->granted >= credit->target / 2;
 }
 
-static void grant(struct peer_state *state, uint64_t amount, bool refused)
+void credit_link_up(struct peer_state *state)
 {
-    state->channel.endpoint->matching.room -= amount;
-    state->credit.granted += amount;
-    state->credit.refused = refused;
-    channel_send_control(
-        &state->channel,
-        &(struct header){.type = RECORD_CREDIT, .flags = refused ? WIRE_DENIED : 0, .tag = amount});
+    state->credit.target = FIRST_TARGET;
+    grant(state, 64);
 }
 
-/* What the peer can have unasked. Idle peers keep their credit, so it comes from the upper half of the
- * room, and shrinks as that does. A little comes from the next quarter; the last stays for those who ask. */
-static uint64_t affordable(const struct peer_state *state)
+void credit_ran_short(struct peer_state *state, size_t length)
 {
-    const tp_endpoint *endpoint = state->channel.endpoint;
-    uint64_t half = endpoint->context.settings.unexpected_limit / 2, room = endpoint->matching.room;
-    uint64_t target = MIN(state->credit.target, room > half ? (room - half + state->credit.granted) / 4 : 0);
-    target = MAX(target, MIN(FIRST_GRANT / 4, room > half / 2 ? (room - half / 2) / 64 : 0));
-    return target > state->credit.granted ? MIN(target - state->credit.granted, room) : 0;
-}
-
-static void grow_target(struct peer_state *state)
-{
-    state->credit.target = MIN(2 * state->credit.target, LARGEST_GRANT);
-}
-
-void credit_open(struct peer_state *state)
-{
-    state->credit.target = FIRST_GRANT;
-    grant(state, affordable(state), false);
-}
-
-void credit_requested(struct peer_state *state, uint64_t length, bool asked)
-{
-    uint64_t lacking = length > state->credit.granted ? length - state->credit.granted : 0;
-    bool refused = lacking > state->channel.endpoint->matching.room;
-    grow_target(state);
-    if (asked || !refused)
-        grant(state, refused ? 0 : MAX(lacking, affordable(state)), refused);
+    struct credit *credit = &state->credit;
+    credit->in_use = true;
+    credit->target = MIN(MAX(2 * credit->target, 4 * length), LARGEST_TARGET);
+    if (!grant(state, 4))
+        credit_recall_idle(state->channel.endpoint);
 }
 
 __attribute__((noinline)) static void top_up(struct peer_state *state)
 {
-    if (affordable(state) <= state->credit.granted / 2) /* not worth a record */
-        return;
-    grow_target(state);
-    grant(state, affordable(state), false);
+    grant(state, 4);
+}
+
+static bool take_back(struct peer_state *state, uint64_t amount)
+{
+    if (amount > state->credit.granted)
+        return false;
+    state->credit.granted -= amount;
+    state->channel.endpoint->matching.granted -= amount;
+    return true;
 }
 
 bool credit_spend(struct peer_state *state, size_t length)
 {
     if (length <= SMALL_MESSAGE_MAX)
         return true;
-    if (length > state->credit.granted)
+    if (!take_back(state, length))
         return false;
-    state->credit.granted -= length;
-    if (state->credit.granted < state->credit.target / 2)
-        top_up(state);
+    state->credit.in_use = true;
     return true;
 }
 
-void credit_release(tp_endpoint *endpoint, size_t length)
+void credit_replenish(struct peer_state *state, size_t length)
 {
-    if (length > SMALL_MESSAGE_MAX)
-        endpoint->matching.room += length;
+    if (length > SMALL_MESSAGE_MAX && state->credit.granted < state->credit.target / 2)
+        top_up(state);
+}
+
+void credit_return(struct peer_state *state)
+{
+    if (state->credit.available > 0)
+        channel_send_control(&state->channel,
+                             &(struct header){.type = RECORD_CREDIT_RETURN, .tag = state->credit.available});
+    state->credit.available = 0;
+}
+
+const char *credit_on_return(struct peer_state *state, uint64_t amount)
+{
+    if (!take_back(state, amount))
+        return "it gave back more credit than it had";
+    if (state->credit.granted == 0)
+        stop_holding(&state->channel.endpoint->matching, &state->credit);
+    return NULL;
+}
+
+void credit_close(struct peer_state *state)
+{
+    credit_on_return(state, state->credit.granted);
 }

@@ -7,7 +7,7 @@ static void retire(tp_endpoint *endpoint, struct request *multi)
     request_release(endpoint, multi);
 }
 
-static bool fits(const struct request *multi, size_t length)
+bool multi_receive_fits(const struct request *multi, size_t length)
 {
     return multi->used == 0 || length <= multi->payload.length - multi->used;
 }
@@ -33,7 +33,7 @@ struct request *multi_receive_take(tp_peer *peer, struct request *request, size_
 {
     tp_endpoint *endpoint = peer->endpoint;
     struct match_queue *queue = &endpoint->matching.posted[TP_UNTAGGED];
-    while (request->kind == REQUEST_MULTI_RECEIVE && !fits(request, length)) {
+    while (request->kind == REQUEST_MULTI_RECEIVE && !multi_receive_fits(request, length)) {
         retire(endpoint, request);
         struct match_entry *next = match_find_receive(queue, peer, 0);
         if (!next)
@@ -86,7 +86,7 @@ int multi_receive_post(tp_endpoint *endpoint, tp_peer *peer, void *buffer, size_
     bool retired = false;
     for (; unexpected && !retired; unexpected = match_find_message(queue, &pattern)) {
         tp_message *message = message_of(unexpected);
-        if (!fits(multi, message->length)) {
+        if (!multi_receive_fits(multi, message->length)) {
             retire(endpoint, multi);
             return TP_PENDING;
         }
@@ -96,9 +96,9 @@ int multi_receive_post(tp_endpoint *endpoint, tp_peer *peer, void *buffer, size_
             return TP_PENDING;
         }
         match_remove(queue, unexpected);
-        deliver_unexpected(endpoint, piece, message);
+        unexpected_deliver(endpoint, piece, message);
     }
-    if (!retired && peer && peer->status < 0)
+    if (!retired && peer && peer_fails_receives(peer))
         receive_withdraw(endpoint, multi, peer->status, peer->failure);
     return TP_PENDING;
 }

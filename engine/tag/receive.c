@@ -8,8 +8,10 @@ static const uint64_t CONNECT_DELAY = 10 * MILLISECOND;
 void receive_init(tp_endpoint *endpoint)
 {
     struct matching *matching = &endpoint->matching;
-    matching->room = endpoint->context.settings.unexpected_limit;
+    matching->limit = endpoint->context.settings.unexpected_limit;
     TAILQ_INIT(&matching->claimed);
+    TAILQ_INIT(&matching->credit_holders);
+    TAILQ_INIT(&matching->to_buffer);
     for (size_t space = 0; space < COUNT_OF(matching->posted); space++) {
         match_init(&matching->posted[space], true);
         match_init(&matching->unexpected[space], false);
@@ -23,7 +25,9 @@ static bool is_linked(const tp_peer *peer)
 
 int receive_may_wait(tp_peer *peer)
 {
-    return is_linked(peer) ? TP_OK : peer_need_link(peer, CONNECT_DELAY);
+    if (is_linked(peer) || (peer->status < 0 && !peer_fails_receives(peer)))
+        return TP_OK;
+    return peer_need_link(peer, CONNECT_DELAY);
 }
 
 void receive_enqueue(tp_endpoint *endpoint, struct request *request, const struct pattern *pattern)
@@ -61,7 +65,7 @@ __attribute__((noinline, flatten)) int receive_post(tp_endpoint *endpoint, struc
         request_free(endpoint, request);
     } else if (unexpected) {
         match_remove(queue, unexpected);
-        deliver_unexpected(endpoint, request, message_of(unexpected));
+        unexpected_deliver(endpoint, request, message_of(unexpected));
     } else {
         receive_enqueue(endpoint, request, &pattern);
     }
@@ -86,11 +90,12 @@ int receive_probe(tp_endpoint *endpoint, const struct pattern *pattern, unsigned
     struct match_entry *unexpected = match_find_message(queue, pattern);
     if (!unexpected) {
         int status = receive_may_wait(pattern->peer);
+        endpoint->matching.probed = true;
         return status == TP_OK ? TP_NONE : status;
     }
     tp_message *message = message_of(unexpected);
     *found = (tp_completion){0};
-    deliver_describe(message, found);
+    unexpected_describe(message, found);
     if (flags & TP_CLAIM) {
         match_remove(queue, unexpected);
         TAILQ_INSERT_TAIL(&endpoint->matching.claimed, unexpected, by_age);
@@ -109,7 +114,7 @@ int receive_claimed(tp_message *message, struct payload *payload, unsigned flags
     if (payload)
         request->payload = *payload;
     TAILQ_REMOVE(&endpoint->matching.claimed, &message->entry, by_age);
-    deliver_unexpected(endpoint, request, message);
+    unexpected_deliver(endpoint, request, message);
     return TP_PENDING;
 }
 
@@ -132,6 +137,19 @@ int receive_cancel(tp_endpoint *endpoint, void *context)
         return TP_NONE;
     receive_withdraw(endpoint, request, TP_ERR_CANCELLED, NULL);
     return TP_OK;
+}
+
+bool receive_names_peer(tp_peer *peer)
+{
+    return look_up(peer->endpoint, POSTED_BY_PEER, peer);
+}
+
+bool receive_has_claimed_from(const tp_peer *peer)
+{
+    const struct match_entry *entry = TAILQ_FIRST(&peer->endpoint->matching.claimed);
+    while (entry && entry->pattern.peer != peer)
+        entry = TAILQ_NEXT(entry, by_age);
+    return entry;
 }
 
 unsigned receive_fail_posted(tp_peer *peer)

@@ -30,19 +30,23 @@ void rendezvous_init(tp_endpoint *endpoint)
 
 /* ---- The side that starts it ---- */
 
-static bool is_allocated(const struct request *request)
+bool rendezvous_is_faster(const struct request *request)
 {
+    const struct channel *channel = &request->state->channel;
     size_t total = request->rendezvous.total;
-    return total >= ALLOCATED_MINIMUM &&
-           allocation_contains(request->state->channel.endpoint, request->payload.bytes, total);
+    return total >= ALLOCATED_MINIMUM && channel->provider->expose && request->payload.bytes &&
+           allocation_contains(channel->endpoint, request->payload.bytes, total);
 }
 
-bool rendezvous_is_preferred(const struct request *request)
+bool rendezvous_spares_buffers(const struct request *request)
 {
-    return request->state->channel.provider->expose && request->payload.bytes && is_allocated(request);
+    const struct channel *channel = &request->state->channel;
+    size_t total = request->rendezvous.total;
+    return channel->provider->prefers_rendezvous && request->payload.bytes && total > channel->frame_size &&
+           channel->provider->prefers_rendezvous(channel->link, total);
 }
 
-void rendezvous_prepare(struct record *record)
+void rendezvous_prepare(struct record *record, bool fetch)
 {
     struct request *request = record->request;
     const struct channel *channel = &request->state->channel;
@@ -55,16 +59,15 @@ void rendezvous_prepare(struct record *record)
         request_expect(request, EXPECT_CTS | EXPECT_FIN);
     }
     size_t total = request->rendezvous.total;
-    bool preferred = rendezvous_is_preferred(request);
     if (!channel->provider->expose || !request->payload.bytes || total == 0 ||
-        (total < channel->link->port->bulk_minimum && !preferred))
+        (total < channel->link->port->bulk_minimum && !fetch))
         return;
     record->remote_key = (tp_window){0};
     request->rendezvous.exposed =
         channel->provider->expose(channel->link, request->payload.bytes, total, request->kind == REQUEST_GET,
                                   &record->remote_key, &request->exposure) == TP_OK;
     if (request->rendezvous.exposed)
-        header->flags |= preferred ? WIRE_REMOTE_KEY | WIRE_FETCH : WIRE_REMOTE_KEY;
+        header->flags |= fetch ? WIRE_REMOTE_KEY | WIRE_FETCH : WIRE_REMOTE_KEY;
 }
 
 void rendezvous_withdraw_key(struct request *request)
@@ -116,6 +119,15 @@ const char *rendezvous_on_cts(struct peer_state *state, const struct header *hea
     return NULL;
 }
 
+static bool must_await_caller(const struct request *request)
+{
+    struct channel *channel = &request->state->channel;
+    if (LIKELY(!channel->endpoint->in_background) || !request_needs_caller(request))
+        return false;
+    deferred_await_caller(channel);
+    return true;
+}
+
 /* Removes the streams at the front that have sent everything, or whose region has been deregistered. */
 static struct request *first_stream(struct peer_state *state)
 {
@@ -132,7 +144,7 @@ struct record *rendezvous_next_data(struct peer_state *state)
 {
     struct channel *channel = &state->channel;
     struct request *request = first_stream(state);
-    if (!request)
+    if (!request || must_await_caller(request))
         return NULL;
     /* A region may be deregistered at any time, so its records carry copies. */
     bool copied = request->kind == REQUEST_SERVE_GET;
@@ -274,10 +286,21 @@ void rendezvous_start(struct request *request, size_t total, const struct header
     }
 }
 
+static void set_transferring(struct request *request, bool transferring)
+{
+    request->state->rendezvous.transferring += (int)transferring - (int)request->rendezvous.transferring;
+    request->rendezvous.transferring = transferring;
+}
+
+bool rendezvous_is_transferring(const struct peer_state *state)
+{
+    return state->rendezvous.transferring > 0;
+}
+
 void rendezvous_transferred(void *token, int status)
 {
     struct request *request = token;
-    request->rendezvous.transferring = false;
+    set_transferring(request, false);
     if (status == TP_OK) {
         note_arrival(request, METHOD_FETCH);
         finish_fetch(request);
@@ -303,12 +326,14 @@ static int start_transfer(const struct channel *channel, struct request *request
 bool rendezvous_start_transfers(struct peer_state *state, int *started)
 {
     for (struct request *request; (request = STAILQ_FIRST(&state->rendezvous.transfers)); ++*started) {
+        if (must_await_caller(request))
+            break;
         int status = start_transfer(&state->channel, request);
         if (status == TP_RETRY)
             return false;
         STAILQ_REMOVE_HEAD(&state->rendezvous.transfers, in_rendezvous);
         if (status == TP_PENDING)
-            request->rendezvous.transferring = true;
+            set_transferring(request, true);
         else
             rendezvous_transferred(request, status);
     }

@@ -1,32 +1,79 @@
 /* Posting a send, and choosing between the eager protocol and the rendezvous. */
 #include "engine/endpoint.h"
 
+/* One-sided requests on the wire to one peer, which must keep state or a reply for each. More wait here. */
+enum { AWAITING_REPLY_MAX = 1024 };
+
 size_t send_eager_limit(const tp_endpoint *endpoint, const tp_port *port)
 {
     uint64_t setting = endpoint->context.settings.eager_limit;
     return setting == UINT64_MAX ? port->eager_limit : setting;
 }
 
-bool send_choose_protocol(struct peer_state *state, struct record *record)
+/* ---- Choosing the protocol ---- */
+
+/* A SHORT record must fit one frame of any link that may retransmit it. */
+static void send_eagerly(struct record *record)
 {
     struct header *header = &record->header;
-    bool eager = header->type != RECORD_GET;
-    if (record->length > SMALL_MESSAGE_MAX) {
-        eager = record->length <= state->channel.eager_limit && !rendezvous_is_preferred(record->request);
-        enum credit_verdict verdict =
-            eager && header->type == RECORD_EAGER ? credit_take(state, record->length) : CREDIT_TAKEN;
-        if (verdict == CREDIT_WAIT)
-            return false;
-        eager = eager && verdict == CREDIT_TAKEN;
-    }
-    if (!eager)
-        rendezvous_prepare(record);
-    /* A SHORT record must fit one frame of any link that may retransmit it. */
-    else if (header->type == RECORD_EAGER && !(header->flags & WIRE_SYNC) &&
-             SHORT_HEADER_SIZE + record->length <= TP_FRAME_MIN)
+    if (!(header->flags & WIRE_SYNC) && SHORT_HEADER_SIZE + record->length <= TP_FRAME_MIN)
         header->type = RECORD_SHORT;
+}
+
+static void choose_for_message(struct peer_state *state, struct record *record)
+{
+    struct request *request = record->request;
+    size_t length = record->length;
+    bool synchronous = record->header.flags & WIRE_SYNC;
+    if (length <= SMALL_MESSAGE_MAX) {
+        if (UNLIKELY(state->channel.peer_full) && !synchronous) {
+            record->header.flags |= WIRE_SYNC | WIRE_THROTTLED;
+            request->held_back = true;
+            request_expect(request, EXPECT_FIN);
+        }
+        send_eagerly(record);
+        return;
+    }
+    bool faster = rendezvous_is_faster(request), spares = !faster && rendezvous_spares_buffers(request);
+    bool within_limit = length <= state->channel.eager_limit && !faster;
+    if (within_limit && !spares && length <= state->credit.available) {
+        state->credit.available -= length;
+        send_eagerly(record);
+        return;
+    }
+    rendezvous_prepare(record, faster || spares);
+    request->held_back = within_limit && !synchronous;
+    if (request->held_back)
+        record->header.flags |= WIRE_THROTTLED;
+}
+
+bool send_choose_protocol(struct peer_state *state, struct record *record)
+{
+    struct request *request = record->request;
+    if (request->kind == REQUEST_SEND) {
+        choose_for_message(state, record);
+        return true;
+    }
+    if (state->awaiting_reply == AWAITING_REPLY_MAX)
+        return false;
+    state->awaiting_reply++;
+    request->awaits_reply = true;
+    if (request->kind != REQUEST_GET && record->length <= SMALL_MESSAGE_MAX)
+        return true;
+    bool fetch =
+        rendezvous_is_faster(request) || (request->kind == REQUEST_PUT && rendezvous_spares_buffers(request));
+    if (fetch || request->kind == REQUEST_GET || record->length > state->channel.eager_limit)
+        rendezvous_prepare(record, fetch);
     return true;
 }
+
+void send_reply_arrived(struct peer_state *state)
+{
+    if (state->awaiting_reply-- == AWAITING_REPLY_MAX)
+        channel_schedule(&state->channel);
+}
+
+/* ---- Posting ---- */
 
 static struct request *start_request(struct peer_state *state, enum request_kind kind, size_t length,
                                      unsigned flags, void *context)
@@ -48,9 +95,8 @@ static void count_message(struct peer_state *state, size_t length)
     state->counters.bytes_sent += length;
 }
 
-/* ---- The short path ---- */
-
-/* On a link that can break or needs a flush. The request finishes within the call unless the flush stalls. */
+/* The short path on a link that can break or needs a flush. The request finishes within the call unless the
+ * flush stalls. */
 __attribute__((noinline)) static int send_short_and_keep(struct peer_state *state, struct header header,
                                                          struct payload payload, unsigned flags,
                                                          void *context)
@@ -71,7 +117,8 @@ int send_short(tp_peer *peer, const struct payload *payload, uint64_t tag, uint3
 {
     struct peer_state *state = peer->state;
     size_t length = payload->length;
-    if (UNLIKELY(!state || length >= state->channel.inline_below || (flags & (TP_SYNC | TP_DELIVERED)) ||
+    if (UNLIKELY(!state || length >= state->channel.inline_below ||
+                 state->channel.sent >= state->channel.send_limit || (flags & (TP_SYNC | TP_DELIVERED)) ||
                  (length > SMALL_MESSAGE_MAX && length > state->credit.available)))
         return TP_NONE;
     struct header header = {
@@ -86,8 +133,6 @@ int send_short(tp_peer *peer, const struct payload *payload, uint64_t tag, uint3
     return TP_OK;
 }
 
-/* ---- The general path ---- */
-
 /* TP_INJECT never queues: it clears the way if it can, and then writes the record inline. */
 static int inject(struct channel *channel, struct header *header, const struct payload *payload)
 {
@@ -95,7 +140,11 @@ static int inject(struct channel *channel, struct header *header, const struct p
     struct payload packed = {.bytes = bytes, .length = payload->length};
     if (channel->scheduled)
         channel_progress(channel);
-    if (channel->inline_below == 0)
+    if (channel->peer_full && (header->type == RECORD_EAGER || (header->flags & WIRE_DATA))) {
+        throttle_inject_blocked(state_of(channel));
+        return TP_RETRY;
+    }
+    if (!channel_is_clear(channel))
         return TP_RETRY;
     payload_read(payload, 0, bytes, packed.length);
     header->type = header->type == RECORD_EAGER ? RECORD_SHORT : header->type;

@@ -13,31 +13,47 @@
 struct tp_message {
     struct match_entry entry;
     size_t length;
+    char *payload;            /* `bytes`, or a buffer of its own if the message came as an RTS */
     uint64_t id;              /* the sender's request */
     struct request *receiver; /* matched while the payload was still arriving */
     uint32_t data;
     uint8_t type, flags;
     bool whole;
-    uint64_t epoch; /* of the link that it came on */
-    char bytes[];   /* the payload, or an RTS's remote key */
-};
-
-/* An endpoint's state. Both arrays are indexed by TP_UNTAGGED. */
-struct matching {
-    struct match_queue posted[2];
-    struct match_queue unexpected[2];
-    struct match_list claimed;
-    uint64_t room;      /* of TRANSPORT_UNEXPECTED_LIMIT: neither holding a payload nor promised to a peer */
-    size_t cache_limit; /* see copy_cache_limit() */
-    tp_choice push_or_fetch;
+    _Alignas(uint64_t) char bytes[]; /* the payload, or what is known of an RTS */
 };
 
 /* Bytes of eager payload, between us and one peer. */
 struct credit {
-    uint64_t available; /* that we may send */
-    bool requested, denied;
+    uint64_t available;       /* that we may send */
     uint64_t granted, target; /* that the peer may send, and what we try to keep that at */
-    bool refused;             /* our latest grant was a denial */
+    bool in_use, listed;      /* the peer has spent some lately; it is among the credit holders */
+    uint64_t looked_at;       /* the poll in which it was last considered for a recall */
+    TAILQ_ENTRY(credit) entry;
+};
+
+struct throttle {
+    bool active;          /* we are throttling the peer */
+    bool blocks_inject;   /* and it has said that this stops an injected message */
+    uint64_t reported_at; /* 1 plus what the peer had acknowledged when we last said the same to it */
+};
+
+/* The least window of an ACK, in records. */
+enum { WINDOW_MIN = 256 };
+
+/* An endpoint's state. Both arrays are indexed by TP_UNTAGGED. */
+struct matching {
+    struct match_queue posted[2], unexpected[2];
+    struct match_list claimed;
+    uint64_t limit;         /* TRANSPORT_UNEXPECTED_LIMIT */
+    uint64_t held, granted; /* of it: bytes in unexpected messages, and promised to peers as credit */
+    TAILQ_HEAD(, credit) credit_holders; /* by the age of their latest grant */
+    TAILQ_HEAD(, rts) to_buffer;         /* unexpected RTSs that would have been eager */
+    uint64_t eager_until;                /* until when each of those is buffered at once */
+    bool throttling, probed; /* some peer is throttled; a probe has found nothing since the last sweep */
+    uint64_t overdraft;      /* a higher limit, while the program cannot go on within its own */
+    unsigned idle_sweeps;    /* since an unexpected message was last received */
+    size_t cache_limit;      /* see copy_cache_limit() */
+    tp_choice push_or_fetch;
 };
 
 enum { RENDEZVOUS_SIZE_CLASSES = 3 };
@@ -46,6 +62,7 @@ enum { RENDEZVOUS_SIZE_CLASSES = 3 };
 struct rendezvous_state {
     struct request_queue streams;   /* have DATA records to send */
     struct request_queue transfers; /* have a provider's get() or put() to start */
+    int transferring;               /* have one under way */
     size_t bytes_expected;          /* asked for by CTS, and yet to come */
     tp_chooser choosers[RENDEZVOUS_SIZE_CLASSES];
     uint64_t last_arrival; /* when the latest timed payload ended */
@@ -64,8 +81,10 @@ int send_message(tp_peer *peer, struct payload payload, uint64_t tag, uint32_t d
 /* Posts a message or a one-sided operation that starts with this record. */
 int send_request(tp_peer *peer, enum request_kind kind, struct header header, struct payload *payload,
                  unsigned flags, void *context);
-/* Chooses eager or rendezvous for a queued record whose turn has come. False if it must wait for credit. */
+/* Chooses eager or rendezvous for a queued record whose turn has come. False if it must wait for replies. */
 bool send_choose_protocol(struct peer_state *state, struct record *record);
+/* A one-sided request that was on the wire has finished. */
+void send_reply_arrived(struct peer_state *state);
 
 /* ---- receive.c ---- */
 
@@ -87,6 +106,10 @@ int receive_may_wait(tp_peer *peer);
 void receive_enqueue(tp_endpoint *endpoint, struct request *request, const struct pattern *pattern);
 /* Ends a receive that is still posted. A multi-receive lets its pieces finish first. */
 void receive_withdraw(tp_endpoint *endpoint, struct request *request, int status, const char *error);
+/* Whether a posted receive names the peer. */
+bool receive_names_peer(tp_peer *peer);
+/* Whether a claimed message is from the peer. */
+bool receive_has_claimed_from(const tp_peer *peer);
 /* Fails the receives that name a failed peer, and returns how many there were. */
 unsigned receive_fail_posted(tp_peer *peer);
 
@@ -104,6 +127,7 @@ static inline tp_message *message_of(struct match_entry *unexpected)
 
 int multi_receive_post(tp_endpoint *endpoint, tp_peer *peer, void *buffer, size_t length, size_t min_free,
                        void *context);
+bool multi_receive_fits(const struct request *multi, size_t length);
 /* The receive for a message that has matched this buffer: a piece of it, or the next receive if the message
  * does not fit. It is in no queue. NULL if there is none. */
 struct request *multi_receive_take(tp_peer *peer, struct request *request, size_t length);
@@ -119,38 +143,81 @@ bool deliver_to_oldest(struct peer_state *state, const struct header *header, co
 /* Handles an EAGER or RTS header, and tells the channel where the payload goes. */
 const char *deliver_header(struct peer_state *state, const struct header *header,
                            const tp_window *remote_key);
-/* An unexpected message's payload has all come, or never will. */
-void deliver_payload_ended(tp_message *message, bool whole);
-/* Gives a receive an unexpected message that is in no queue any more. */
-void deliver_unexpected(tp_endpoint *endpoint, struct request *request, tp_message *message);
-/* Fills in what a completion or a probe says of an unexpected message. */
-void deliver_describe(const tp_message *message, tp_completion *result);
-/* Frees both queues, with the messages that were never received. */
-void deliver_free_all(tp_endpoint *endpoint);
+/* Whether the message may go to a receive that only the caller's own calls may touch. */
+bool deliver_needs_caller(struct peer_state *state, const struct header *header);
+/* Fills in what a completion or a probe says of a message. */
+void deliver_describe(tp_completion *result, tp_peer *peer, const struct header *header);
+/* Notes in a receive which message it has got. */
+void deliver_note_match(struct request *request, tp_peer *peer, const struct header *header);
+/* Starts the rendezvous of a receive, and releases the caller's reference to it. */
+void deliver_accept_rts(struct request *request, struct peer_state *state, const struct header *header,
+                        const tp_window *remote_key, uint64_t epoch);
+
+/* ---- unexpected.c ---- */
+
+/* Queues a message that nothing matches, without its payload. Without memory: NULL, and the peer is given up.
+ */
+tp_message *unexpected_add(struct peer_state *state, const struct header *header,
+                           const tp_window *remote_key);
+/* Its payload has all come, or never will. */
+void unexpected_payload_ended(tp_message *message, bool whole);
+/* Gives a receive a message that is in no queue any more. */
+void unexpected_deliver(tp_endpoint *endpoint, struct request *request, tp_message *message);
+/* Copies out the messages whose payloads ended on the progress thread, which could not. */
+void unexpected_deliver_deferred(struct peer_state *state);
+void unexpected_describe(const tp_message *message, tp_completion *result);
+/* The part of the limit that is neither held nor promised. */
+uint64_t unexpected_room(const struct matching *matching);
+/* Ends and frees a REQUEST_BUFFER. */
+void unexpected_buffered(tp_endpoint *endpoint, struct request *request);
+/* Buffers the payloads that have waited long, as far as there is room. */
+void unexpected_sweep(tp_endpoint *endpoint);
+/* Completes every throttled send. */
+void unexpected_release_senders(tp_endpoint *endpoint);
+void unexpected_discard_from(tp_peer *peer);
+/* Frees both kinds of queue, with the messages that were never received. */
+void unexpected_free_all(tp_endpoint *endpoint);
 
 /* ---- credit.c ---- */
 
-enum credit_verdict { CREDIT_TAKEN, CREDIT_WAIT, CREDIT_DENIED };
-
-/* Sender: takes credit for an eager payload, asking for more if need be. */
-enum credit_verdict credit_take(struct peer_state *state, size_t length);
-void credit_received(struct peer_state *state, const struct header *header);
-/* Receiver: makes the first grant. */
-void credit_open(struct peer_state *state);
-/* The peer lacks credit for `length` bytes: it has `asked`, or has sent an RTS instead. */
-void credit_requested(struct peer_state *state, uint64_t length, bool asked);
+/* Makes the first grant on a link. */
+void credit_link_up(struct peer_state *state);
 /* An eager payload has come. Returns false if the peer had no credit for it. */
 bool credit_spend(struct peer_state *state, size_t length);
-/* An eager payload no longer takes room. */
-void credit_release(tp_endpoint *endpoint, size_t length);
+/* Grants more if need be, once that payload has been matched or queued. */
+void credit_replenish(struct peer_state *state, size_t length);
+/* The peer has sent an RTS for lack of credit. */
+void credit_ran_short(struct peer_state *state, size_t length);
+void credit_recall_idle(tp_endpoint *endpoint);
+/* Gives the peer back all the credit that we have from it. */
+void credit_return(struct peer_state *state);
+const char *credit_on_return(struct peer_state *state, uint64_t amount);
+/* Takes back what a failed peer had. */
+void credit_close(struct peer_state *state);
+
+/* ---- throttle.c ---- */
+
+/* An unexpected message or a put's completion has begun, or ceased, to wait for the caller. */
+void throttle_hold(tp_peer *peer, size_t bytes);
+void throttle_release(tp_peer *peer, size_t bytes);
+/* The window for the next ACK. */
+uint32_t throttle_window(const tp_endpoint *endpoint);
+/* Tells a peer that throttles us that an injected message has been turned away. */
+void throttle_inject_blocked(struct peer_state *state);
+/* Looks for a program that the limit has stopped. */
+void throttle_sweep(tp_endpoint *endpoint);
 
 /* ---- rendezvous.c ---- */
 
 void rendezvous_init(tp_endpoint *endpoint);
-/* Whether the provider moves this payload faster by remote key than eagerly. */
-bool rendezvous_is_preferred(const struct request *request);
-/* Turns a queued EAGER or PUT record into its rendezvous form, and opens a GET's buffer to the target. */
-void rendezvous_prepare(struct record *record);
+/* Whether this payload, being from tp_alloc(), moves faster by remote key than eagerly. */
+bool rendezvous_is_faster(const struct request *request);
+/* Whether the provider would rather have this payload fetched, to spare its buffers. Ask once for a payload.
+ */
+bool rendezvous_spares_buffers(const struct request *request);
+/* Turns a queued EAGER or PUT record into its rendezvous form, and opens a GET's buffer to the target.
+ * `fetch` tells the peer to use the remote key. */
+void rendezvous_prepare(struct record *record, bool fetch);
 /* Moves `total` bytes between the request's payload and the peer's request `remote_id`. `header` is the
  * peer's RTS, PUT or GET. `remote_key` may be NULL, and came on the link of this epoch. */
 void rendezvous_start(struct request *request, size_t total, const struct header *header,
@@ -166,6 +233,7 @@ void rendezvous_payload_arrived(struct request *request);
 struct record *rendezvous_next_data(struct peer_state *state);
 /* Starts queued transfers, and adds their number to `*started`. Returns false if some must wait. */
 bool rendezvous_start_transfers(struct peer_state *state, int *started);
+bool rendezvous_is_transferring(const struct peer_state *state);
 /* As tp_host's transferred(). */
 void rendezvous_transferred(void *token, int status);
 /* Closes the request's memory to the peer, if it is open. */

@@ -231,7 +231,9 @@ int endpoint_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep **
     struct endpoint *endpoint = calloc(1, sizeof *endpoint);
     if (!endpoint)
         return -FI_ENOMEM;
-    int status = tp_open(NULL, &endpoint->native);
+    /* MPICH finalizes without a barrier, so other ranks may still probe for one that has closed. */
+    int status =
+        tp_open(&(tp_options){.size = sizeof(tp_options), .flags = TP_IGNORE_CLOSED}, &endpoint->native);
     if (status != TP_OK) {
         explain(tp_last_error());
         free(endpoint);

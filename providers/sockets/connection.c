@@ -15,7 +15,7 @@
 #define TCP_RTO_MAX_MS 44 /* Linux 6.15 */
 #endif
 
-enum { CLOSING_MAX = 64, CLOSING_CHECK_MS = 50, KEEPALIVE_PROBES = 3, KEEPALIVE_SECONDS_MAX = 32767 };
+enum { CLOSING_MAX = 64, CLOSING_CHECK_MS = 50, KEEPALIVE_PROBES = 5, KEEPALIVE_SECONDS_MAX = 32767 };
 
 /* The time between checks for silence. A silent link is given up after four, which is a third of the timeout
  * and so leaves time to connect again. */
@@ -48,8 +48,8 @@ int socket_open(tp_port *port, int family)
     socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
     socket_set(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
     socket_set(fd, IPPROTO_TCP, TCP_KEEPIDLE, MIN(MAX(interval_ms / 500, 1U), KEEPALIVE_SECONDS_MAX));
-    socket_set(fd, IPPROTO_TCP, TCP_KEEPINTVL, MIN(MAX(interval_ms / 1500, 1U), KEEPALIVE_SECONDS_MAX));
-    socket_set(fd, IPPROTO_TCP, TCP_KEEPCNT, interval_ms < 1000 ? 1 : KEEPALIVE_PROBES);
+    socket_set(fd, IPPROTO_TCP, TCP_KEEPINTVL, MIN(MAX(interval_ms / 2000, 1U), KEEPALIVE_SECONDS_MAX));
+    socket_set(fd, IPPROTO_TCP, TCP_KEEPCNT, MIN(MAX(interval_ms / 500, 1U), KEEPALIVE_PROBES));
     /* Keeps probes of a closed window frequent. Older kernels back off to two minutes. */
     socket_set(fd, IPPROTO_TCP, TCP_RTO_MAX_MS, MAX(interval_ms, 1000U));
     avoid_bbr(fd);

@@ -1,1 +1,2 @@
+transport_add_library_test(struct_sizes)
 transport_add_library_test(arguments)

@@ -5,7 +5,7 @@
 
 enum { STARTS = 200, RANKS = 4 };
 
-static int stranger_main(const char *text, const char *provider)
+static int unrelated_main(const char *text, const char *provider)
 {
     struct echo echo = {0};
     assert_status(tp_card_parse(text, &echo.card), TP_OK);
@@ -13,7 +13,7 @@ static int stranger_main(const char *text, const char *provider)
     return 0;
 }
 
-static void a_stranger_needs_only_the_card(void **state)
+static void an_unrelated_process_needs_only_the_card(void **state)
 {
     struct echo echo = {0};
     echo_start(&echo);
@@ -22,7 +22,7 @@ static void a_stranger_needs_only_the_card(void **state)
     shell("cd / && env -i /proc/%d/exe %s %s", getpid(), text, (const char *)*state);
 }
 
-static void greet_everyone(struct child *launcher, void *argument)
+static void send_to_everyone(struct child *launcher, void *argument)
 {
     (void)argument;
     tp_card cards[RANKS];
@@ -44,7 +44,7 @@ static void every_start_succeeds(void **state)
         struct child *ranks[RANKS];
         tp_card cards[RANKS];
         for (int i = 0; i < RANKS; i++)
-            ranks[i] = child_start(NULL, greet_everyone, NULL);
+            ranks[i] = child_start(NULL, send_to_everyone, NULL);
         for (int i = 0; i < RANKS; i++)
             hear(ranks[i], &cards[i], sizeof cards[i]);
         for (int i = 0; i < RANKS; i++)
@@ -56,13 +56,13 @@ static void every_start_succeeds(void **state)
 
 static void await_descriptors(tp_endpoint *endpoint, int count)
 {
-    for (double end = seconds_now() + PATIENCE_MS / 1e3; count_descriptors(0) != count;) {
+    for (double end = deadline(); count_descriptors(0) != count;) {
         assert_true(seconds_now() < end);
         tp_wait(endpoint, NULL, 0, 5);
     }
 }
 
-static void dial_at_once(struct child *other, void *argument)
+static void connect_at_once(struct child *other, void *argument)
 {
     (void)argument;
     tp_endpoint *endpoint = open_endpoint(NULL);
@@ -70,6 +70,8 @@ static void dial_at_once(struct child *other, void *argument)
     tp_peer *peer = swap_cards(other, endpoint);
     tp_poll(endpoint, NULL, 0);
     assert_int_equal(count_descriptors(0), before);
+    signal_step(other);
+    await_step(other);
 
     int posted = tp_peer_connect(peer, NULL);
     signal_step(other);
@@ -87,10 +89,10 @@ static void dial_at_once(struct child *other, void *argument)
 static void a_peer_costs_one_descriptor_and_only_when_used(void **state)
 {
     (void)state;
-    struct child *first = child_start(NULL, dial_at_once, NULL),
-                 *second = child_start(NULL, dial_at_once, NULL);
-    /* Relays the card and two steps between them, then lets both go. */
-    static const size_t lengths[] = {sizeof(tp_card), 1, 1};
+    struct child *first = child_start(NULL, connect_at_once, NULL),
+                 *second = child_start(NULL, connect_at_once, NULL);
+    /* Relays the card and three steps between them, then lets both go. */
+    static const size_t lengths[] = {sizeof(tp_card), 1, 1, 1};
     for (size_t i = 0; i < sizeof lengths / sizeof *lengths; i++) {
         tp_card from_first, from_second;
         hear(first, &from_first, lengths[i]);
@@ -104,7 +106,7 @@ static void a_peer_costs_one_descriptor_and_only_when_used(void **state)
     child_join(second);
 }
 
-static void dial_without_descriptors(struct child *parent, void *echo)
+static void connect_without_descriptors(struct child *parent, void *echo)
 {
     (void)parent;
     tp_endpoint *endpoint = open_endpoint(NULL);
@@ -115,21 +117,21 @@ static void dial_without_descriptors(struct child *parent, void *echo)
     assert_contains(outcome.error, "ulimit -n");
 }
 
-static void a_dial_names_the_descriptor_limit(void **state)
+static void a_connect_names_the_descriptor_limit(void **state)
 {
     (void)state;
     struct echo echo = {0};
     echo_start(&echo);
-    child_join(child_start(NULL, dial_without_descriptors, &echo));
+    child_join(child_start(NULL, connect_without_descriptors, &echo));
 }
 
 static void accept_without_descriptors(struct child *parent, void *argument)
 {
     (void)argument;
     tp_endpoint *endpoint = open_endpoint(NULL);
-    tell_card(parent, endpoint);
     capture_begin();
     limit_descriptors(0);
+    tell_card(parent, endpoint);
     await_step(parent);
     double before = cpu_seconds();
     tp_completion completion;
@@ -166,11 +168,11 @@ static void receive_one(struct child *parent, void *settings)
     assert_status(tp_close(endpoint), TP_OK);
 }
 
-/* The host is not reached before the caller goes away, for longer than the deadline. */
-static void time_spent_computing_does_not_count_against_a_dial(void **state)
+/* The caller computes for longer than a connect may take, before the far host has been reached. */
+static void time_spent_computing_does_not_count_against_a_connect(void **state)
 {
     (void)state;
-    const char *const *settings = SETTINGS("TRANSPORT_PROVIDERS=sockets", "TRANSPORT_TIMEOUT=2");
+    const char *const *settings = SETTINGS("TRANSPORT_PROVIDERS=sockets", "TRANSPORT_TIMEOUT=2", NO_THREAD);
     struct node *node = node_create(1);
     struct child *child = child_start(node, receive_one, (void *)settings);
     tp_endpoint *endpoint = open_endpoint(settings);
@@ -194,14 +196,14 @@ static void time_spent_computing_does_not_count_against_a_dial(void **state)
 int main(int argc, char **argv)
 {
     if (argc == 3)
-        return stranger_main(argv[1], argv[2]);
+        return unrelated_main(argv[1], argv[2]);
     const struct CMUnitTest tests[] = {
-        on_shm_and_sockets(a_stranger_needs_only_the_card),
+        on_shm_and_sockets(an_unrelated_process_needs_only_the_card),
         on_shm_and_sockets(every_start_succeeds),
         on_shm_and_sockets(a_peer_costs_one_descriptor_and_only_when_used),
-        on_shm_and_sockets(a_dial_names_the_descriptor_limit),
+        on_shm_and_sockets(a_connect_names_the_descriptor_limit),
         on_shm_and_sockets(a_listener_names_the_descriptor_limit_and_sleeps),
-        support_test(time_spent_computing_does_not_count_against_a_dial),
+        support_test(time_spent_computing_does_not_count_against_a_connect),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,11 +1,14 @@
 /* A fabric goes down: traffic moves to the next route, or else that peer alone fails.
  *
  * The long form: test_fallback ROUNDS [SEED]. */
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "tests/support/faults.h"
+#include "tests/support/traffic.h"
 
 static unsigned long rounds = 9, first_seed = 1;
 
@@ -77,6 +80,42 @@ static void with_no_route_left_only_that_peer_fails(void **state)
     child_join(other);
 }
 
+static void keep_traffic_up_until_it_is_on(const char *provider, struct traffic *traffic, tp_peer *peer)
+{
+    double end = deadline();
+    do {
+        if (seconds_now() > end)
+            fail_msg("the traffic stays on %s", query_peer(peer).provider);
+        traffic_round(traffic, true);
+    } while (strcmp(query_peer(peer).provider, provider) != 0);
+}
+
+static void traffic_returns_to_the_better_route(void **state)
+{
+    (void)state;
+    char setting[] = "TRANSPORT_FAULTY_DOWN_WHILE=/tmp/fabric-down-XXXXXX", *flag = strchr(setting, '/');
+    close(mkstemp(flag));
+    unlink(flag);
+    setenv("TRANSPORT_TIMEOUT", "3", 1);
+    struct faults faults = {FAULTY ",sockets", "shm", first_seed, .more = setting};
+    struct child *child = child_start(NULL, follow_faulty_traffic, &faults);
+    tp_endpoint *endpoint = open_faulty(&faults, true);
+    unsetenv("TRANSPORT_TIMEOUT");
+    tp_peer *peer = swap_cards(child, endpoint);
+    struct traffic *traffic = traffic_start(endpoint, peer, faults.seed, child);
+    keep_traffic_up_until_it_is_on("faulty", traffic, peer);
+    for (unsigned outages = 1; outages <= 2; outages++) {
+        close(creat(flag, 0600));
+        keep_traffic_up_until_it_is_on("sockets", traffic, peer);
+        unlink(flag);
+        keep_traffic_up_until_it_is_on("faulty", traffic, peer);
+        assert_int_equal(query_peer(peer).counters.fallbacks, outages);
+    }
+    traffic_round(traffic, false);
+    traffic_end(traffic, child);
+    child_join(child);
+}
+
 int main(int argc, char **argv)
 {
     if (argc > 1)
@@ -87,6 +126,7 @@ int main(int argc, char **argv)
         support_test(traffic_moves_to_sockets),
         support_test(traffic_moves_to_a_link_that_cannot_break),
         support_test(with_no_route_left_only_that_peer_fails),
+        support_test(traffic_returns_to_the_better_route),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

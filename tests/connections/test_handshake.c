@@ -8,16 +8,16 @@
 #include "tests/support/echo.h"
 #include "tests/support/pair.h"
 
-/* As much of a greeting as every release keeps in place, from one that speaks versions 200 to 201. */
-static const unsigned char FUTURE_GREETING[4 + 100] = {100, 0, 0, 0, 'T', 'P', 'h', 's', 1, 200, 201};
+/* The part of a HELLO that every release keeps in place, from one that speaks versions 200 to 201. */
+static const unsigned char FUTURE_HELLO[4 + 100] = {100, 0, 0, 0, 'T', 'P', 'h', 's', 1, 200, 201};
 
-static void a_dialler_of_another_version_is_refused_by_name(void **state)
+static void a_client_of_another_version_is_refused_by_name(void **state)
 {
     (void)state;
     capture_begin();
     struct echo echo = {.settings = SETTINGS(KNOWN_PORT_SETTING)};
     echo_start(&echo);
-    int fd = knock(FUTURE_GREETING, sizeof FUTURE_GREETING);
+    int fd = connect_raw(FUTURE_HELLO, sizeof FUTURE_HELLO);
     unsigned char reply[11];
     hear(&(struct child){.socket = fd}, reply, sizeof reply);
     close(fd);
@@ -28,7 +28,7 @@ static void a_dialler_of_another_version_is_refused_by_name(void **state)
     visit_from(NULL, &echo, "sockets");
 }
 
-static void answer_from_the_future(struct child *parent, void *argument)
+static void accept_as_a_future_version(struct child *parent, void *argument)
 {
     (void)argument;
     struct sockaddr_in address = known_port();
@@ -37,9 +37,9 @@ static void answer_from_the_future(struct child *parent, void *argument)
     assert_int_equal(bind(listener, (struct sockaddr *)&address, sizeof address), 0);
     assert_int_equal(listen(listener, 1), 0);
     signal_step(parent);
-    struct child dialler = {.socket = accept(listener, NULL, NULL)};
-    await_step(&dialler);
-    tell(&dialler, FUTURE_GREETING, sizeof FUTURE_GREETING);
+    struct child client = {.socket = accept(listener, NULL, NULL)};
+    await_step(&client);
+    tell(&client, FUTURE_HELLO, sizeof FUTURE_HELLO);
     pause();
 }
 
@@ -49,7 +49,7 @@ static void a_listener_of_another_version_is_named(void **state)
     struct echo former = {.settings = SETTINGS(KNOWN_PORT_SETTING)};
     echo_start(&former);
     child_kill(former.child);
-    await_step(child_start(NULL, answer_from_the_future, NULL));
+    await_step(child_start(NULL, accept_as_a_future_version, NULL));
     tp_endpoint *endpoint = open_endpoint(NULL);
     tp_completion outcome = await_outcome(endpoint, tp_peer_connect(add_peer(endpoint, &former.card), NULL));
     assert_status(outcome.status, TP_ERR_UNREACHABLE);
@@ -58,7 +58,7 @@ static void a_listener_of_another_version_is_named(void **state)
     tp_close(endpoint);
 }
 
-enum { STRANGERS = 600 };
+enum { SILENT_CLIENTS = 600 };
 
 static void assert_dropped(int fd)
 {
@@ -79,20 +79,20 @@ static void health_checks_are_dropped_and_cost_little(void **state)
     tp_peer *peer = add_peer(early, &echo.card);
     assert_echo(early, peer, 8);
 
-    close(knock("", 0));
-    assert_dropped(knock("GET /\n", 6));
-    assert_dropped(knock("\4\0\0\0ping", 8));   /* by chance, a frame */
-    assert_dropped(knock("\4\0\0\x80ping", 8)); /* by chance, a payload */
+    close(connect_raw("", 0));
+    assert_dropped(connect_raw("GET /\n", 6));
+    assert_dropped(connect_raw("\4\0\0\0ping", 8));   /* by chance, a frame */
+    assert_dropped(connect_raw("\4\0\0\x80ping", 8)); /* by chance, a payload */
 
     limit_descriptors(-1);
-    int silent[STRANGERS];
-    for (int i = 0; i < STRANGERS; i++)
-        silent[i] = knock("\x10", i % 2);
+    int silent[SILENT_CLIENTS];
+    for (int i = 0; i < SILENT_CLIENTS; i++)
+        silent[i] = connect_raw("\x10", i % 2);
     assert_echoes_via(late, add_peer(late, &echo.card), "sockets");
     assert_echoes_via(early, peer, "sockets");
     assert_int_equal(query_peer(peer).counters.reconnects, 0);
-    assert_in_range(count_descriptors(echo.child->pid), 1, STRANGERS / 2);
-    for (int i = 0; i < STRANGERS; i++)
+    assert_in_range(count_descriptors(echo.child->pid), 1, SILENT_CLIENTS / 2);
+    for (int i = 0; i < SILENT_CLIENTS; i++)
         close(silent[i]);
     tp_close(early);
     tp_close(late);
@@ -101,8 +101,9 @@ static void health_checks_are_dropped_and_cost_little(void **state)
 
 enum { CROWDED_PORT = 40123 };
 
-/* Has the endpoint hang up on whoever has yet to greet it, as it would after ten seconds. */
-static void crowd(tp_endpoint *endpoint)
+/* Connects so many silent clients that the endpoint may drop the connections that have yet to send a
+ * HELLO. */
+static void connect_silent_clients(tp_endpoint *endpoint)
 {
     struct sockaddr_in address = {AF_INET, htons(CROWDED_PORT), {htonl(INADDR_LOOPBACK)}, {0}};
     int clients[80];
@@ -115,21 +116,21 @@ static void crowd(tp_endpoint *endpoint)
         close(clients[i]);
 }
 
-static void a_caller_too_slow_to_greet_is_not_cut_off(void **state)
+static void a_peer_that_is_slow_to_send_its_hello_is_not_cut_off(void **state)
 {
     (void)state;
     char range[64];
     snprintf(range, sizeof range, "TRANSPORT_PORT_RANGE=%d-%d", CROWDED_PORT, CROWDED_PORT);
-    tp_endpoint *theirs = open_endpoint(SETTINGS("TRANSPORT_PROVIDERS=sockets", range));
-    struct pair pair =
-        pair_up(open_endpoint(SETTINGS("TRANSPORT_PROVIDERS=sockets", "TRANSPORT_TIMEOUT=2")), theirs);
+    tp_endpoint *theirs = open_endpoint(SETTINGS("TRANSPORT_PROVIDERS=sockets", range, NO_THREAD));
+    struct pair pair = pair_up(
+        open_endpoint(SETTINGS("TRANSPORT_PROVIDERS=sockets", "TRANSPORT_TIMEOUT=2", NO_THREAD)), theirs);
     assert_status(tp_recv(pair.ours, pair.them, NULL, 0, 0, 0, 0, NULL), TP_PENDING);
     for (int round = 0; round < 7; round++) {
         while (tp_arm(theirs) != TP_OK)
             tp_poll(theirs, NULL, 0);
         for (int i = 0; i < 200 && !becomes_readable(theirs, 1); i++)
             tp_poll(pair.ours, NULL, 0); /* until it has connected, and no further */
-        crowd(theirs);
+        connect_silent_clients(theirs);
         sleep_ms(500);
     }
     assert_true(query_peer(pair.them).status >= 0);
@@ -141,10 +142,10 @@ static void a_caller_too_slow_to_greet_is_not_cut_off(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        on_provider(a_dialler_of_another_version_is_refused_by_name, "sockets"),
+        on_provider(a_client_of_another_version_is_refused_by_name, "sockets"),
         on_provider(a_listener_of_another_version_is_named, "sockets"),
         on_provider(health_checks_are_dropped_and_cost_little, "sockets"),
-        support_test(a_caller_too_slow_to_greet_is_not_cut_off),
+        support_test(a_peer_that_is_slow_to_send_its_hello_is_not_cut_off),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -63,7 +63,7 @@ static void a_hello(void **state)
                               .pid = 0x05060708,
                               .epoch = 9,
                               .pairing = 10,
-                              .parameters = {11, 12, 13, 14},
+                              .parameters = {11, 12, 13, 14, 15},
                               .host = "node",
                               .routes = {2, {0xcc, 0xdd}}};
     unsigned char frame[TP_FRAME_MIN], body[TP_FRAME_MIN], key[HANDSHAKE_KEY_SIZE], first_key[sizeof key];
@@ -76,7 +76,7 @@ static void a_hello(void **state)
     handshake_write(&hello, memcpy(key, first_key, sizeof key), frame);
     assert_bytes(key, sizeof key, "a2c624c56d69faeabfbf6a36fb44ea2e448d48f79e92fc167825e42acd99e815");
     assert_bytes(frame, HEADER,
-                 "54506873 01 01 01 00 00000000000000000000000000000000"
+                 "54506873 01 02 02 00 00000000000000000000000000000000"
                  "000102030405060708090a0b0c0d0e0f1011121314151617");
     assert_int_equal(crypto_aead_xchacha20poly1305_ietf_decrypt(body, &length, NULL, frame + HEADER,
                                                                 handshake_size(&hello) - HEADER, frame,
@@ -84,7 +84,7 @@ static void a_hello(void **state)
                      0);
     assert_bytes(body, length,
                  "0201 0403 08070605 0900000000000000 0a00000000000000"
-                 "0b00000000000000 0c00000000000000 0d00000000000000 0e00000000000000"
+                 "0b00000000000000 0c00000000000000 0d00000000000000 0e00000000000000 0f00000000000000"
                  "eeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeee"
                  "eeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeee"
                  "6e6f646500000000000000000000000000000000000000000000000000000000"

@@ -148,7 +148,47 @@ static void a_stopped_peer_with_full_buffers_is_not_dead(void **state)
     child_join(child);
 }
 
-int main(void)
+static void an_outage_of_seven_tenths_of_the_timeout_is_survived(void **state)
+{
+    enum { TAG = 100, IDLE = 0, SENDING = 1, TIMEOUT = 12 };
+    (void)state;
+    struct echo echo = {.node = node_create(1), .settings = SETTINGS("TRANSPORT_TIMEOUT=12")};
+    echo_start(&echo);
+    tp_endpoint *endpoints[2];
+    tp_peer *peers[2];
+    for (int i = 0; i < 2; i++) {
+        endpoints[i] = open_endpoint_with(TP_PEER_EVENTS, echo.settings);
+        peers[i] = add_peer(endpoints[i], &echo.card);
+        assert_echo(endpoints[i], peers[i], 8);
+    }
+    /* An idle link's silence counts from its last keepalive, so the worst outage starts just before the next.
+     */
+    for (double end = seconds_now() + 1.9; seconds_now() < end;)
+        tp_wait(endpoints[IDLE], NULL, 0, 5);
+
+    node_set_connected(echo.node, false);
+    double end = seconds_now() + 0.7 * TIMEOUT;
+    assert_true(tp_send(peers[SENDING], NULL, 0, TAG, 0, TP_SILENT, NULL) >= 0);
+    for (int turn = 0; seconds_now() < end; turn++) {
+        tp_completion completion;
+        if (tp_wait(endpoints[turn % 2], &completion, 1, 5))
+            fail_msg("%.1f s before the outage ends: %s", end - seconds_now(), completion.error);
+    }
+    node_set_connected(echo.node, true);
+    assert_true(tp_send(peers[IDLE], NULL, 0, TAG, 0, TP_SILENT, NULL) >= 0);
+    for (int i = 0; i < 2; i++)
+        assert_status(tp_recv(endpoints[i], peers[i], NULL, 0, TAG, 0, 0, NULL), TP_PENDING);
+    end = deadline();
+    for (int echoed = 0, turn = 0; echoed < 2; turn++, assert_before(end)) {
+        tp_completion completion = {0};
+        echoed += tp_wait(endpoints[turn % 2], &completion, 1, 5);
+        assert_status_at(completion.status, TP_OK, completion.error, __FILE__, __LINE__);
+    }
+    for (int i = 0; i < 2; i++)
+        assert_status(tp_close(endpoints[i]), TP_OK);
+}
+
+int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         on_shm_and_sockets(a_death_fails_what_names_the_peer_and_nothing_else),
@@ -156,6 +196,7 @@ int main(void)
         support_test(a_silent_link_is_an_error_within_the_timeout),
         support_test(a_silent_link_gives_way_to_another_network),
         on_shm_and_sockets(a_stopped_peer_with_full_buffers_is_not_dead),
+        support_test(an_outage_of_seven_tenths_of_the_timeout_is_survived),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return run_tests_matching(tests, argc, argv);
 }

@@ -84,7 +84,7 @@ static void an_address_that_every_node_has_is_passed_over(void **state)
 {
     (void)state;
     struct node *here = node_with_docker(1), *there = node_with_docker(2);
-    /* At that address the dial first finds nobody, and then, on the one port allowed, its own endpoint. */
+    /* At that address a connect first finds nobody, and then, on the one port allowed, its own endpoint. */
     struct echo refused = {.node = there};
     struct echo mistaken = {.node = there, .settings = SETTINGS(KNOWN_PORT_SETTING)};
     echo_start(&refused);

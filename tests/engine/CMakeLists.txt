@@ -1,7 +1,15 @@
-transport_add_library_test(close LABELS emulated)
+transport_add_library_test(overlap TIMEOUT 300 LABELS threads)
+transport_add_library_test(progress_thread)
+transport_add_library_test(close TIMEOUT 300)
 transport_add_library_test(huge TIMEOUT 400)
 transport_add_library_test(peers LIBRARIES PkgConfig::SODIUM)
-transport_add_library_test(threads LABELS threads)
+transport_add_library_test(threads ALSO_WITHOUT_THREAD LABELS threads)
 transport_add_library_test(waiting)
+
+add_library(example_with_liveness_socket MODULE needs_liveness_socket.c)
+target_include_directories(example_with_liveness_socket PRIVATE ${PROJECT_SOURCE_DIR})
+set_target_properties(example_with_liveness_socket PROPERTIES
+  OUTPUT_NAME transport-example LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-modules/liveness)
+add_dependencies(test_close example_with_liveness_socket)
 
 transport_add_subfolders()

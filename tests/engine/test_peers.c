@@ -1,8 +1,11 @@
-/* What a peer costs. */
+/* A peer's life: what it costs, how it is removed, and what its close means for receives. */
 #include <sodium.h>
 #include <string.h>
 
+#include "tests/support/echo.h"
 #include "tests/support/endpoint.h"
+#include "tests/support/pair.h"
+#include "tests/support/user.h"
 
 static void a_card_costs_under_256_bytes(void **state)
 {
@@ -31,10 +34,178 @@ static void a_card_costs_under_256_bytes(void **state)
     assert_status(tp_close(endpoint), TP_OK);
 }
 
-int main(void)
+enum { UNUSED_TAG = 1 << 30 };
+
+/* The removal of a connected peer waits until it has been told. */
+static void remove_peer(tp_endpoint *endpoint, tp_peer *peer)
+{
+    int status;
+    for (double end = deadline(); (status = tp_peer_remove(peer)) == TP_RETRY; assert_before(end))
+        assert_int_equal(tp_wait(endpoint, &(tp_completion){0}, 1, 1), 0);
+    assert_status(status, TP_OK);
+}
+
+static void a_peer_is_removed_once_nothing_names_it(void)
+{
+    struct echo echo = {0};
+    echo_start(&echo);
+    tp_endpoint *endpoint = open_endpoint(NULL);
+    assert_status(tp_peer_remove(NULL), TP_ERR_ARGUMENT);
+    assert_status(tp_peer_remove(add_peer(endpoint, &echo.card)), TP_OK);
+    assert_null(tp_peer_next(endpoint, NULL));
+
+    tp_peer *peer = add_peer(endpoint, &echo.card);
+    assert_status(tp_recv(endpoint, peer, NULL, 0, UNUSED_TAG, 0, 0, &echo), TP_PENDING);
+    assert_status(tp_peer_remove(peer), TP_RETRY);
+    assert_status(tp_cancel(endpoint, &echo), TP_OK);
+    assert_status(tp_peer_remove(peer), TP_RETRY); /* the completion names it */
+    assert_ptr_equal(await_completion(endpoint).peer, peer);
+    remove_peer(endpoint, peer);
+    assert_null(tp_peer_next(endpoint, NULL));
+    assert_status(tp_close(endpoint), TP_OK);
+}
+
+static void peers_that_removed_each_other_can_start_anew(void)
+{
+    struct pair pair = link_pair(TP_PEER_EVENTS, NULL);
+    for (uint64_t round = 0; round < 3; round++) {
+        tp_peer_set_context(pair.them, &pair);
+        send_pattern(pair.theirs, pair.us, 8, round);
+        receive_pattern(pair.ours, pair.them, 8, round);
+        remove_peer(pair.theirs, pair.us);
+        assert_status(await_completion(pair.ours).status, TP_ERR_PEER_CLOSED);
+        remove_peer(pair.ours, pair.them);
+        pair = pair_up(pair.ours, pair.theirs);
+        assert_null(tp_peer_context(pair.them));
+    }
+    close_pair(&pair);
+}
+
+/* Returns the peer once its echo of an empty message with UNUSED_TAG + 1 has arrived, unreceived. */
+static tp_peer *add_peer_with_unreceived_message(tp_endpoint *endpoint, struct echo *echo)
+{
+    echo_start(echo);
+    tp_peer *peer = add_peer(endpoint, &echo->card);
+    send_pattern(endpoint, peer, 0, UNUSED_TAG + 1);
+    assert_echo(endpoint, peer, 8);
+    return peer;
+}
+
+static void a_dead_peers_messages_go_with_it(void)
+{
+    struct echo echo = {0};
+    tp_completion found;
+    tp_endpoint *endpoint = open_endpoint_with(TP_PEER_EVENTS, NULL);
+    tp_peer *peer = add_peer_with_unreceived_message(endpoint, &echo);
+    child_kill(echo.child);
+    assert_status(await_completion(endpoint).status, TP_ERR_PEER_DEAD);
+    assert_status(tp_probe(endpoint, NULL, 0, UINT64_MAX, 0, &found, NULL), TP_OK);
+    assert_status(tp_peer_remove(peer), TP_OK);
+    assert_status(tp_probe(endpoint, NULL, 0, UINT64_MAX, 0, &found, NULL), TP_NONE);
+    assert_status(tp_close(endpoint), TP_OK);
+}
+
+enum { WARM_UP_CLIENTS = 200, CLIENTS = 1000 };
+
+static void come_and_go(struct child *parent, void *server)
+{
+    (void)parent;
+    for (int i = 0; i < WARM_UP_CLIENTS + CLIENTS; i++) {
+        tp_endpoint *endpoint = open_endpoint(NULL);
+        finish(endpoint, tp_send(add_peer(endpoint, server), NULL, 0, 0, 0, TP_SYNC, NULL));
+        assert_status(tp_close(endpoint), TP_OK);
+    }
+}
+
+/* Returns what the server's heap has grown by for each client. */
+static long serve_clients(bool removes)
+{
+    tp_endpoint *endpoint = open_endpoint_with(TP_PEER_EVENTS, NULL);
+    tp_card card = *tp_endpoint_card(endpoint);
+    struct child *clients = child_start(NULL, come_and_go, &card);
+    long before = 0;
+    assert_status(tp_recv(endpoint, NULL, NULL, 0, 0, 0, 0, NULL), TP_PENDING);
+    for (int gone = 0; gone < WARM_UP_CLIENTS + CLIENTS;) {
+        tp_completion completion = await_completion(endpoint);
+        if (!(completion.flags & TP_PEER_GONE)) {
+            assert_status(tp_recv(endpoint, NULL, NULL, 0, 0, 0, 0, NULL), TP_PENDING);
+            continue;
+        }
+        assert_status(completion.status, TP_ERR_PEER_CLOSED);
+        if (removes)
+            assert_status(tp_peer_remove(completion.peer), TP_OK);
+        if (++gone == WARM_UP_CLIENTS)
+            before = heap_bytes();
+    }
+    long each = (heap_bytes() - before) / CLIENTS;
+    print_message("%ld bytes for each client\n", each);
+    for (double end = deadline(); !has_told(clients); assert_before(end)) /* until it ends */
+        tp_wait(endpoint, NULL, 0, 1);
+    child_join(clients);
+    assert_status(tp_close(endpoint), TP_OK);
+    return each;
+}
+
+static void removed_clients_leave_nothing_behind(void)
+{
+    assert_true(serve_clients(true) <
+                32); /* less than any allocation, with room for the last client's link */
+}
+
+static void departed_clients_cost_little_until_removed(void)
+{
+    assert_true(serve_clients(false) <= 512);
+}
+
+static void a_close_can_be_made_to_leave_receives_posted(void)
+{
+    struct echo echo = {0};
+    tp_completion found;
+    int earlier, later;
+    tp_endpoint *endpoint = open_endpoint_with(TP_IGNORE_CLOSED, NULL);
+    tp_peer *peer = add_peer_with_unreceived_message(endpoint, &echo);
+    assert_status(tp_recv(endpoint, peer, NULL, 0, UNUSED_TAG, 0, 0, &earlier), TP_PENDING);
+    echo_dismiss(endpoint, peer);
+    for (double end = deadline(); query_peer(peer).status != TP_ERR_PEER_CLOSED; assert_before(end))
+        assert_int_equal(tp_wait(endpoint, &found, 1, 1), 0);
+    child_join(echo.child);
+
+    assert_status(tp_probe(endpoint, peer, UNUSED_TAG + 2, 0, 0, &found, NULL), TP_NONE);
+    assert_status(tp_recv(endpoint, peer, NULL, 0, UNUSED_TAG, 0, 0, &later), TP_PENDING);
+    assert_int_equal(tp_wait(endpoint, &found, 1, 50), 0);
+    receive_pattern(endpoint, peer, 0, UNUSED_TAG + 1);
+    void *contexts[] = {&later, &earlier};
+    for (int i = 0; i < 2; i++) {
+        assert_status(tp_cancel(endpoint, contexts[i]), TP_OK);
+        found = await_completion(endpoint);
+        assert_ptr_equal(found.context, contexts[i]);
+        assert_status(found.status, TP_ERR_CANCELLED);
+    }
+    assert_status(tp_close(endpoint), TP_OK);
+}
+
+static void ignoring_closes_does_not_hide_a_death(void)
+{
+    struct echo echo = {0};
+    tp_endpoint *endpoint = open_endpoint_with(TP_IGNORE_CLOSED, NULL);
+    tp_peer *peer = add_peer_with_unreceived_message(endpoint, &echo);
+    assert_status(tp_recv(endpoint, peer, NULL, 0, UNUSED_TAG, 0, 0, NULL), TP_PENDING);
+    child_kill(echo.child);
+    assert_status(await_completion(endpoint).status, TP_ERR_PEER_DEAD);
+    assert_status(tp_probe(endpoint, peer, UNUSED_TAG, 0, 0, &(tp_completion){0}, NULL), TP_ERR_PEER_DEAD);
+}
+
+int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         support_test(a_card_costs_under_256_bytes),
+        with_thread(a_peer_is_removed_once_nothing_names_it),
+        with_thread(peers_that_removed_each_other_can_start_anew),
+        with_thread(a_dead_peers_messages_go_with_it),
+        with_thread(removed_clients_leave_nothing_behind),
+        with_thread(departed_clients_cost_little_until_removed),
+        with_thread(a_close_can_be_made_to_leave_receives_posted),
+        with_thread(ignoring_closes_does_not_hide_a_death),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return run_tests_matching(tests, argc, argv);
 }

@@ -224,7 +224,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length)
     for (size_t i = 0; i < OPERATIONS; i++)
         CHECK(!operations[i].buffer);
     discard_messages();
-    CHECK(mock.endpoint->matching.room == MOCK_CAP);
+    CHECK(unexpected_room(&mock.endpoint->matching) == MOCK_CAP);
     if (region)
         toggle_region();
     mock_close();

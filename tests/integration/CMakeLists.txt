@@ -1,5 +1,5 @@
 transport_add_library_test(guest TIMEOUT 300)
-transport_add_library_test(scarcity SOURCES scarcity.c LIBRARIES ${CMAKE_DL_LIBS})
+transport_add_library_test(scarcity ALSO_WITHOUT_THREAD SOURCES scarcity.c LIBRARIES ${CMAKE_DL_LIBS})
 set_target_properties(test_scarcity PROPERTIES ENABLE_EXPORTS ON)
 
 foreach(provider shm sockets)
@@ -29,6 +29,17 @@ if(NOT TARGET transportctl)
   return()
 endif()
 
+set(sanitizer_flags CFLAGS=$<$<BOOL:$<1:${TRANSPORT_SANITIZE}>>:-fsanitize=${TRANSPORT_SANITIZE}>)
+set(release_1_0 c9faa8c)
+execute_process(COMMAND git -c safe.directory=* cat-file -e ${release_1_0} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+  RESULT_VARIABLE history_is_absent ERROR_QUIET)
+if(history_is_absent)
+  message(STATUS "The examples of 1.0 are not tested: this copy of the source lacks the git history that holds them")
+else()
+  transport_add_test(examples_of_1_0 COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/first-release ${PROJECT_BINARY_DIR} ${release_1_0}
+    TIMEOUT 300 ENVIRONMENT ${no_site_file} CC=${CMAKE_C_COMPILER} ${sanitizer_flags})
+endif()
+
 # ---- Under Open MPI ----
 
 set(jobs)
@@ -42,8 +53,7 @@ set(for_jobs ASAN_OPTIONS=detect_leaks=0 BUILD=${PROJECT_BINARY_DIR}) # Open MPI
 set(mpi_jobs ${CMAKE_CURRENT_SOURCE_DIR}/mpi-jobs)
 
 transport_add_test(installed_example COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/installed-example ${PROJECT_BINARY_DIR} ${jobs}
-  LABELS mpi ENVIRONMENT ${for_jobs} ${no_site_file} CC=${CMAKE_C_COMPILER}
-  CFLAGS=$<$<BOOL:$<1:${TRANSPORT_SANITIZE}>>:-fsanitize=${TRANSPORT_SANITIZE}>)
+  LABELS mpi ENVIRONMENT ${for_jobs} ${no_site_file} CC=${CMAKE_C_COMPILER} ${sanitizer_flags})
 if(jobs)
   transport_add_test(mpi_over_scif COMMAND ${mpi_jobs} scif scif ${jobs}
     LABELS mpi ENVIRONMENT ${for_jobs} ${no_site_file} ${on_scif_mock})

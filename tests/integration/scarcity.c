@@ -8,18 +8,20 @@
 /* Some of these run before a sanitizer has started. */
 #define EARLY __attribute__((no_sanitize("address", "thread", "undefined")))
 
+/* The progress thread makes such calls too. */
 static struct {
-    enum resource resource;
-    unsigned long spared, failures;
-    bool struck;
+    _Atomic enum resource resource;
+    _Atomic unsigned long calls, spared, failures;
+    _Atomic bool struck;
 } plan;
 
 void scarcity_begin(enum resource resource, unsigned long spared, unsigned long failures)
 {
     plan.resource = resource;
+    plan.calls = 0;
     plan.spared = spared;
-    plan.failures = failures;
     plan.struck = false;
+    plan.failures = failures;
 }
 
 bool scarcity_end(void)
@@ -32,11 +34,9 @@ EARLY static bool fails(enum resource resource, int error)
 {
     if (!plan.failures || resource != plan.resource)
         return false;
-    if (plan.spared) {
-        plan.spared--;
+    unsigned long call = plan.calls++;
+    if (call < plan.spared || call >= plan.spared + plan.failures)
         return false;
-    }
-    plan.failures--;
     plan.struck = true;
     errno = error;
     return true;

@@ -32,7 +32,6 @@ static void the_process_is_left_as_it_was(void **state)
     read_process_state(&during);
     assert_memory_equal(&before, &during, sizeof before);
     assert_int_equal(count_inheritable_descriptors(), inheritable);
-    shell("grep -qx 'Threads:.1' /proc/%d/status", getpid());
 
     assert_status(tp_close(endpoint), TP_OK);
     assert_int_equal(count_descriptors(0), descriptors);
@@ -86,7 +85,7 @@ static void write_to_the_dead(struct child *parent, void *argument)
     tp_endpoint *endpoint = open_endpoint(NULL);
     tp_peer *peer = add_peer(endpoint, &echo.card);
     assert_echo(endpoint, peer, 8);
-    sleep_ms(20); /* a peer that died asleep is still rung for */
+    sleep_ms(20); /* so that the peer dies asleep, and sends ring its doorbell */
     child_kill(echo.child);
     int status = TP_OK;
     for (int i = 0; i < 10 && status >= 0; i++, sleep_ms(1))

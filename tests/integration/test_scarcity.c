@@ -139,7 +139,7 @@ static void converse(const char *providers, bool must_succeed)
     queue_deeply();
     use_region();
     talk_to_self();
-    /* Neither can answer while the other closes, so they first hear each other out. */
+    /* Neither endpoint polls while the other closes, so they first exchange their last acknowledgements. */
     for (int turn = 0; turn < 40 && talk.endpoints[1]; turn++)
         tp_arm(talk.endpoints[turn % 2]);
     for (int i = 0; i < 2; i++) {
@@ -176,7 +176,7 @@ static void fail_share(struct child *parent, void *argument)
         struck = scarcity_end();
         assert_int_equal(count_descriptors(0), descriptors);
         refusals += struck && talk.failed;
-        if (struck) /* or else a loaded machine has used up the short timeout, and it is tried again */
+        if (struck) /* otherwise a loaded machine used up the short timeout: try again */
             spared += SHARES + (share->resource == SIGNALS ? spared / 4 : 0);
     } while (struck || talk.failed);
     assert_true(spared > share->first && (refusals > 0 || share->resource == SIGNALS));

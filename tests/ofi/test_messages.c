@@ -129,9 +129,17 @@ static void selective_completion_still_counts_and_reports_errors(void **state)
     expect_entry(&b, &receiving);
 }
 
+/* So that a side acknowledges nothing until it is advanced. */
+static void open_sides_without_threads(void)
+{
+    setenv("TRANSPORT_PROGRESS", "off", 1);
+    open_sides((struct choices){.tx_flags = FI_DELIVERY_COMPLETE});
+    unsetenv("TRANSPORT_PROGRESS");
+}
+
 static void completion_levels_are_kept(void **state)
 {
-    open_sides((struct choices){.tx_flags = FI_DELIVERY_COMPLETE});
+    open_sides_without_threads();
     post(fi_tsendmsg(a.ep, MESSAGE(sent, 8, .tag = 1, .context = &sending), FI_MATCH_COMPLETE));
     expect_silence(&a);
     post(fi_trecv(b.ep, received, 8, NULL, OTHER, 1, 0, &receiving));
@@ -146,7 +154,7 @@ static void completion_levels_are_kept(void **state)
 static void a_setting_spares_messages_the_default_level(void **state)
 {
     setenv("FI_TRANSPORT_AWAIT_DELIVERY", "no", 1);
-    open_sides((struct choices){.tx_flags = FI_DELIVERY_COMPLETE});
+    open_sides_without_threads();
     unsetenv("FI_TRANSPORT_AWAIT_DELIVERY");
     post(fi_inject(a.ep, NULL, 0, OTHER));
     advance_for_ms(20);

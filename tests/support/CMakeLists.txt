@@ -3,7 +3,8 @@ add_library(test_basics STATIC child.c node.c process_state.c support.c)
 target_include_directories(test_basics PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(test_basics PUBLIC PkgConfig::CMOCKA)
 
-add_library(test_support STATIC echo.c endpoint.c faults.c pair.c provider_checks.c traffic.c violation.c)
+add_library(test_support STATIC
+  crowd.c echo.c endpoint.c faults.c pair.c provider_checks.c traffic.c user.c violation.c)
 target_link_libraries(test_support PUBLIC test_basics transport Threads::Threads)
 
 transport_add_provider(faulty NO_INSTALL faulty.c)

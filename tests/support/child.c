@@ -81,8 +81,13 @@ static int reap(struct child *child)
 
 void child_join(struct child *child)
 {
+    child_join_within(child, PATIENCE_MS);
+}
+
+void child_join_within(struct child *child, int timeout_ms)
+{
     int process = (int)syscall(SYS_pidfd_open, child->pid, 0);
-    bool ended = becomes_readable(process, PATIENCE_MS);
+    bool ended = becomes_readable(process, timeout_ms);
     close(process);
     if (!ended)
         fail_msg("a child has not ended in time");
@@ -91,6 +96,12 @@ void child_join(struct child *child)
         fail_msg("a child was ended by a signal: %s", strsignal(WTERMSIG(status)));
     if (status != 0)
         fail_msg("a child failed, with status %d", WEXITSTATUS(status));
+}
+
+void child_stop(struct child *child)
+{
+    assert_int_equal(kill(child->pid, SIGSTOP), 0);
+    assert_int_equal(waitpid(child->pid, NULL, WUNTRACED), child->pid);
 }
 
 void child_kill(struct child *child)

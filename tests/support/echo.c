@@ -83,7 +83,7 @@ struct sockaddr_in known_port(void)
         .sin_family = AF_INET, .sin_port = htons(7000), .sin_addr = {htonl(INADDR_LOOPBACK)}};
 }
 
-int knock(const void *words, size_t length)
+int connect_raw(const void *words, size_t length)
 {
     struct sockaddr_in address = known_port();
     int fd = socket(AF_INET, SOCK_STREAM, 0);

@@ -38,6 +38,6 @@ void visit_from(struct node *node, struct echo *echo, const char *provider);
 #define KNOWN_PORT_SETTING "TRANSPORT_PORT_RANGE=7000-7000"
 struct sockaddr_in known_port(void);
 /* Connects to it as a program without the card would, says something, and returns the socket. */
-int knock(const void *words, size_t length);
+int connect_raw(const void *words, size_t length);
 
 #endif

@@ -98,7 +98,7 @@ tp_peer *receive_pattern(tp_endpoint *endpoint, tp_peer *peer, size_t length, ui
 void serve_until_step(struct child *other, tp_endpoint *endpoint)
 {
     tp_completion completion;
-    for (double end = seconds_now() + PATIENCE_MS / 1e3; !has_told(other);) {
+    for (double end = deadline(); !has_told(other);) {
         assert_true(seconds_now() < end);
         assert_int_equal(tp_wait(endpoint, &completion, 1, 2), 0);
     }

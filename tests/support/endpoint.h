@@ -13,6 +13,8 @@ enum { KIB = 1024, MIB = KIB * KIB };
 
 #define ONLY_SHM "TRANSPORT_PROVIDERS=shm"
 #define ONLY_SOCKETS "TRANSPORT_PROVIDERS=sockets"
+/* For an endpoint that must do nothing between the calls that the test makes. */
+#define NO_THREAD "TRANSPORT_PROGRESS=off"
 
 /* Compares statuses, and shows tp_last_error() if they differ. */
 #define assert_status(actual, expected) assert_status_at(actual, expected, NULL, __FILE__, __LINE__)

@@ -18,11 +18,11 @@ tp_endpoint *open_faulty(const struct faults *faults, bool leads)
                                   settings[5], TRAFFIC_EAGER_LIMIT, faults->more));
 }
 
-static void follow(struct child *parent, void *argument)
+void follow_faulty_traffic(struct child *parent, void *faults)
 {
-    const struct faults *faults = argument;
+    uint64_t seed = ((const struct faults *)faults)->seed;
     tp_endpoint *endpoint = open_faulty(faults, false);
-    struct traffic *traffic = traffic_start(endpoint, swap_cards(parent, endpoint), faults->seed, false);
+    struct traffic *traffic = traffic_start(endpoint, swap_cards(parent, endpoint), seed, parent);
     while (traffic_round(traffic, true)) {
     }
     traffic_end(traffic, parent);
@@ -30,10 +30,10 @@ static void follow(struct child *parent, void *argument)
 
 tp_peer_info run_faulty_traffic(struct faults faults, uint64_t reconnects)
 {
-    struct child *child = child_start(NULL, follow, &faults);
+    struct child *child = child_start(NULL, follow_faulty_traffic, &faults);
     tp_endpoint *endpoint = open_faulty(&faults, true);
     tp_peer *peer = swap_cards(child, endpoint);
-    struct traffic *traffic = traffic_start(endpoint, peer, faults.seed, true);
+    struct traffic *traffic = traffic_start(endpoint, peer, faults.seed, child);
     while (traffic_round(traffic, query_peer(peer).counters.reconnects < reconnects)) {
     }
     tp_peer_info info = query_peer(peer);

@@ -20,6 +20,9 @@ tp_endpoint *open_faulty(const struct faults *faults, bool leads);
  * round more. Returns the child's description as a peer. */
 tp_peer_info run_faulty_traffic(struct faults faults, uint64_t reconnects);
 
+/* The main function of that child. */
+void follow_faulty_traffic(struct child *parent, void *faults);
+
 /* A fabric that goes down, and a child that no other route reaches. The child swaps cards, and then
  * polls until the parent's signal_step(). */
 extern const struct faults LAST_ROUTE;

@@ -11,6 +11,7 @@
 #include <sys/param.h>
 #include <sys/queue.h>
 #include <transport/provider.h>
+#include <unistd.h>
 
 enum { LONGEST_FRAME = 1 << 16, LONGEST_STALL = 12, MOST_SWALLOWED = 8, FLAWED_CALL = 100 };
 
@@ -23,13 +24,14 @@ static const tp_setting settings[] = {
      "the mean number of calls between stalls and delays; 0 for none"},
     {"TRANSPORT_FAULTY_DOWN_AFTER", TP_SETTING_NUMBER, "0", 0, UINT32_MAX,
      "the number of calls after which the fabric is down for good; 0 for never"},
-    {"TRANSPORT_FAULTY_WITNESSED", TP_SETTING_NUMBER, "off", 0, 1, "whether links need a witness"},
+    {"TRANSPORT_FAULTY_DOWN_WHILE", TP_SETTING_TEXT, "", 0, 0, "the fabric is down while this file exists"},
+    {"TRANSPORT_FAULTY_WITNESSED", TP_SETTING_NUMBER, "off", 0, 1, "whether links need a liveness socket"},
     {"TRANSPORT_FAULTY_FLAW", TP_SETTING_TEXT, "", 0, 0, "a rule to break: repeat, crash or oversleep"},
     {0}};
 
-/* What ails one link. */
-struct ailment {
-    LIST_ENTRY(ailment) entry;
+/* The faults under way on one link. */
+struct link_faults {
+    LIST_ENTRY(link_faults) entry;
     tp_link *link;
     bool broken, swallowing;
     unsigned stall;      /* calls still to turn away */
@@ -52,13 +54,13 @@ struct faulty {
     const tp_provider *real;
     unsigned short random[3];
     uint64_t break_every, stall_every, down_after, calls;
-    const char *flaw;
+    const char *flaw, *down_while;
     void *reserved;
     size_t longest_frame;
     bool call_again; /* a call was turned away, and no watch will fire for it */
-    LIST_HEAD(, ailment) ailments;
+    LIST_HEAD(, link_faults) links;
     STAILQ_HEAD(transfers, transfer) delayed;
-    char abyss[LONGEST_FRAME];
+    char discarded[LONGEST_FRAME];
 };
 
 static struct faulty *faulty_of(const tp_port *port)
@@ -83,33 +85,34 @@ static bool has_flaw(const struct faulty *faulty, const char *flaw)
 
 static bool is_down(const struct faulty *faulty)
 {
-    return faulty->down_after && faulty->calls >= faulty->down_after;
+    return (faulty->down_after && faulty->calls >= faulty->down_after) ||
+           (faulty->down_while[0] && access(faulty->down_while, F_OK) == 0);
 }
 
-static struct ailment *ailment_of(tp_link *link)
+static struct link_faults *faults_of(tp_link *link)
 {
     struct faulty *faulty = faulty_of(link->port);
-    struct ailment *ailment;
-    LIST_FOREACH (ailment, &faulty->ailments, entry) {
-        if (ailment->link == link)
-            return ailment;
+    struct link_faults *faults;
+    LIST_FOREACH (faults, &faulty->links, entry) {
+        if (faults->link == link)
+            return faults;
     }
-    ailment = calloc(1, sizeof *ailment);
-    if (!ailment)
+    faults = calloc(1, sizeof *faults);
+    if (!faults)
         abort();
-    ailment->link = link;
-    LIST_INSERT_HEAD(&faulty->ailments, ailment, entry);
-    return ailment;
+    faults->link = link;
+    LIST_INSERT_HEAD(&faulty->links, faults, entry);
+    return faults;
 }
 
-static void break_link(struct ailment *ailment)
+static void break_link(struct link_faults *faults)
 {
-    struct faulty *faulty = faulty_of(ailment->link->port);
-    ailment->broken = true;
+    struct faulty *faulty = faulty_of(faults->link->port);
+    faults->broken = true;
     if (is_down(faulty))
-        faulty->host->broken(ailment->link, TP_ERR_UNREACHABLE, "the fabric is down");
+        faulty->host->broken(faults->link, TP_ERR_UNREACHABLE, "the fabric is down");
     else
-        faulty->host->broken(ailment->link, TP_ERR_PEER_CLOSED, "a break was injected");
+        faulty->host->broken(faults->link, TP_ERR_PEER_CLOSED, "a break was injected");
 }
 
 static void call_timer_soon(tp_port *port)
@@ -120,25 +123,25 @@ static void call_timer_soon(tp_port *port)
 enum fate { PASSES, TURNED_AWAY, SWALLOWED };
 
 /* Decides what becomes of one call. */
-static enum fate draw_fate(struct ailment *ailment)
+static enum fate draw_fate(struct link_faults *faults)
 {
-    tp_port *port = ailment->link->port;
+    tp_port *port = faults->link->port;
     struct faulty *faulty = faulty_of(port);
     faulty->calls++;
-    if (!ailment->swallowing && (is_down(faulty) || one_in(faulty, faulty->break_every))) {
-        ailment->swallowing = true;
-        ailment->swallowed = one_in(faulty, 2) ? 0 : random_below(faulty, MOST_SWALLOWED);
+    if (!faults->swallowing && (is_down(faulty) || one_in(faulty, faulty->break_every))) {
+        faults->swallowing = true;
+        faults->swallowed = one_in(faulty, 2) ? 0 : random_below(faulty, MOST_SWALLOWED);
         call_timer_soon(port);
     }
-    if (ailment->swallowing && !ailment->broken && ailment->swallowed-- == 0)
-        break_link(ailment);
-    if (ailment->swallowing)
-        return ailment->broken && one_in(faulty, 2) ? TURNED_AWAY : SWALLOWED;
-    if (!ailment->stall && one_in(faulty, faulty->stall_every))
-        ailment->stall = 1 + random_below(faulty, LONGEST_STALL);
-    if (!ailment->stall)
+    if (faults->swallowing && !faults->broken && faults->swallowed-- == 0)
+        break_link(faults);
+    if (faults->swallowing)
+        return faults->broken && one_in(faulty, 2) ? TURNED_AWAY : SWALLOWED;
+    if (!faults->stall && one_in(faulty, faulty->stall_every))
+        faults->stall = 1 + random_below(faulty, LONGEST_STALL);
+    if (!faults->stall)
         return PASSES;
-    ailment->stall--;
+    faults->stall--;
     faulty->call_again = true;
     return TURNED_AWAY;
 }
@@ -149,16 +152,16 @@ static void *reserve(tp_link *link, size_t length)
 {
     struct faulty *faulty = faulty_of(link->port);
     /* How often the host asks while a link is coming up depends on timing alone. */
-    enum fate fate = link->reached ? draw_fate(ailment_of(link)) : PASSES;
+    enum fate fate = link->reached ? draw_fate(faults_of(link)) : PASSES;
     if (fate != PASSES)
-        return fate == SWALLOWED ? faulty->abyss : NULL;
+        return fate == SWALLOWED ? faulty->discarded : NULL;
     return faulty->reserved = faulty->real->reserve(link, length);
 }
 
 static void commit(tp_link *link, size_t length)
 {
     struct faulty *faulty = faulty_of(link->port);
-    if (ailment_of(link)->swallowing)
+    if (faults_of(link)->swallowing)
         return;
     faulty->real->commit(link, length);
     if (faulty->calls >= FLAWED_CALL && has_flaw(faulty, "crash"))
@@ -174,7 +177,7 @@ static void commit(tp_link *link, size_t length)
 
 static int flush(tp_link *link)
 {
-    enum fate fate = draw_fate(ailment_of(link));
+    enum fate fate = draw_fate(faults_of(link));
     return fate == PASSES ? faulty_of(link->port)->real->flush(link) : fate == SWALLOWED ? TP_OK : TP_PENDING;
 }
 
@@ -182,19 +185,19 @@ static int flush(tp_link *link)
 static size_t send_direct(tp_link *link, const void *bytes, size_t length)
 {
     struct faulty *faulty = faulty_of(link->port);
-    struct ailment *ailment = ailment_of(link);
+    struct link_faults *faults = faults_of(link);
     size_t done = 0;
     while (done < length) {
-        enum fate fate = draw_fate(ailment);
+        enum fate fate = draw_fate(faults);
         if (fate != PASSES)
             return fate == SWALLOWED ? length : done;
-        if (!ailment->direct_piece)
-            ailment->direct_piece =
+        if (!faults->direct_piece)
+            faults->direct_piece =
                 one_in(faulty, 2) ? length - done : 1 + random_below(faulty, length - done);
-        size_t taken = faulty->real->send_direct(link, (const char *)bytes + done, ailment->direct_piece);
+        size_t taken = faulty->real->send_direct(link, (const char *)bytes + done, faults->direct_piece);
         done += taken;
-        ailment->direct_piece -= taken;
-        if (ailment->direct_piece)
+        faults->direct_piece -= taken;
+        if (faults->direct_piece)
             break;
     }
     return done;
@@ -205,7 +208,7 @@ static size_t send_direct(tp_link *link, const void *bytes, size_t length)
 static int expose(tp_link *link, void *memory, size_t length, bool writable, tp_window *window, void **handle)
 {
     struct faulty *faulty = faulty_of(link->port);
-    if (!faulty->real->expose || draw_fate(ailment_of(link)) != PASSES)
+    if (!faulty->real->expose || draw_fate(faults_of(link)) != PASSES)
         return TP_ERR_SYSTEM;
     return faulty->real->expose(link, memory, length, writable, window, handle);
 }
@@ -233,7 +236,7 @@ static int start_transfer(const struct transfer *transfer)
 {
     tp_port *port = transfer->link->port;
     struct faulty *faulty = faulty_of(port);
-    enum fate fate = draw_fate(ailment_of(transfer->link));
+    enum fate fate = draw_fate(faults_of(transfer->link));
     if (fate == TURNED_AWAY)
         return TP_RETRY;
     struct transfer *delayed = faulty->stall_every && one_in(faulty, 2) ? malloc(sizeof *delayed) : NULL;
@@ -267,7 +270,7 @@ static void end_delayed(struct faulty *faulty, const tp_link *going)
             continue;
         }
         if (!going) {
-            bool lost = draw_fate(ailment_of(transfer->link)) == SWALLOWED;
+            bool lost = draw_fate(faults_of(transfer->link)) == SWALLOWED;
             int status = copy(transfer, lost || one_in(faulty, 8));
             if (!lost && status != TP_PENDING)
                 faulty->host->transferred(transfer->token, status == TP_RETRY ? TP_ERR_SYSTEM : status);
@@ -300,8 +303,8 @@ static void draw_thresholds(tp_port *port)
     port->bulk_minimum = (size_t)1024 << random_below(faulty, 8);
 }
 
-static int dial(tp_port *port, const unsigned char *identity, const unsigned char *route, size_t length,
-                unsigned index, tp_link **link)
+static int connect_link(tp_port *port, const unsigned char *identity, const unsigned char *route,
+                        size_t length, unsigned index, tp_link **link)
 {
     struct faulty *faulty = faulty_of(port);
     if (is_down(faulty))
@@ -314,9 +317,9 @@ static int dial(tp_port *port, const unsigned char *identity, const unsigned cha
 static void disconnect(tp_link *link)
 {
     tp_port *port = link->port;
-    struct ailment *ailment = ailment_of(link);
-    LIST_REMOVE(ailment, entry);
-    free(ailment);
+    struct link_faults *faults = faults_of(link);
+    LIST_REMOVE(faults, entry);
+    free(faults);
     end_delayed(faulty_of(port), link);
     faulty_of(port)->real->disconnect(link);
     draw_thresholds(port);
@@ -335,12 +338,12 @@ static int progress(tp_port *port)
 static void timer(tp_port *port)
 {
     struct faulty *faulty = faulty_of(port);
-    struct ailment *ailment;
+    struct link_faults *faults;
     faulty->real->timer(port);
     end_delayed(faulty, NULL);
-    LIST_FOREACH (ailment, &faulty->ailments, entry) {
-        if (ailment->swallowing && !ailment->broken)
-            break_link(ailment);
+    LIST_FOREACH (faults, &faulty->links, entry) {
+        if (faults->swallowing && !faults->broken)
+            break_link(faults);
     }
 }
 
@@ -398,6 +401,7 @@ static int open_port(tp_port *port)
                               .real = dlsym(module, "tp_provider_entry"),
                               .random = {0x330e, (unsigned short)seed, (unsigned short)(seed >> 16)},
                               .flaw = host->setting(port, "TRANSPORT_FAULTY_FLAW"),
+                              .down_while = host->setting(port, "TRANSPORT_FAULTY_DOWN_WHILE"),
                               .break_every = host->number(port, "TRANSPORT_FAULTY_BREAK_EVERY"),
                               .stall_every = host->number(port, "TRANSPORT_FAULTY_STALL_EVERY"),
                               .down_after = host->number(port, "TRANSPORT_FAULTY_DOWN_AFTER")};
@@ -426,7 +430,7 @@ const tp_provider tp_provider_entry = {.size = sizeof(tp_provider),
                                        .open = open_port,
                                        .close = close_port,
                                        .route = route,
-                                       .connect = dial,
+                                       .connect = connect_link,
                                        .disconnect = disconnect,
                                        .reserve = reserve,
                                        .commit = commit,

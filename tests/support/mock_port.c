@@ -123,8 +123,12 @@ static int get(tp_link *link, void *memory, size_t length, const tp_window *wind
 void mock_open(unsigned port_flags)
 {
     static const char providers[] = "TRANSPORT_PROVIDERS=" SHM_MODULE;
-    static const char *const settings[] = {providers, "TRANSPORT_CONF=/dev/null",
-                                           "TRANSPORT_UNEXPECTED_LIMIT=16K", "TRANSPORT_LOG=error", NULL};
+    static const char *const settings[] = {providers,
+                                           "TRANSPORT_CONF=/dev/null",
+                                           "TRANSPORT_UNEXPECTED_LIMIT=64K",
+                                           "TRANSPORT_LOG=error",
+                                           "TRANSPORT_PROGRESS=off",
+                                           NULL};
     mock = (struct mock){0};
     CHECK(tp_open(&(tp_options){sizeof(tp_options), 0, settings}, &mock.endpoint) == TP_OK);
     const struct ports *ports = &mock.endpoint->context.ports;
@@ -181,7 +185,10 @@ struct mock_link *mock_activate(const struct link_parameters *theirs)
     connection_close_link(connection);
     struct mock_link *link = mock_link();
     struct managed_link managed = {&link->link, mock.port, connection, .epoch = connection->active.epoch + 1};
-    connection_activate(connection, &managed, NULL, theirs);
+    struct link_parameters parameters = *theirs;
+    parameters.window = parameters.window ? parameters.window : WINDOW_MIN;
+    link_attach(&managed, &link->link, NULL);
+    connection_activate(connection, &managed, NULL, &parameters);
     return link;
 }
 

@@ -10,7 +10,7 @@
 #define CHECK(condition) ((condition) ? (void)0 : mock_complain(#condition, __FILE__, __LINE__))
 _Noreturn void mock_complain(const char *condition, const char *file, int line);
 
-enum { MOCK_LINKS = 4, MOCK_FRAME_SIZE = TP_FRAME_MIN, MOCK_EAGER_LIMIT = 2000, MOCK_CAP = 16 << 10 };
+enum { MOCK_LINKS = 4, MOCK_FRAME_SIZE = TP_FRAME_MIN, MOCK_EAGER_LIMIT = 2000, MOCK_CAP = 64 << 10 };
 
 struct mock_link {
     tp_link link;
@@ -39,7 +39,7 @@ void mock_close(void);
 
 /* A new link, or NULL if there are too many. */
 struct mock_link *mock_link(void);
-/* Replaces the peer's link without a handshake. */
+/* Replaces the peer's link without a handshake. A window of 0 stands for the least. */
 struct mock_link *mock_activate(const struct link_parameters *theirs);
 /* Hands the endpoint a frame, in memory of its exact length. */
 void mock_deliver(struct mock_link *link, const void *frame, size_t length);

@@ -24,8 +24,8 @@ struct node {
 
 static struct node nodes[NODES_MAX + 1];
 
-/* Does what `prepare` says in a go-between, which then forks and exits. An ordinary user could not
- * return to the original PID namespace, so the test's own process never leaves it. */
+/* Runs `prepare` in an intermediate process, which then forks and exits. An ordinary user could not return to
+ * the original PID namespace, so the test's own process never leaves it. */
 static pid_t fork_after(bool (*prepare)(const struct node *), const struct node *node)
 {
     int report[2], adopted[2];

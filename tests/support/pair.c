@@ -5,7 +5,7 @@
 tp_completion await_at(tp_endpoint *endpoint, tp_endpoint *other)
 {
     tp_completion completion;
-    for (double end = seconds_now() + PATIENCE_MS / 1e3; tp_poll(endpoint, &completion, 1) == 0;) {
+    for (double end = deadline(); tp_poll(endpoint, &completion, 1) == 0;) {
         assert_true(seconds_now() < end);
         tp_poll(other, NULL, 0);
     }
@@ -21,8 +21,13 @@ struct pair pair_up(tp_endpoint *ours, tp_endpoint *theirs)
 
 struct pair link_over_shm(unsigned our_flags)
 {
-    tp_endpoint *ours = open_endpoint_with(our_flags, SETTINGS(ONLY_SHM));
-    struct pair pair = pair_up(ours, open_endpoint(SETTINGS(ONLY_SHM)));
+    return link_pair(our_flags, SETTINGS(ONLY_SHM));
+}
+
+struct pair link_pair(unsigned our_flags, const char *const *settings)
+{
+    tp_endpoint *ours = open_endpoint_with(our_flags, settings);
+    struct pair pair = pair_up(ours, open_endpoint(settings));
     assert_status(tp_peer_connect(pair.them, NULL), TP_PENDING);
     await_at(pair.ours, pair.theirs);
     return pair;

@@ -14,6 +14,7 @@ struct pair {
 /* Makes each endpoint a peer of the other, without connecting them. */
 struct pair pair_up(tp_endpoint *ours, tp_endpoint *theirs);
 /* Opens two endpoints and connects them. `our_flags` are those of tp_options. */
+struct pair link_pair(unsigned our_flags, const char *const *settings);
 struct pair link_over_shm(unsigned our_flags);
 void close_pair(const struct pair *pair);
 

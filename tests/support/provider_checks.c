@@ -87,6 +87,7 @@ enum { LONG_MESSAGE = 64 << 20, FLOOD = 3000, NEVER_SENT = 99 };
 /* Polls once each time that it is told to, so that the parent decides how far a transfer gets. */
 static void be_victim(struct child *parent, void *setup)
 {
+    setenv("TRANSPORT_PROGRESS", "off", 1);
     struct side side = connect_side(parent, setup);
     enum stage stage;
     hear(parent, &stage, sizeof stage);
@@ -144,18 +145,10 @@ void kill_peer_at_each_stage(const struct provider_setup *setup)
 
 enum { ROUNDS = 24, SEED = 1 };
 
-/* Returns once both sides have registered their regions. */
-static struct traffic *start_traffic(struct side side)
-{
-    struct traffic *traffic = traffic_start(side.endpoint, side.peer, SEED, side.other->pid != 0);
-    signal_step(side.other);
-    await_step(side.other);
-    return traffic;
-}
-
 static void follow_traffic(struct child *parent, void *setup)
 {
-    struct traffic *traffic = start_traffic(connect_side(parent, setup));
+    struct side side = connect_side(parent, setup);
+    struct traffic *traffic = traffic_start(side.endpoint, side.peer, SEED, side.other);
     while (traffic_round(traffic, true)) {
     }
     traffic_end(traffic, parent);
@@ -164,7 +157,7 @@ static void follow_traffic(struct child *parent, void *setup)
 void traffic_across_breaks(const struct provider_setup *setup, void (*disturb)(void))
 {
     struct side side = start_pair(follow_traffic, setup);
-    struct traffic *traffic = start_traffic(side);
+    struct traffic *traffic = traffic_start(side.endpoint, side.peer, SEED, side.other);
     traffic_disturb(traffic, disturb);
     for (int round = 1; traffic_round(traffic, round < ROUNDS); round++) {
     }

@@ -2,12 +2,15 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/capability.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -25,6 +28,11 @@ static double read_clock(clockid_t clock)
 double seconds_now(void)
 {
     return read_clock(CLOCK_MONOTONIC);
+}
+
+double deadline(void)
+{
+    return seconds_now() + PATIENCE_MS / 1e3;
 }
 
 double cpu_seconds(void)
@@ -96,6 +104,32 @@ long resident_after_trim(void)
     return resident_bytes();
 }
 
+long heap_bytes(void)
+{
+    if (__sanitizer_get_current_allocated_bytes)
+        return (long)__sanitizer_get_current_allocated_bytes();
+    struct mallinfo2 heap = mallinfo2();
+    return (long)(heap.uordblks + heap.hblkhd);
+}
+
+void *map_shared(size_t length)
+{
+    void *memory = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    assert_true(memory != MAP_FAILED);
+    return memory;
+}
+
+void refuse_system_call(int number, int error)
+{
+    struct sock_filter rules[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+                                  BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 1, 0),
+                                  BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+                                  BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error)};
+    struct sock_fprog program = {sizeof rules / sizeof *rules, rules};
+    assert_int_equal(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+    assert_int_equal(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), 0);
+}
+
 void drop_root(void)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
@@ -145,15 +179,21 @@ void capture_begin(void)
     close(file);
 }
 
-const char *capture_end(void)
+const char *captured_so_far(void)
 {
     static char text[1 << 16];
     ssize_t length = pread(STDERR_FILENO, text, sizeof text - 1, 0);
-    dup2(real_stderr, STDERR_FILENO);
-    close(real_stderr);
-    capturer = 0;
     assert_true(length >= 0);
     text[length] = '\0';
+    return text;
+}
+
+const char *capture_end(void)
+{
+    capturer = 0;
+    const char *text = captured_so_far();
+    dup2(real_stderr, STDERR_FILENO);
+    close(real_stderr);
     return text;
 }
 

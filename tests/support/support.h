@@ -17,6 +17,9 @@ enum { PATIENCE_MS = 30000 };
 /* ---- Small things ---- */
 
 double seconds_now(void);
+/* For waiting in a loop: for (double end = deadline(); !done; assert_before(end)) */
+double deadline(void);
+#define assert_before(end) assert_true(seconds_now() < (end))
 /* The CPU time that this process has used. */
 double cpu_seconds(void);
 void sleep_ms(unsigned milliseconds);
@@ -36,6 +39,15 @@ unsigned limit_descriptors(int spare);
 long resident_bytes(void);
 long resident_after_trim(void);
 
+/* What this process has allocated and not freed. */
+long heap_bytes(void);
+
+/* Zeroed memory that children started afterwards share with this process. */
+void *map_shared(size_t length);
+
+/* From now on that system call fails with `error`, as in a sandbox. */
+void refuse_system_call(int number, int error);
+
 /* Gives up every capability. It stays the same user, since another might not see the build tree. */
 void drop_root(void);
 
@@ -47,6 +59,8 @@ void assert_pattern(const void *bytes, size_t length, uint64_t seed);
  * the next capture_end(). */
 void capture_begin(void);
 const char *capture_end(void);
+/* The same text, while the capture goes on. */
+const char *captured_so_far(void);
 
 int count_occurrences(const char *text, const char *part);
 #define assert_contains(text, part) assert_contains_at(text, part, __FILE__, __LINE__)
@@ -82,6 +96,9 @@ typedef void child_main(struct child *parent, void *argument);
 struct child *child_start(struct node *node, child_main *run, void *argument);
 /* Waits for the child, which must have succeeded. */
 void child_join(struct child *child);
+void child_join_within(struct child *child, int timeout_ms);
+/* Sends SIGSTOP, and waits until the child has stopped. */
+void child_stop(struct child *child);
 /* Sends SIGKILL, and waits until the child is gone. */
 void child_kill(struct child *child);
 
@@ -96,6 +113,10 @@ void await_step(struct child *other);
 /* A cmocka teardown: kills the children that are left, removes the nodes and ends a capture. */
 int support_teardown(void **state);
 #define support_test(function) cmocka_unit_test_teardown(function, support_teardown)
+
+/* Runs the tests whose names match the program's argument, such as "*on shm*", or else all. */
+#define run_tests_matching(tests, argc, argv)                                                                \
+    (cmocka_set_test_filter((argc) > 1 ? (argv)[1] : "*"), cmocka_run_group_tests(tests, NULL, NULL))
 
 /* Lists a test twice. Its state is the provider's name, and TRANSPORT_PROVIDERS says the same. */
 #define on_shm_and_sockets(function) on_provider(function, "shm"), on_provider(function, "sockets")

@@ -24,8 +24,9 @@ struct traffic {
     char plain[MESSAGES][LONGEST], buffers[MESSAGES][LONGEST], put[PUTS][LONGEST];
 };
 
-struct traffic *traffic_start(tp_endpoint *endpoint, tp_peer *peer, uint64_t seed, bool leads)
+struct traffic *traffic_start(tp_endpoint *endpoint, tp_peer *peer, uint64_t seed, struct child *other)
 {
+    bool leads = other->pid != 0;
     struct traffic *traffic = calloc(1, sizeof *traffic);
     tp_region *region;
     assert_non_null(traffic);
@@ -34,9 +35,14 @@ struct traffic *traffic_start(tp_endpoint *endpoint, tp_peer *peer, uint64_t see
     traffic->seed = seed;
     traffic->leads = leads;
     tp_region_spec spec = {sizeof spec, &traffic->region, sizeof traffic->region,
-                           TP_REMOTE_READ | TP_REMOTE_WRITE | TP_CHOSEN_KEY, .key = KEY};
+                           TP_REMOTE_READ | TP_REMOTE_WRITE | TP_CHOSEN_KEY |
+                               (seed % 2 == leads ? TP_ASYNC_ACCESS : 0),
+                           .key = KEY};
     assert_status(tp_register(endpoint, &spec, &region), TP_OK);
     assert_status(tp_alloc(endpoint, sizeof traffic->plain, (void **)&traffic->sent), TP_OK);
+    /* Neither side may put before the other has its region. */
+    signal_step(other);
+    await_step(other);
     return traffic;
 }
 

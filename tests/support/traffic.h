@@ -10,8 +10,8 @@
 
 struct traffic;
 
-/* Both sides give the same seed, and one of them leads. */
-struct traffic *traffic_start(tp_endpoint *endpoint, tp_peer *peer, uint64_t seed, bool leads);
+/* Both sides give the same seed, and the parent leads. */
+struct traffic *traffic_start(tp_endpoint *endpoint, tp_peer *peer, uint64_t seed, struct child *other);
 
 /* Has each round call `disturb` while many operations are under way. */
 void traffic_disturb(struct traffic *traffic, void (*disturb)(void));

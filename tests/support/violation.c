@@ -12,7 +12,7 @@ tp_link *link_of(tp_peer *peer)
 static void violate_protocol(struct child *parent, void *argument)
 {
     const struct violation *violation = argument;
-    tp_endpoint *endpoint = open_endpoint(SETTINGS(violation->providers, "TRANSPORT_LOG=error"));
+    tp_endpoint *endpoint = open_endpoint(SETTINGS(violation->providers, NO_THREAD, "TRANSPORT_LOG=error"));
     tp_peer *peer = swap_cards(parent, endpoint);
     receive_pattern(endpoint, peer, 10, 1);
     send_pattern(endpoint, peer, 10, 2);
@@ -34,12 +34,11 @@ void assert_violation_is_named(struct violation violation, const char *cause)
     send_pattern(endpoint, peer, 10, 1);
     assert_status(tp_recv(endpoint, peer, NULL, 0, 3, 0, 0, NULL), TP_PENDING);
     tp_completion completion;
-    for (double end = seconds_now() + PATIENCE_MS / 1e3;
-         tp_probe(endpoint, peer, 2, 0, 0, &completion, NULL) != TP_OK;)
+    for (double end = deadline(); tp_probe(endpoint, peer, 2, 0, 0, &completion, NULL) != TP_OK;)
         assert_true(seconds_now() < end);
     signal_step(offender);
-    /* Traffic of our own makes the provider look at the link, and at what the offender wrote about that. */
-    for (double end = seconds_now() + PATIENCE_MS / 1e3; tp_wait(endpoint, &completion, 1, 1) == 0;) {
+    /* Sending makes the provider read the flow-control state, which the offender may have overwritten. */
+    for (double end = deadline(); tp_wait(endpoint, &completion, 1, 1) == 0;) {
         for (int i = 0; i <= RING_FILLING_SENDS && has_told(offender); i++)
             tp_send(peer, NULL, 0, 4, 0, TP_INJECT, NULL);
         assert_true(seconds_now() < end);

@@ -43,7 +43,10 @@ struct rule {
     void (*play)(struct side *side); /* runs in every rank */
     int ranks;                       /* 0 means two */
     bool basic;                      /* if it is broken, the later rules would tell nothing */
-    bool strangers;                  /* the ranks start with no endpoint; otherwise open and connected */
+    bool starts_unopened;            /* the ranks start with no endpoint; otherwise open and connected */
+    /* The rule needs a rank that does nothing between its calls. A progress thread would drain the link,
+     * answer for the rank, or cover up a provider that fails to send or to wake. */
+    bool without_thread;
     unsigned endpoint_flags, first_rank_flags; /* for every endpoint, and for rank 0 besides */
     enum symptom gap;     /* what a gap in the library's own numbering means, when that is not DROPS */
     enum symptom silence; /* what it means if nothing happens any more, when that is not STALLS */

@@ -160,7 +160,9 @@ const struct rule link_rules[] = {
     {"order", "messages arrive in the order sent", few_at_a_time, .basic = true, .gap = REORDERS,
      .silence = REORDERS},
     {"stream", "all of that holds at full speed", streams, .basic = true, .silence = DROPS},
-    {"prompt", "a completed send arrives with no further call by its sender", sends_promptly, .basic = true},
-    {"nonblocking", "no call blocks while the peer takes nothing", never_blocks, .basic = true},
+    {"prompt", "a completed send arrives with no further call by its sender", sends_promptly, .basic = true,
+     .without_thread = true},
+    {"nonblocking", "no call blocks while the peer takes nothing", never_blocks, .basic = true,
+     .without_thread = true},
     {"exchange", "short and long messages keep their order, both ways at once", exchanges, .basic = true},
     {0}};

@@ -25,12 +25,12 @@ static void one_card(struct side *side)
         receive_filled(side, side->peer, 200 * KIB, 3);
         return;
     }
-    tp_peer *stranger = receive_filled(side, NULL, 100, 2).peer;
-    REQUIRE(side, tp_peer_next(side->endpoint, NULL) && tp_peer_context(stranger) == NULL);
-    tp_peer_set_context(stranger, side);
-    send_filled(side, stranger, 200 * KIB, 3, 0);
-    REQUIRE(side, add_rank(side, 0) == stranger && tp_peer_context(stranger) == side);
-    receive_filled(side, stranger, 100, 1);
+    tp_peer *unknown = receive_filled(side, NULL, 100, 2).peer;
+    REQUIRE(side, tp_peer_next(side->endpoint, NULL) && tp_peer_context(unknown) == NULL);
+    tp_peer_set_context(unknown, side);
+    send_filled(side, unknown, 200 * KIB, 3, 0);
+    REQUIRE(side, add_rank(side, 0) == unknown && tp_peer_context(unknown) == side);
+    receive_filled(side, unknown, 100, 1);
 }
 
 static void crossed(struct side *side)
@@ -257,15 +257,15 @@ static void tidy(struct side *side)
 }
 
 const struct rule peer_rules[] = {
-    {"one-card", "one side holding the other's card is enough", one_card, .strangers = true},
+    {"one-card", "one side holding the other's card is enough", one_card, .starts_unopened = true},
     {"crossed", "peers that connect to each other at once lose nothing", crossed, .ranks = 4,
-     .strangers = true},
+     .starts_unopened = true},
     {"endpoints", "a process may have several endpoints, which reach each other", .play = two_endpoints},
     {"close", "completed sends outlive their sender's close, which the peer hears of", closes,
      .first_rank_flags = TP_PEER_EVENTS},
     {"killed", "a killed peer fails what names it, and nothing else", killed, .ranks = 3,
-     .first_rank_flags = TP_PEER_EVENTS},
-    {"stopped", "a peer stopped for longer than the timeout is not dead", stopped, .strangers = true},
+     .first_rank_flags = TP_PEER_EVENTS, .without_thread = true},
+    {"stopped", "a peer stopped for longer than the timeout is not dead", stopped, .starts_unopened = true},
     {"fork", "a forked child that closes the endpoint does its parent no harm", .play = forks},
-    {"tidy", "descriptors close on exec, and with the endpoint", tidy, .strangers = true},
+    {"tidy", "descriptors close on exec, and with the endpoint", tidy, .starts_unopened = true},
     {0}};

@@ -200,10 +200,12 @@ static void capped(struct side *side)
 const struct rule send_rules[] = {
     {"envelope", "tag, data, flags and length arrive as sent, and are counted", .play = envelopes},
     {"sync", "a synchronous or long send completes only once it is matched", .play = synchronous},
-    {"delivered", "TP_DELIVERED waits for the peer's endpoint, but not for a receive", .play = delivered},
-    {"inject", "an inject is done at once or says to retry, and frees its buffer", .play = injects},
+    {"delivered", "TP_DELIVERED waits for the peer's endpoint, but not for a receive", .play = delivered,
+     .without_thread = true},
+    {"inject", "an inject is done at once or says to retry, and frees its buffer", .play = injects,
+     .without_thread = true},
     {"silent", "a silent operation has no completion, unless it fails", .play = silent},
     {"self", "an endpoint can send to itself", .play = to_self},
     {"unexpected-cap", "past the cap, data waits at the sender and nothing deadlocks", capped, .ranks = 3,
-     .strangers = true},
+     .starts_unopened = true},
     {0}};

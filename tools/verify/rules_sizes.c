@@ -138,7 +138,7 @@ struct spread_message {
     bool sending;
     size_t length, next_offset;
     unsigned char *packed, *memory;
-    struct iovec pieces[MOST_PIECES], lent[MOST_PIECES];
+    struct iovec pieces[MOST_PIECES], copied_list[MOST_PIECES];
     tp_layout layout;
 };
 
@@ -160,12 +160,12 @@ static void lay_out(struct spread_message *message, enum spread spread, uint64_t
     unsigned char *next = memset(message->memory, GUARD_BYTE, message->length + count);
     for (size_t i = 0, left = message->length; i < count; i++) {
         size_t length = i + 1 < count ? next_random(&seed) % (2 * left / (count - i) + 1) : left;
-        message->lent[i] = message->pieces[i] = (struct iovec){next, length};
+        message->copied_list[i] = message->pieces[i] = (struct iovec){next, length};
         next += length + 1;
         left -= length;
     }
     message->next_offset = 0;
-    message->layout = (tp_layout){.size = sizeof(tp_layout), .iov = message->lent, .iov_count = count};
+    message->layout = (tp_layout){.size = sizeof(tp_layout), .iov = message->copied_list, .iov_count = count};
     if (spread == BY_FUNCTION)
         message->layout = (tp_layout){
             .size = sizeof(tp_layout), .copy = copy_packed, .state = message, .length = message->length};
@@ -197,7 +197,7 @@ static void pass_spread(struct spread_message *message, bool late, uint64_t seed
         memset(message->packed, 0, message->length);
         POST(side, &op, tp_recvv(side->endpoint, side->peer, &message->layout, 1, 0, 0, &op));
     }
-    memset(message->lent, 0, sizeof message->lent); /* the call has copied the list */
+    memset(message->copied_list, 0, sizeof message->copied_list); /* the call has copied the list */
     if (late == message->sending)
         tell(side, side->peer, 0);
     await(side, &op);
@@ -231,7 +231,7 @@ static void layouts(struct side *side)
 const struct rule size_rules[] = {
     {"sizes", "every length around every threshold arrives whole", .play = sizes},
     {"unequal-limits", "so it does when the two sides' eager limits differ", unequal_limits,
-     .strangers = true},
+     .starts_unopened = true},
     {"misaligned", "buffers may have any alignment", .play = misaligned},
     {"truncation", "a longer message fills the buffer and fails the receive alone", .play = truncation},
     {"layouts", "lists of pieces and copy functions mix freely", .play = layouts},

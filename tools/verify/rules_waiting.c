@@ -268,8 +268,9 @@ static void threads_mix(struct side *side)
 
 const struct rule waiting_rules[] = {
     {"wait", "tp_wait wakes for a connection, a message and room to send", wakes_from_wait,
-     .strangers = true},
-    {"descriptor", "so does a sleeper on the armed descriptor", wakes_from_descriptor, .strangers = true},
+     .starts_unopened = true, .without_thread = true},
+    {"descriptor", "so does a sleeper on the armed descriptor", wakes_from_descriptor,
+     .starts_unopened = true, .without_thread = true},
     {"rest", "an idle wait sleeps, and lasts as long as it was told", .play = rests},
     {"wake", "tp_wake ends a sleep, from any thread", .play = woken},
     {"threads", "threads post and probe while another one waits", threads_take_turns,

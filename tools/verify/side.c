@@ -228,7 +228,9 @@ uint64_t hear(struct side *side, tp_peer *peer)
 
 void open_endpoint(struct side *side, const char *setting)
 {
-    const char *settings[] = {setting, NULL};
+    const char *with_thread[] = {setting, NULL},
+               *without_thread[] = {"TRANSPORT_PROGRESS=off", setting, NULL};
+    const char *const *settings = side->rule->without_thread ? without_thread : with_thread;
     unsigned flags = side->rule->endpoint_flags | (side->rank ? 0 : side->rule->first_rank_flags);
     tp_options options = {.size = sizeof options, .flags = flags, .settings = settings};
     EXPECT(side, TP_OK, tp_open(&options, &side->endpoint));
@@ -318,7 +320,7 @@ void play_rank(const struct plan *plan, const struct rule *rule, struct stage *s
                         .ranks = rule_ranks(rule),
                         .random = plan->seed};
     side.state->pid = getpid();
-    if (!rule->strangers) {
+    if (!rule->starts_unopened) {
         open_endpoint(&side, NULL);
         connect_ranks(&side);
     }

@@ -121,7 +121,8 @@ static mca_pml_base_module_t *open_component(int *priority, bool progress_thread
         return NULL;
     }
     tp_options options = {.size = sizeof options,
-                          .flags = progress_threads || mpi_threads ? TP_THREAD_SAFE : 0};
+                          .flags =
+                              TP_IGNORE_CLOSED | (progress_threads || mpi_threads ? TP_THREAD_SAFE : 0U)};
     if (tp_open(&options, &pml_endpoint) < 0) {
         pml_report(tp_last_error());
         return NULL;

@@ -35,7 +35,7 @@ static void traffic_past_the_cap_survives_breaks(void **state)
     soak("shm", 100, "TRANSPORT_UNEXPECTED_LIMIT=16K");
 }
 
-static void witnessed_links_survive_breaks(void **state)
+static void links_with_a_liveness_socket_survive_breaks(void **state)
 {
     (void)state;
     soak("shm", 50, "TRANSPORT_FAULTY_WITNESSED=on");
@@ -111,7 +111,7 @@ int main(int argc, char **argv)
         support_test(shm_traffic_survives_breaks),
         support_test(socket_traffic_survives_breaks),
         support_test(traffic_past_the_cap_survives_breaks),
-        support_test(witnessed_links_survive_breaks),
+        support_test(links_with_a_liveness_socket_survive_breaks),
         on_provider(resets_lose_double_and_reorder_nothing, "sockets"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

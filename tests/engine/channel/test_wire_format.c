@@ -73,7 +73,7 @@ static int link_down(void **state)
     (void)state;
     assert_int_equal(checked_count, heard_count);
     mock_close();
-    assert_bytes(heard[checked_count % COUNT_OF(heard)].bytes, 2, "0e 00");
+    assert_bytes(heard[checked_count % COUNT_OF(heard)].bytes, 2, "0f 00");
     return 0;
 }
 
@@ -86,7 +86,7 @@ static void messages(void **state)
     tp_send(mock.peer, bytes, 2, 5, 0, TP_SYNC | TP_DELIVERED, NULL);
     hear("02 0c 0200 00000000 0500000000000000 0200000000000000 ID 6162");
     say("06 00 0000 00000000 0000000000000000 0000000000000000 ID");
-    say("0d 00 0000 00000000 0300000000000000");
+    say("10 00 0000 00010000 0300000000000000");
     completion_with(TP_OK);
 
     tp_send(mock.peer, bytes, sizeof bytes, 6, 0, 0, NULL);
@@ -97,9 +97,23 @@ static void messages(void **state)
     completion_with(TP_OK);
 
     tp_send(mock.peer, bytes, 300, 7, 0, 0, NULL);
-    hear("0c 00 0500 00000000 2c01000000000000");
-    say("0b 40 0200 00000000 0000000000000000");
-    hear("03 00 0600 00000000 0700000000000000 2c01000000000000 ID");
+    hear("03 40 0500 00000000 0700000000000000 2c01000000000000 ID");
+}
+
+static void flow_control(void **state)
+{
+    (void)state;
+    say("0b 00 0000 00000000 0010000000000000");
+    say("0c 00 0100 00000000 0000000000000000");
+    hear("0d 00 0100 00000000 0010000000000000");
+
+    say("10 40 0000 00010000 0200000000000000");
+    assert_int_equal(tp_send(mock.peer, "a", 1, 5, 0, TP_INJECT, NULL), TP_RETRY);
+    hear("0e 00 0200 00000000 0000000000000000");
+    assert_int_equal(tp_send(mock.peer, "a", 1, 5, 0, 0, NULL), TP_PENDING);
+    hear("02 44 0300 00000000 0500000000000000 0100000000000000 ID 61");
+    say("06 00 0200 00000000 0000000000000000 0000000000000000 ID");
+    completion_with(TP_OK);
 }
 
 static void one_sided_operations(void **state)
@@ -136,6 +150,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(messages, link_up, link_down),
+        cmocka_unit_test_setup_teardown(flow_control, link_up, link_down),
         cmocka_unit_test_setup_teardown(one_sided_operations, link_up, link_down)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

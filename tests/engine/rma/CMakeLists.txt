@@ -1,1 +1,2 @@
+transport_add_library_test(async_access LABELS threads)
 transport_add_library_test(regions)

@@ -2,8 +2,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
+#include "tests/support/echo.h"
 #include "tests/support/pair.h"
+#include "tests/support/user.h"
 
 enum { REGION_SIZE = 128 * MIB, REGION_KEY = 7 };
 
@@ -32,7 +35,7 @@ static void an_abandoned_get_writes_nothing_after_the_close(void **state)
     tp_peer *peer = hear_card(child, endpoint);
     char *bytes = calloc(REGION_SIZE, 1);
     assert_status(tp_get(peer, bytes, REGION_SIZE, REGION_KEY, 0, 0, NULL), TP_PENDING);
-    for (double end = seconds_now() + PATIENCE_MS / 1e3; *(volatile char *)bytes != 'r';) {
+    for (double end = deadline(); *(volatile char *)bytes != 'r';) {
         assert_true(seconds_now() < end);
         tp_poll(endpoint, NULL, 0);
     }
@@ -57,7 +60,7 @@ static int count_mapped_allocations(void)
     return count;
 }
 
-static void an_allocation_is_still_lent_after_it_was_a_pinned_region(void **state)
+static void peers_still_map_an_allocation_after_it_was_a_pinned_region(void **state)
 {
     (void)state;
     struct pair pair = link_over_shm(0);
@@ -77,11 +80,31 @@ static void an_allocation_is_still_lent_after_it_was_a_pinned_region(void **stat
     test_free(bytes);
 }
 
-int main(void)
+/* Growing a memory file past `ulimit -f` raises SIGXFSZ, which kills the process. */
+static void an_allocation_beyond_the_file_size_limit_still_works(void)
+{
+    struct echo echo = {0};
+    echo_start(&echo);
+    capture_begin(); /* the limit holds for the file that stderr goes to as well */
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){ECHO_MAX / 2, ECHO_MAX / 2}), 0);
+    tp_endpoint *endpoint = open_endpoint(NULL);
+    tp_peer *peer = add_peer(endpoint, &echo.card);
+    void *memory;
+    assert_status(tp_alloc(endpoint, ECHO_MAX, &memory), TP_OK);
+    pattern_fill(memory, ECHO_MAX, 100);
+    finish(endpoint, tp_send(peer, memory, ECHO_MAX, 100, 0, 0, NULL));
+    receive_pattern(endpoint, peer, ECHO_MAX, 100);
+    assert_status(tp_free(endpoint, memory), TP_OK);
+    assert_status(tp_close(endpoint), TP_OK);
+    capture_end();
+}
+
+int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         support_test(an_abandoned_get_writes_nothing_after_the_close),
-        support_test(an_allocation_is_still_lent_after_it_was_a_pinned_region),
+        support_test(peers_still_map_an_allocation_after_it_was_a_pinned_region),
+        user_test(an_allocation_beyond_the_file_size_limit_still_works, "shm,sockets", "on"),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return run_tests_matching(tests, argc, argv);
 }

@@ -1,11 +1,34 @@
 /* Messages above the eager limit. */
+#include <stdio.h>
+#include <string.h>
+
 #include "tests/support/pair.h"
 
 enum { LARGEST = 33 * MIB, ROUNDS = 24 };
 
-static void exchange_large(struct child *other, void *allocated)
+struct exchange {
+    const char *method; /* TRANSPORT_RENDEZVOUS */
+    bool allocated;     /* the buffers come from tp_alloc() */
+};
+
+static void assert_method_was_used(tp_peer *peer, const char *method, uint64_t received_above_limit)
 {
-    tp_endpoint *endpoint = open_endpoint(SETTINGS("TRANSPORT_PROVIDERS=shm"));
+    tp_counters counters = query_peer(peer).counters;
+    assert_in_range(counters.pushed + counters.fetched, received_above_limit, counters.messages_received);
+    if (strcmp(method, "push") == 0)
+        assert_int_equal(counters.fetched, 0);
+    if (strcmp(method, "fetch") == 0)
+        assert_int_equal(counters.pushed, 0);
+}
+
+static void exchange_large(struct child *other, void *argument)
+{
+    const struct exchange *exchange = argument;
+    bool allocated = exchange->allocated;
+    char method[64];
+    snprintf(method, sizeof method, "TRANSPORT_RENDEZVOUS=%s", exchange->method);
+    tp_endpoint *endpoint = open_endpoint(SETTINGS(ONLY_SHM, method));
+    uint64_t received_above_limit = 0;
     tp_peer *peer = swap_cards(other, endpoint);
     finish(endpoint, tp_peer_connect(peer, NULL));
     /* On both sides of the eager limit, and of the sizes from which a copy is shared between the two
@@ -30,37 +53,60 @@ static void exchange_large(struct child *other, void *allocated)
             finish(endpoint, tp_recv(endpoint, peer, at, size + 1, round, 0, 0, NULL));
             assert_pattern(at, size, round);
             assert_int_equal(at[size], 'x');
+            received_above_limit += size > limit;
         }
     }
+    assert_method_was_used(peer, exchange->method, received_above_limit);
     assert_status(tp_close(endpoint), TP_OK);
     if (!allocated)
         test_free(bytes);
 }
 
-static void exchange_with_child(void *allocated)
+static void exchange_with_child(const char *method, bool allocated)
 {
-    struct child *child = child_start(NULL, exchange_large, allocated);
-    exchange_large(child, allocated);
+    struct exchange exchange = {method, allocated};
+    struct child *child = child_start(NULL, exchange_large, &exchange);
+    exchange_large(child, &exchange);
     child_join(child);
 }
 
-/* Enough rounds for each kind of store, and both pushing and fetching, to have their trials. */
-static void every_way_of_copying_gives_the_same_bytes(void **state)
+static void a_pushed_payload_arrives_whole(void **state)
 {
     (void)state;
-    exchange_with_child(NULL);
+    exchange_with_child("push", false);
+    exchange_with_child("push", true);
 }
 
-static void a_copy_shared_by_both_sides_gives_the_same_bytes(void **state)
+/* From tp_alloc() memory, both processes share the copying. */
+static void a_fetched_payload_arrives_whole(void **state)
 {
-    exchange_with_child(state);
+    (void)state;
+    exchange_with_child("fetch", false);
+    exchange_with_child("fetch", true);
+}
+
+static void a_payload_arrives_whole_whichever_way_is_chosen(void **state)
+{
+    (void)state;
+    exchange_with_child("auto", false);
+    exchange_with_child("auto", true);
+}
+
+static void an_unknown_method_is_refused_by_name(void **state)
+{
+    (void)state;
+    tp_endpoint *endpoint;
+    tp_options options = {sizeof options, 0, SETTINGS("TRANSPORT_RENDEZVOUS=pull")};
+    assert_status(tp_open(&options, &endpoint), TP_ERR_CONFIG);
+    assert_contains(tp_last_error(), "TRANSPORT_RENDEZVOUS");
+    assert_contains(tp_last_error(), "fetch");
 }
 
 static void a_stream_of_short_messages_does_not_starve_a_long_one(void **state)
 {
     (void)state;
     enum { AHEAD = 2000, ROUNDS_MAX = 20000 };
-    const char *const *settings = SETTINGS(ONLY_SHM, "TRANSPORT_SHM_ATTACH=off");
+    const char *const *settings = SETTINGS(ONLY_SHM, "TRANSPORT_SHM_ATTACH=off", NO_THREAD);
     struct pair pair = pair_up(open_endpoint(settings), open_endpoint(settings));
     char *from = test_malloc(MIB), *to = test_malloc(MIB);
     pattern_fill(from, MIB, 1);
@@ -85,8 +131,10 @@ static void a_stream_of_short_messages_does_not_starve_a_long_one(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        support_test(every_way_of_copying_gives_the_same_bytes),
-        support_test(a_copy_shared_by_both_sides_gives_the_same_bytes),
+        support_test(a_pushed_payload_arrives_whole),
+        support_test(a_fetched_payload_arrives_whole),
+        support_test(a_payload_arrives_whole_whichever_way_is_chosen),
+        support_test(an_unknown_method_is_refused_by_name),
         support_test(a_stream_of_short_messages_does_not_starve_a_long_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -9,7 +9,7 @@ static struct bare_port near, far;
 static struct bare_address far_address;
 
 #define POLL_UNTIL(condition)                                                                                \
-    for (double end = seconds_now() + PATIENCE_MS / 1e3; !(condition); bare_poll(&near), bare_poll(&far))    \
+    for (double end = deadline(); !(condition); bare_poll(&near), bare_poll(&far))                           \
     assert_true(seconds_now() < end)
 
 static void poll_for(struct bare_port *bare, double seconds)
@@ -106,7 +106,7 @@ static void delivered_needs_no_call_on_the_far_side(void **state)
     (void)state;
     tp_link *link = link_up();
     assert_true(bare_send(link, 0));
-    for (double end = seconds_now() + PATIENCE_MS / 1e3; !module->delivered(link); bare_poll(&near))
+    for (double end = deadline(); !module->delivered(link); bare_poll(&near))
         assert_true(seconds_now() < end);
     hang_up(link);
 }

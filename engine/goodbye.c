@@ -1,0 +1,87 @@
+/* Taking leave of peers, at tp_close() or tp_peer_remove(), without losing a completed send. */
+#include "engine/endpoint.h"
+
+/* How long a close waits for goodbyes to get through. A peer that misses one has all its messages, but takes
+ * us for dead. Those whose idle link was closed need a new connection, perhaps among thousands. */
+static const uint64_t GOODBYE_PATIENCE = 500 * MILLISECOND, RECONNECT_PATIENCE = 5 * SECOND;
+
+/* The channel to a peer that has had a link and has not failed, or NULL. */
+static struct channel *live_channel(const tp_peer *peer)
+{
+    return peer->state && peer->state->channel.epoch > 0 && !peer_is_self(peer) ? &peer->state->channel
+                                                                                : NULL;
+}
+
+static bool has_delivered_everything(tp_peer *peer)
+{
+    struct channel *channel = live_channel(peer);
+    if (channel && !channel->closing) {
+        channel->closing = true;
+        channel->inline_below = 0;
+        channel_schedule(channel);
+    }
+    return !channel || !retransmit_owes_peer(channel);
+}
+
+bool goodbye_advance(tp_peer *peer)
+{
+    struct channel *channel = live_channel(peer);
+    if (!channel)
+        return true;
+    if (!channel->goodbye_sent && has_delivered_everything(peer)) {
+        channel_send_control(channel, &(struct header){.type = RECORD_GOODBYE});
+        channel->goodbye_sent = true;
+        channel_progress(channel);
+    }
+    if (!channel->goodbye_sent || !channel->link || channel->shutdown_due)
+        return false;
+    /* Otherwise the peer's ACK ends it, by failing the peer. */
+    const tp_provider *provider = channel->provider;
+    return provider->goodbye ||
+           (!channel->scheduled &&
+            (provider->delivered ? provider->delivered(channel->link) : !channel->breakable));
+}
+
+void goodbye_received(struct channel *channel)
+{
+    if (channel->breakable) {
+        channel->received++;
+        channel_ack_now(channel);
+        channel->received--; /* the channel counts the record after its handler */
+    }
+    peer_fail(channel->peer, TP_ERR_PEER_CLOSED, "has closed its endpoint");
+}
+
+/* No event tells when a provider's delivered() changes its answer, so this sleeps only briefly. */
+static void wait_a_little(tp_endpoint *endpoint, uint64_t began)
+{
+    progress_or_sleep(endpoint, MIN(50 * MICROSECOND + (clock_now() - began) / 2, 20 * MILLISECOND));
+}
+
+int goodbye_to_all(tp_endpoint *endpoint)
+{
+    progress_once(endpoint, false);
+    endpoint->closing = true;
+    uint64_t began = clock_now();
+    tp_peer *peer;
+    for (peer = endpoint->peers; peer; peer = peer_next(endpoint, peer))
+        goodbye_advance(peer);
+    /* There is no deadline: a link or a connection attempt ends by itself once the peer's host stops
+     * answering. */
+    for (peer = endpoint->peers; peer; peer = peer_next(endpoint, peer)) {
+        while (!has_delivered_everything(peer))
+            wait_a_little(endpoint, began);
+        goodbye_advance(peer);
+    }
+    began = clock_now();
+    for (peer = endpoint->peers; peer; peer = peer_next(endpoint, peer)) {
+        while (!goodbye_advance(peer) &&
+               clock_now() - began < (peer->state->channel.link ? GOODBYE_PATIENCE : RECONNECT_PATIENCE))
+            wait_a_little(endpoint, began);
+    }
+    if (!endpoint->lost_at_close)
+        return TP_OK;
+    error_set(TP_ERR_TIMEOUT, "some of what was sent may be lost: %s", endpoint->lost_at_close->failure);
+    context_log(&endpoint->context, TP_LOG_ERROR, "%s", error_last());
+    return TP_ERR_TIMEOUT;
+}

@@ -1,0 +1,73 @@
+/* More peers than descriptors: idle links close and reopen, and neither side's caller sees it. */
+#include "tests/support/crowd.h"
+#include "tests/support/user.h"
+
+enum { PEERS = 200, SPARE_DESCRIPTORS = 64 };
+
+/* A peer that seemed to fail or close would give a completion, which no test here expects. */
+static tp_endpoint *open_short_of_descriptors(void)
+{
+    limit_descriptors(SPARE_DESCRIPTORS);
+    return open_endpoint_with(TP_PEER_EVENTS, NULL);
+}
+
+static void end_unnoticed(struct crowd *crowd, tp_endpoint *endpoint)
+{
+    for (int i = 0; i < crowd->size; i++) {
+        tp_peer_info info = query_peer(add_peer(endpoint, &crowd->cards[i]));
+        assert_true(info.status >= 0);
+        assert_int_equal(info.counters.reconnects, 0);
+        assert_int_equal(info.counters.fallbacks, 0);
+    }
+    assert_int_equal(tp_poll(endpoint, &(tp_completion){0}, 1), 0);
+    crowd_end(crowd, endpoint);
+    assert_status(tp_close(endpoint), TP_OK);
+}
+
+static void echo_with_all_at_once(const struct crowd *crowd, tp_endpoint *endpoint, uint64_t offset)
+{
+    static uint64_t numbers[PEERS];
+    for (int i = 0; i < PEERS; i++) {
+        numbers[i] = offset + i;
+        tp_peer *peer = add_peer(endpoint, &crowd->cards[i]);
+        assert_true(tp_send(peer, &numbers[i], sizeof *numbers, 0, 0, TP_SILENT, NULL) >= 0);
+    }
+    crowd_receive_all(crowd, endpoint, offset);
+}
+
+static void a_rank_reaches_more_peers_than_it_has_descriptors(void)
+{
+    static struct crowd crowd = {.size = PEERS, .pause_ms = 1};
+    crowd_start(&crowd);
+    tp_endpoint *endpoint = open_short_of_descriptors();
+    for (uint64_t i = 0, echoed; i < PEERS; i++) {
+        tp_peer *peer = add_peer(endpoint, &crowd.cards[i]);
+        finish(endpoint, tp_send(peer, &i, sizeof i, 0, 0, 0, NULL));
+        finish(endpoint, tp_recv(endpoint, peer, &echoed, sizeof echoed, 0, 0, 0, NULL));
+        assert_int_equal(echoed, i);
+    }
+    echo_with_all_at_once(&crowd, endpoint, PEERS);
+    end_unnoticed(&crowd, endpoint);
+}
+
+static void a_rank_is_reached_by_more_peers_than_it_has_descriptors(void)
+{
+    tp_endpoint *endpoint = open_short_of_descriptors();
+    tp_card card = *tp_endpoint_card(endpoint);
+    static struct crowd crowd = {.size = PEERS, .pause_ms = 1};
+    crowd.root = &card;
+    crowd_start(&crowd);
+    crowd_receive_all(&crowd, endpoint, 0);
+    crowd_await_sends(&crowd);
+    echo_with_all_at_once(&crowd, endpoint, PEERS);
+    end_unnoticed(&crowd, endpoint);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        with_and_without_thread(a_rank_reaches_more_peers_than_it_has_descriptors),
+        with_and_without_thread(a_rank_is_reached_by_more_peers_than_it_has_descriptors),
+    };
+    return run_tests_matching(tests, argc, argv);
+}
