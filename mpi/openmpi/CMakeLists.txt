@@ -18,7 +18,7 @@ function(add_components openmpi version suffix)
   set(component_folders ${component_folders} ${folder} PARENT_SCOPE)
   message(STATUS "Building ${folder} for Open MPI ${version}")
 
-  set(pml_sources communicator.c component.c cuda.c fit.c receive.c request.c send.c wait.c)
+  set(pml_sources communicator.c component.c cuda.c fit.c receive.c request.c send.c wait.c yama.c)
   set(osc_sources access.c accumulate.c component.c dynamic.c epoch.c mapped.c message.c origin.c serve.c)
   foreach(framework pml osc)
     set(target mca_${framework}_transport${suffix})

@@ -68,6 +68,11 @@ target_link_libraries(other-openmpi-build PRIVATE openmpi_internals)
 set_target_properties(other-openmpi-build PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 add_scenario(jobs misfit)
 
+add_library(fake-yama MODULE fake_yama.c)
+target_link_libraries(fake-yama PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(fake-yama PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_scenario(jobs yama)
+
 set(cache "$ENV{XDG_CACHE_HOME}")
 if(NOT cache)
   set(cache $ENV{HOME}/.cache)

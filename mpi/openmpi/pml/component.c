@@ -121,6 +121,7 @@ static mca_pml_base_module_t *open_component(int *priority, bool progress_thread
         return NULL;
     }
     tp_options options = {.size = sizeof options,
+                          .settings = pml_ptracer_settings(),
                           .flags =
                               TP_IGNORE_CLOSED | (progress_threads || mpi_threads ? TP_THREAD_SAFE : 0U)};
     if (tp_open(&options, &pml_endpoint) < 0) {

@@ -24,6 +24,10 @@ OMPI_DECLSPEC const char *mca_pml_transport_misfit(void);
 /* cuda.c: false if Open MPI's loader of the CUDA driver cannot be found. */
 bool pml_load_cuda(void);
 
+/* yama.c: for tp_options. They let local peers attach to this process where that is needed, unless the user
+ * or the site has decided. NULL if there are none. */
+const char *const *pml_ptracer_settings(void);
+
 /* ---- component.c ---- */
 
 extern tp_endpoint *pml_endpoint;
