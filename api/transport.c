@@ -214,19 +214,15 @@ static struct pattern pattern_of(tp_peer *peer, uint64_t tag, uint64_t ignore, u
     return (struct pattern){peer, tag, flags & TP_UNTAGGED ? UINT64_MAX : ignore};
 }
 
-static int send_payload(tp_peer *peer, struct payload payload, uint64_t tag, uint32_t data, unsigned flags,
-                        void *context)
+__attribute__((noinline)) static int send_under_any_lock(tp_peer *peer, const void *buffer, size_t length,
+                                                         uint64_t tag, uint32_t data, unsigned flags,
+                                                         void *context)
 {
-    endpoint_lock(peer->endpoint);
-    int status = send_short(peer, &payload, tag, data, flags, context);
-    if (UNLIKELY(status == TP_NONE))
-        status = send_message(peer, payload, tag, data, flags, context);
-    else
-        payload_free(&payload);
-    endpoint_unlock(peer->endpoint);
-    return status;
+    RETURN_LOCKED(peer->endpoint, send_message(peer, &FLAT(buffer, length), tag, data, flags, context));
 }
 
+/* Here and in tp_recv(), all else is behind one call with the same arguments, so that the short path needs no
+ * stack. Its stores would queue behind the one that carries the previous message. */
 HOT int tp_send(tp_peer *peer, const void *buffer, size_t length, uint64_t tag, uint32_t data, unsigned flags,
                 void *context)
 {
@@ -234,7 +230,13 @@ HOT int tp_send(tp_peer *peer, const void *buffer, size_t length, uint64_t tag, 
     REQUIRE_BUFFER(buffer, length);
     REQUIRE_FLAGS(flags, SEND_FLAGS);
     REQUIRE_INJECTABLE(flags, length);
-    return send_payload(peer, FLAT(buffer, length), tag, data, flags, context);
+    if (LIKELY(lock_enter_biased(&peer->endpoint->lock))) {
+        bool sent = send_short(peer, &FLAT(buffer, length), tag, data, flags);
+        lock_leave_biased(&peer->endpoint->lock);
+        if (LIKELY(sent))
+            return TP_OK;
+    }
+    return send_under_any_lock(peer, buffer, length, tag, data, flags, context);
 }
 
 static int read_layout(const tp_layout *layout, bool receiving, struct payload *payload)
@@ -256,7 +258,16 @@ int tp_sendv(tp_peer *peer, const tp_layout *layout, uint64_t tag, uint32_t data
     if (!IS_INJECTABLE(flags, payload.length))
         payload_free(&payload);
     REQUIRE_INJECTABLE(flags, payload.length);
-    return send_payload(peer, payload, tag, data, flags, context);
+    RETURN_LOCKED(peer->endpoint, send_message(peer, &payload, tag, data, flags, context));
+}
+
+__attribute__((noinline, flatten)) static int recv_under_any_lock(tp_endpoint *endpoint, tp_peer *peer,
+                                                                  void *buffer, size_t length, uint64_t tag,
+                                                                  uint64_t ignore, unsigned flags,
+                                                                  void *context)
+{
+    struct pattern pattern = pattern_of(peer, tag, ignore, flags);
+    RETURN_LOCKED(endpoint, receive_post(endpoint, &pattern, &FLAT(buffer, length), flags, context));
 }
 
 HOT int tp_recv(tp_endpoint *endpoint, tp_peer *peer, void *buffer, size_t length, uint64_t tag,
@@ -266,9 +277,13 @@ HOT int tp_recv(tp_endpoint *endpoint, tp_peer *peer, void *buffer, size_t lengt
     REQUIRE_BUFFER(buffer, length);
     REQUIRE_FLAGS(flags, RECEIVE_FLAGS);
     struct pattern pattern = pattern_of(peer, tag, ignore, flags);
-    RETURN_LOCKED(endpoint, LIKELY(receive_post_short(endpoint, &pattern, buffer, length, flags, context))
-                                ? TP_PENDING
-                                : receive_post(endpoint, pattern, FLAT(buffer, length), flags, context));
+    if (LIKELY(lock_enter_biased(&endpoint->lock))) {
+        bool posted = receive_post_short(endpoint, &pattern, buffer, length, flags, context);
+        lock_leave_biased(&endpoint->lock);
+        if (LIKELY(posted))
+            return TP_PENDING;
+    }
+    return recv_under_any_lock(endpoint, peer, buffer, length, tag, ignore, flags, context);
 }
 
 int tp_recvv(tp_endpoint *endpoint, tp_peer *peer, const tp_layout *layout, uint64_t tag, uint64_t ignore,
@@ -282,7 +297,7 @@ int tp_recvv(tp_endpoint *endpoint, tp_peer *peer, const tp_layout *layout, uint
     int status = read_layout(layout, true, &payload);
     if (status != TP_OK)
         return status;
-    RETURN_LOCKED(endpoint, receive_post(endpoint, pattern, payload, flags, context));
+    RETURN_LOCKED(endpoint, receive_post(endpoint, &pattern, &payload, flags, context));
 }
 
 int tp_recv_multi(tp_endpoint *endpoint, tp_peer *peer, void *buffer, size_t length, size_t min_free,

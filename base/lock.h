@@ -41,10 +41,16 @@ static inline bool lock_enter_biased(struct lock *lock)
 
 void lock_enter_slowly(struct lock *lock);
 
+static inline void lock_leave_biased(struct lock *lock)
+{
+    atomic_store_explicit(&lock->owner_inside, false, memory_order_release);
+}
+
+/* After either way in. */
 static inline void lock_leave(struct lock *lock)
 {
     if (LIKELY(!lock->mutex_held)) {
-        atomic_store_explicit(&lock->owner_inside, false, memory_order_release);
+        lock_leave_biased(lock);
         return;
     }
     lock->mutex_held = false;

@@ -2,6 +2,7 @@
 
 #include <link.h>
 #include <sched.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <sys/syscall.h>
 
@@ -20,27 +21,10 @@ static int add_thread_local_size(struct dl_phdr_info *object, size_t size, void 
     return 0;
 }
 
-int thread_start(pthread_t *thread, void *(*run)(void *), void *argument)
-{
-    /* The default stack is `ulimit -s`, which jobs set to gigabytes. Thread-local storage is carved from it.
-     */
-    size_t stack_size = STACK_SIZE;
-    dl_iterate_phdr(add_thread_local_size, &stack_size);
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, stack_size);
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(thread, &attributes, run, argument);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    pthread_attr_destroy(&attributes);
-    return error;
-}
-
 /* From Linux 6.12 a waking thread preempts one with a longer time slice, and any user may ask for a short
- * one. Older kernels ignore the request. The C library has no wrapper before glibc 2.41. */
-void thread_prefer_short_slices(void)
+ * one. The default is at least 700 us. Older kernels ignore the request. The C library has no wrapper before
+ * glibc 2.41. */
+static void prefer_short_slices(void)
 {
     struct {
         uint32_t size, policy;
@@ -52,6 +36,49 @@ void thread_prefer_short_slices(void)
     if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0 ||
         attributes.policy != SCHED_OTHER)
         return;
-    attributes.runtime = 100 * MICROSECOND;
+    attributes.runtime = 600 * MICROSECOND;
     syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
+struct start {
+    const char *name;
+    void (*run)(void *);
+    void *argument;
+    sem_t ready;
+};
+
+static void *begin(void *argument)
+{
+    struct start *start = argument;
+    void (*run)(void *) = start->run;
+    argument = start->argument;
+    pthread_setname_np(pthread_self(), start->name);
+    prefer_short_slices();
+    sem_post(&start->ready);
+    run(argument);
+    return NULL;
+}
+
+int thread_start(pthread_t *thread, const char *name, void (*run)(void *), void *argument)
+{
+    /* The default stack is `ulimit -s`, which jobs set to gigabytes. Thread-local storage is carved from it.
+     */
+    size_t stack_size = STACK_SIZE;
+    dl_iterate_phdr(add_thread_local_size, &stack_size);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, stack_size);
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    struct start start = {.name = name, .run = run, .argument = argument};
+    sem_init(&start.ready, 0, 0);
+    int error = pthread_create(thread, &attributes, begin, &start);
+    /* Until it has asked for short slices, the thread could wait milliseconds behind a caller that computes.
+     */
+    while (error == 0 && sem_wait(&start.ready) != 0) {
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+    return error;
 }

@@ -4,11 +4,8 @@
 
 #include <pthread.h>
 
-/* Starts a thread with a small stack and all signals blocked. Returns an errno. */
-int thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
-
-/* Asks the scheduler to run the calling thread soon after it wakes, even on a CPU where another thread
- * computes. */
-void thread_prefer_short_slices(void);
+/* Starts a named thread with a small stack and all signals blocked, which the scheduler runs soon after it
+ * wakes, even on a CPU where another thread computes. Returns an errno. */
+int thread_start(pthread_t *thread, const char *name, void (*run)(void *), void *argument);
 
 #endif

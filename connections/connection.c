@@ -82,6 +82,7 @@ void connection_activate(struct connection *connection, struct managed_link *lin
     connection->released = connection->upgrading = false;
     TAILQ_INSERT_TAIL(&connection->manager->linked, connection, in_linked);
     connection->manager->linked_count++;
+    connection->manager->liveness_count += liveness != NULL;
     connection->place = (liveness ? liveness : link)->link->place;
     connection->linked_at = clock_now();
     link_move(&connection->active, link);
@@ -102,6 +103,7 @@ void connection_close_link(struct connection *connection)
         connector_stop(connection);
     TAILQ_REMOVE(&connection->manager->linked, connection, in_linked);
     connection->manager->linked_count--;
+    connection->manager->liveness_count -= connection->liveness.link != NULL;
     connection->manager->callbacks->link_down(connection->remote);
     link_close(&connection->active);
     link_close(&connection->liveness);

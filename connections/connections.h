@@ -49,7 +49,7 @@ struct connections {
     struct connection_list connecting, all;
     struct connection_list linked; /* the next to be considered for closing comes first */
     struct accepted_list unauthenticated, authenticated; /* links in the handshake, by their latest message */
-    unsigned unauthenticated_count, linked_count;
+    unsigned unauthenticated_count, linked_count, liveness_count;
     unsigned link_count; /* of all kinds */
     bool shortage;       /* of descriptors or queue pairs, since idle links were last closed */
     uint64_t next_closing;
@@ -71,6 +71,9 @@ const tp_card *connections_card(const struct connections *manager);
 int connections_progress(struct connections *manager, bool thorough);
 /* When connections_progress() next has work that no descriptor announces: 0 for now, or NEVER. */
 uint64_t connections_due(const struct connections *manager);
+
+/* Whether a peer's next handshake message may be only moments away. */
+bool connections_are_in_handshake(const struct connections *manager);
 
 /* Starts connecting within `delay`, unless there is a link. TP_OK or TP_ERR_MEMORY. If only `optional`
  * requests have been made, finding no route does not fail the peer, and is not tried again for them. */

@@ -88,6 +88,11 @@ int connections_progress(struct connections *manager, bool thorough)
     return UNLIKELY(!TAILQ_EMPTY(&manager->scheduled) || manager->closing) ? advance_scheduled(manager) : 0;
 }
 
+bool connections_are_in_handshake(const struct connections *manager)
+{
+    return manager->link_count > manager->linked_count + manager->liveness_count;
+}
+
 uint64_t connections_due(const struct connections *manager)
 {
     const struct connection *connection;

@@ -13,7 +13,8 @@
 
 /* progress.c: when to ask the kernel for events. */
 struct poll_state {
-    unsigned idle_polls, since_timer;
+    unsigned idle_polls;
+    int64_t until_look; /* polls until the next progress_thread_postpone() */
     bool seldom;        /* the kernel's tick had moved when it was last read, so the caller polls seldom */
     bool caller_polled; /* since the last sweep */
     uint64_t tick;
@@ -24,10 +25,11 @@ struct poll_state {
 struct wait_state {
     atomic_uint spin_polls;    /* idle polls between yields: a power of two */
     atomic_bool spin_rewarded; /* since the last yield, work has come while we spun */
+    _Atomic uint64_t time_off_cpu, time_off_cpu_until;
     _Atomic uint64_t contended_until;
-    bool armed;           /* a thread may be asleep on the descriptor */
-    bool descriptor_used; /* the caller has called tp_arm() */
-    sem_t waiter;         /* only one thread at a time polls and sleeps in tp_wait() */
+    bool armed;            /* a thread may be asleep on the descriptor */
+    bool descriptor_armed; /* the caller has called tp_arm() since the progress thread last woke it */
+    sem_t waiter;          /* only one thread at a time polls and sleeps in tp_wait() */
     atomic_uint wakes;
 };
 
@@ -36,9 +38,14 @@ struct progress_thread {
     bool running;
     atomic_bool awake; /* it has come for the lock since the caller last took the lock back */
     atomic_bool stopping;
-    int timer;
+    bool watching; /* the event loop is among what it sleeps on */
+    int epoll, timer;
     _Atomic uint64_t takeover_time;
-    uint64_t hurried_until;
+    _Atomic uint64_t backed_off_until;
+    uint64_t hurried_until, last_look; /* these three are the caller's */
+    unsigned polls_per_look;
+    uint64_t last_takeover, spin_until; /* these three are the thread's */
+    unsigned useless_takeovers;
     pthread_t id;
 };
 
@@ -101,6 +108,14 @@ int progress_send(tp_endpoint *endpoint);
 /* Has the slow housekeeping run once, in a fraction of a second. */
 void progress_request_sweep(tp_endpoint *endpoint);
 
+/* Copying so many bytes takes about as long as a poll. */
+enum { BYTES_PER_POLL = 256 };
+/* Notes that this call has copied so many bytes, which takes time that the count of polls does not show. */
+static inline void progress_count_bytes(tp_endpoint *endpoint, size_t bytes)
+{
+    endpoint->poll.until_look -= (int64_t)(bytes / BYTES_PER_POLL);
+}
+
 /* ---- progress_thread.c: all but the first and last need the lock, and do nothing without a thread ---- */
 
 /* Failure is no error: the endpoint then works without. */
@@ -119,8 +134,9 @@ void wait_init(tp_endpoint *endpoint);
 /* With the lock held, after a poll: whether the caller should wait_yield() once it has let go of the lock. */
 bool wait_should_yield(const tp_endpoint *endpoint);
 void wait_yield(tp_endpoint *endpoint);
-/* Whether the latest yields found another task that wants this CPU. */
-bool wait_shares_cpu(const tp_endpoint *endpoint);
+/* How long the caller may have to wait for its CPU, by what its yields have lately shown; 0 if it has it
+ * alone. */
+uint64_t wait_time_off_cpu(const tp_endpoint *endpoint, uint64_t now);
 /* As tp_wait(), after its first poll. It takes the lock itself, in between its sleeps. */
 int wait_for_completions(tp_endpoint *endpoint, tp_completion *completions, int capacity, int timeout_ms);
 /* As tp_arm(). It too takes the lock itself. */
@@ -129,9 +145,8 @@ int wait_arm_descriptor(tp_endpoint *endpoint);
 void wait_wake(tp_endpoint *endpoint);
 /* Wakes a thread that sleeps on the descriptor. */
 void wait_rouse_sleeper(tp_endpoint *endpoint);
-/* Tells a caller who may be asleep that the progress thread has `worked`. Returns false if the descriptor
- * must stay readable for the caller, so that the thread cannot sleep on it. */
-bool wait_after_background_poll(tp_endpoint *endpoint, bool worked);
+/* Tells a caller who may be asleep, if the progress thread has `worked`. */
+void wait_after_background_poll(tp_endpoint *endpoint, bool worked);
 
 /* ---- The lock, which brackets every call into an endpoint ---- */
 

@@ -8,12 +8,7 @@ enum {
     DESCRIPTORS_AFTER = 512,
     DESCRIPTOR_INTERVAL = 128,
     /* The most polls in a row that hand out queued completions without looking for input. */
-    SKIPS_MAX = 256,
-    /* Polls between looks at the progress thread's timer. The look comes early when that costs nothing: just
-     * as the caller begins to wait. A poll that finds work takes longer, and counts as several. */
-    TIMER_INTERVAL = 96,
-    EARLY_TIMER_INTERVAL = 32,
-    BUSY_POLL_WEIGHT = 8
+    SKIPS_MAX = 256
 };
 
 static const uint64_t SWEEP_INTERVAL = 200 * MILLISECOND;
@@ -70,22 +65,19 @@ static bool tick_has_passed(struct poll_state *poll)
     return poll->seldom;
 }
 
+/* Out of line, to keep tp_poll() short. */
 __attribute__((noinline)) static int poll_thoroughly(tp_endpoint *endpoint)
 {
-    endpoint->poll.since_timer = TIMER_INTERVAL;
     return progress_once(endpoint, true);
 }
 
 /* A receiver that lags takes one message for each poll. Were each poll to read more, the unexpected queue
  * would grow; left on the link, the input holds the sender back instead. */
-__attribute__((noinline)) static void poll_without_input(tp_endpoint *endpoint)
+static void poll_without_input(tp_endpoint *endpoint)
 {
-    if (endpoint->polls % SKIPS_MAX == 0) {
-        progress_once(endpoint, false);
-    } else {
-        endpoint->polls++;
+    endpoint->polls++;
+    if (!TAILQ_EMPTY(&endpoint->sending))
         progress_send(endpoint);
-    }
 }
 
 int progress_poll(tp_endpoint *endpoint, tp_completion *completions, int capacity)
@@ -93,7 +85,7 @@ int progress_poll(tp_endpoint *endpoint, tp_completion *completions, int capacit
     struct poll_state *poll = &endpoint->poll;
     completions_begin(endpoint, completions, capacity);
     bool busy = true;
-    if (UNLIKELY(endpoint->completions.next != completions))
+    if (endpoint->completions.next != completions && endpoint->polls % SKIPS_MAX != 0)
         poll_without_input(endpoint);
     else
         busy = progress_once(endpoint, false) > 0 || endpoint->completions.next != completions;
@@ -106,11 +98,8 @@ int progress_poll(tp_endpoint *endpoint, tp_completion *completions, int capacit
     bool asks = idle >= DESCRIPTORS_AFTER && idle % DESCRIPTOR_INTERVAL == 0;
     if (UNLIKELY(asks || (reads_tick && tick_has_passed(poll))) && poll_thoroughly(endpoint) > 0)
         poll->idle_polls = 0;
-    poll->since_timer += busy ? BUSY_POLL_WEIGHT : 1;
-    if (UNLIKELY(poll->since_timer >= (idle == 1 ? EARLY_TIMER_INTERVAL : TIMER_INTERVAL))) {
-        poll->since_timer = 0;
+    if (UNLIKELY(--poll->until_look <= 0))
         progress_thread_postpone(endpoint);
-    }
     return completions_end(endpoint, completions);
 }
 
@@ -120,6 +109,7 @@ int progress_arm(tp_endpoint *endpoint)
     /* The poll after the sleep must ask the kernel why the sleep ended. */
     endpoint->poll.seldom = true;
     endpoint->poll.tick = 0;
+    endpoint->poll.until_look = 0;
     return due == 0 ? TP_RETRY : context_arm(&endpoint->context, sweep_time ? MIN(due, sweep_time) : due);
 }
 

@@ -12,14 +12,25 @@
 #include "base/thread.h"
 #include "engine/endpoint.h"
 
-/* The longest absence of the caller before the thread takes over. The timer is set again after half of it. */
-static const uint64_t ABSENCE = 500 * MICROSECOND;
-static const uint64_t HURRIED_ABSENCE = 140 * MICROSECOND;
-/* A caller that shares its CPU is often just not running, and one more thread would only slow the others. */
-static const uint64_t SHARED_CPU_ABSENCE = 10 * MILLISECOND;
-/* How long a hurry lasts, so that a stream of bursts need not set the timer for each. */
-static const uint64_t HURRY_LENGTH = MILLISECOND;
-/* The pauses of a thread that has no event to sleep on. */
+/* Setting the timer costs microseconds, so a polling caller does it once a period, with a margin to spare.
+ * Their sum is the longest absence before the thread takes over. Periods start at whole multiples of their
+ * length, so that ranks that wait for each other pay at the same moment and not in turn. */
+static const uint64_t PERIOD = 750 * MICROSECOND, MARGIN = 75 * MICROSECOND;
+/* The same while sends are being coalesced, and how long that lasts after each burst. */
+static const uint64_t HURRIED_PERIOD = 125 * MICROSECOND, HURRIED_MARGIN = 35 * MICROSECOND,
+                      HURRY_LENGTH = MILLISECOND;
+/* A takeover costs the caller tens of microseconds. When several come in quick succession and help nobody, as
+ * in a program of short steps, the thread allows a long absence for a while. */
+static const uint64_t QUICK_SUCCESSION = 4 * MILLISECOND, LONG_ABSENCE = 6 * MILLISECOND,
+                      BACK_OFF_LENGTH = 128 * MILLISECOND;
+enum { USELESS_TAKEOVERS_MAX = 8, USEFUL_BYTES = 16 << 10 };
+/* The caller looks at the clock about this often, and at least once in so many polls. */
+static const uint64_t LOOK_INTERVAL = 15 * MICROSECOND;
+enum { POLLS_PER_LOOK_MAX = 1024 };
+/* A thread that sleeps gets its CPU back only after the caller has had its share. So in the middle of a
+ * handshake or a transfer, it first waits this long for the peer. */
+static const uint64_t SPIN = 150 * MICROSECOND;
+/* The pauses of a thread that finds the caller in a call. */
 static const uint64_t SHORTEST_PAUSE = 50 * MICROSECOND, LONGEST_PAUSE = 32 * MILLISECOND;
 
 /* ---- The caller's side ---- */
@@ -31,17 +42,40 @@ static void set_timer(struct progress_thread *thread, uint64_t time)
     timerfd_settime(thread->timer, TFD_TIMER_ABSTIME, &timer, NULL);
 }
 
+/* Edge-triggered, because the descriptor may stay readable for a caller who has yet to look at it. */
+static int watch_event_loop(tp_endpoint *endpoint, int operation, bool watching)
+{
+    endpoint->thread.watching = watching;
+    return epoll_ctl(endpoint->thread.epoll, operation, endpoint->context.events.fd,
+                     &(struct epoll_event){.events = watching ? EPOLLIN | EPOLLET : 0});
+}
+
 __attribute__((noinline)) void progress_thread_postpone(tp_endpoint *endpoint)
 {
     struct progress_thread *thread = &endpoint->thread;
+    endpoint->poll.until_look = POLLS_PER_LOOK_MAX;
     if (!thread->running)
         return;
-    uint64_t now = clock_now(), time = atomic_load_explicit(&thread->takeover_time, memory_order_relaxed);
-    uint64_t absence = now < thread->hurried_until ? HURRIED_ABSENCE
-                       : wait_shares_cpu(endpoint) ? SHARED_CPU_ABSENCE
-                                                   : ABSENCE;
-    if (time < now + absence / 2 || time > now + absence)
-        set_timer(thread, now + absence);
+    uint64_t now = clock_now(), period = PERIOD, margin = MARGIN;
+    if (now < thread->hurried_until) {
+        period = HURRIED_PERIOD;
+        margin = HURRIED_MARGIN;
+    } else {
+        bool backed_off = now < atomic_load_explicit(&thread->backed_off_until, memory_order_relaxed);
+        /* A caller that waits for its turn on a shared CPU is not away, and one more thread would only slow
+         * all. */
+        uint64_t patience = MAX(backed_off ? LONG_ABSENCE : 0, wait_time_off_cpu(endpoint, now));
+        while (period < patience)
+            margin = period *= 2;
+    }
+    uint64_t left = period - now % period;
+    if (now + left + margin != atomic_load_explicit(&thread->takeover_time, memory_order_relaxed))
+        set_timer(thread, now + left + margin);
+    uint64_t fitting = thread->polls_per_look * MIN(left, LOOK_INTERVAL) / (now - thread->last_look + 1);
+    thread->polls_per_look =
+        (unsigned)MIN(MIN(fitting + 1, 8 * thread->polls_per_look + 1), POLLS_PER_LOOK_MAX);
+    thread->last_look = now;
+    endpoint->poll.until_look = thread->polls_per_look;
 }
 
 void progress_thread_hurry(tp_endpoint *endpoint)
@@ -51,8 +85,9 @@ void progress_thread_hurry(tp_endpoint *endpoint)
         return;
     uint64_t now = clock_now();
     thread->hurried_until = now + HURRY_LENGTH;
-    if (atomic_load_explicit(&thread->takeover_time, memory_order_relaxed) > now + HURRIED_ABSENCE)
-        set_timer(thread, now + HURRIED_ABSENCE);
+    uint64_t latest = now - now % HURRIED_PERIOD + HURRIED_PERIOD + HURRIED_MARGIN;
+    if (atomic_load_explicit(&thread->takeover_time, memory_order_relaxed) > latest)
+        set_timer(thread, latest);
 }
 
 void progress_thread_stand_by(tp_endpoint *endpoint)
@@ -67,6 +102,8 @@ __attribute__((noinline)) void endpoint_lock_slowly(tp_endpoint *endpoint)
     if (!atomic_load_explicit(&endpoint->thread.awake, memory_order_relaxed))
         return;
     atomic_store_explicit(&endpoint->thread.awake, false, memory_order_relaxed);
+    if (endpoint->thread.watching) /* or each packet would wake it in vain */
+        watch_event_loop(endpoint, EPOLL_CTL_MOD, false);
     /* The thread may have found the caller in a call, and so left coalesced sends that are now due. */
     endpoint->in_background = true;
     progress_send(endpoint);
@@ -93,19 +130,34 @@ static void register_at_exit(void)
     atexit(stop_work_at_exit);
 }
 
-enum next_step { AWAIT_TIMER, AWAIT_EVENTS, PAUSE, GO_ON };
+enum next_step { SLEEP, PAUSE, GO_ON };
 
 static enum next_step poll_for_caller(tp_endpoint *endpoint)
 {
-    if (deferred_limit_reached(endpoint))
-        return AWAIT_TIMER;
+    struct progress_thread *thread = &endpoint->thread;
+    if (deferred_limit_reached(endpoint)) {
+        watch_event_loop(endpoint, EPOLL_CTL_MOD, false);
+        return SLEEP;
+    }
+    uint64_t frames = endpoint->frames_written;
+    size_t posted = endpoint->matching.posted[0].count;
+    endpoint->poll.until_look = 0;
     endpoint->in_background = true;
     bool worked = progress_once(endpoint, true) > 0;
     endpoint->in_background = false;
-    bool may_sleep = wait_after_background_poll(endpoint, worked);
-    if (worked || progress_arm(endpoint) != TP_OK)
+    wait_after_background_poll(endpoint, worked);
+    bool moved_payload = -endpoint->poll.until_look >= USEFUL_BYTES / BYTES_PER_POLL;
+    /* Queueing a few small unexpected messages spares nobody a wait. */
+    if (moved_payload || endpoint->frames_written != frames || endpoint->matching.posted[0].count != posted)
+        thread->useless_takeovers = 0;
+    if (worked) {
+        bool in_mid_exchange =
+            !TAILQ_EMPTY(&endpoint->sending) || connections_are_in_handshake(&endpoint->connections);
+        thread->spin_until = in_mid_exchange ? clock_now() + SPIN : 0;
+    }
+    if (worked || clock_now() < thread->spin_until || progress_arm(endpoint) != TP_OK)
         return GO_ON;
-    return may_sleep ? AWAIT_EVENTS : PAUSE;
+    return thread->watching || watch_event_loop(endpoint, EPOLL_CTL_MOD, true) == 0 ? SLEEP : PAUSE;
 }
 
 static bool caller_is_away(struct progress_thread *thread)
@@ -113,40 +165,60 @@ static bool caller_is_away(struct progress_thread *thread)
     return clock_now() >= atomic_load_explicit(&thread->takeover_time, memory_order_relaxed);
 }
 
+/* Counts each expiry of the timer as useless, until a poll shows otherwise. */
+static void count_takeover(struct progress_thread *thread)
+{
+    uint64_t time = atomic_load_explicit(&thread->takeover_time, memory_order_relaxed);
+    if (time == thread->last_takeover || time == NEVER)
+        return;
+    thread->useless_takeovers =
+        time - thread->last_takeover < QUICK_SUCCESSION ? thread->useless_takeovers + 1 : 0;
+    thread->last_takeover = time;
+    if (thread->useless_takeovers > USELESS_TAKEOVERS_MAX)
+        atomic_store_explicit(&thread->backed_off_until, time + BACK_OFF_LENGTH, memory_order_relaxed);
+}
+
 static enum next_step take_turn(tp_endpoint *endpoint)
 {
-    enum next_step next = AWAIT_TIMER;
+    if (!caller_is_away(&endpoint->thread))
+        return SLEEP;
+    count_takeover(&endpoint->thread);
+    enum next_step next = SLEEP;
     atomic_fetch_add(&threads_working, 1);
-    if (!atomic_load(&exiting) && caller_is_away(&endpoint->thread)) {
+    if (!atomic_load(&exiting)) {
         bool borrowed = lock_borrow(&endpoint->lock);
         if (caller_is_away(&endpoint->thread)) {
             atomic_store_explicit(&endpoint->thread.awake, true, memory_order_relaxed);
             next = borrowed ? poll_for_caller(endpoint) : PAUSE;
         }
-        if (lock_give_back(&endpoint->lock) && next != AWAIT_TIMER)
+        if (lock_give_back(&endpoint->lock) && next == GO_ON)
             next = PAUSE;
     }
     atomic_fetch_sub(&threads_working, 1);
     return next;
 }
 
-static void *run(void *argument)
+static void run(void *argument)
 {
     tp_endpoint *endpoint = argument;
     struct progress_thread *thread = &endpoint->thread;
-    pthread_setname_np(pthread_self(), "libtransport");
-    thread_prefer_short_slices();
     for (uint64_t pause = SHORTEST_PAUSE; !atomic_load(&thread->stopping);) {
         enum next_step next = take_turn(endpoint);
         struct timespec timeout = clock_timespec(pause);
-        struct pollfd watched[] = {{thread->timer, POLLIN, 0}, {endpoint->context.events.fd, POLLIN, 0}};
-        if (next != GO_ON &&
-            ppoll(watched, next == AWAIT_EVENTS ? 2 : 1, next == PAUSE ? &timeout : NULL, NULL) > 0 &&
-            watched[0].revents)
+        struct epoll_event ready[2];
+        if (next == SLEEP)
+            epoll_wait(thread->epoll, ready, COUNT_OF(ready), -1);
+        else if (next == PAUSE && ppoll(&(struct pollfd){thread->timer, POLLIN, 0}, 1, &timeout, NULL) > 0)
             eventfd_read(thread->timer, &(eventfd_t){0});
         pause = next == PAUSE ? MIN(2 * pause, LONGEST_PAUSE) : SHORTEST_PAUSE;
     }
-    return NULL;
+}
+
+static void close_descriptors(struct progress_thread *thread)
+{
+    descriptor_release(thread->epoll);
+    descriptor_release(thread->timer);
+    thread->running = false;
 }
 
 void progress_thread_start(tp_endpoint *endpoint)
@@ -155,15 +227,17 @@ void progress_thread_start(tp_endpoint *endpoint)
     struct progress_thread *thread = &endpoint->thread;
     pthread_once(&once, register_at_exit);
     thread->timer = descriptor_adopt(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
-    if (thread->timer >= 0) {
+    thread->epoll = descriptor_adopt(epoll_create1(EPOLL_CLOEXEC));
+    if (thread->timer >= 0 && thread->epoll >= 0 && watch_event_loop(endpoint, EPOLL_CTL_ADD, false) == 0 &&
+        epoll_ctl(thread->epoll, EPOLL_CTL_ADD, thread->timer,
+                  &(struct epoll_event){.events = EPOLLIN | EPOLLET}) == 0) {
         thread->running = true;
-        set_timer(thread, clock_now() + ABSENCE);
-        if ((errno = thread_start(&thread->id, run, endpoint)) == 0)
+        set_timer(thread, clock_now() + PERIOD);
+        if ((errno = thread_start(&thread->id, "libtransport", run, endpoint)) == 0)
             return;
     }
     context_log(&endpoint->context, TP_LOG_INFO, "no progress thread, so only calls move data: %m");
-    thread->running = false;
-    descriptor_release(thread->timer);
+    close_descriptors(thread);
 }
 
 void progress_thread_stop(tp_endpoint *endpoint)
@@ -174,6 +248,5 @@ void progress_thread_stop(tp_endpoint *endpoint)
     atomic_store(&thread->stopping, true);
     set_timer(thread, 1);
     pthread_join(thread->id, NULL);
-    descriptor_release(thread->timer);
-    thread->running = false;
+    close_descriptors(thread);
 }

@@ -16,6 +16,7 @@ enum {
 
 static const uint64_t LONG_TIME_SLICE = 500 * MICROSECOND;
 static const uint64_t CONTENTION_MEMORY = 100 * MILLISECOND;
+static const uint64_t TIME_OFF_CPU_MAX = 90 * MILLISECOND;
 static const uint64_t YIELD_AFTER = 20 * MICROSECOND;
 static const uint64_t SLEEP_AFTER = 250 * MICROSECOND;
 
@@ -37,9 +38,21 @@ bool wait_should_yield(const tp_endpoint *endpoint)
            (idle & (atomic_load_explicit(&endpoint->wait.spin_polls, memory_order_relaxed) - 1)) == 0;
 }
 
-bool wait_shares_cpu(const tp_endpoint *endpoint)
+uint64_t wait_time_off_cpu(const tp_endpoint *endpoint, uint64_t now)
 {
-    return atomic_load_explicit(&endpoint->wait.spin_polls, memory_order_relaxed) != SPIN_ALONE;
+    const struct wait_state *wait = &endpoint->wait;
+    return now < atomic_load_explicit(&wait->time_off_cpu_until, memory_order_relaxed)
+               ? atomic_load_explicit(&wait->time_off_cpu, memory_order_relaxed)
+               : 0;
+}
+
+/* The others' turns vary widely, so the estimate is a generous multiple of the longest seen lately. */
+static void note_time_off_cpu(tp_endpoint *endpoint, uint64_t per_yield, uint64_t now)
+{
+    uint64_t before = wait_time_off_cpu(endpoint, now),
+             estimate = per_yield ? MAX(MIN(32 * per_yield, TIME_OFF_CPU_MAX), before / 8 * 7) : before / 4;
+    atomic_store_explicit(&endpoint->wait.time_off_cpu, estimate, memory_order_relaxed);
+    atomic_store_explicit(&endpoint->wait.time_off_cpu_until, now + 8 * estimate, memory_order_relaxed);
 }
 
 static long involuntary_switches(void)
@@ -66,12 +79,14 @@ __attribute__((noinline)) void wait_yield(tp_endpoint *endpoint)
     if (spin == SPIN_SHARED && sample.yields < YIELDS_PER_SAMPLE)
         return;
     bool shared = (involuntary_switches() - sample.switches) * 4 >= (long)sample.yields;
-    bool contended = shared && clock_now() - sample.time > LONG_TIME_SLICE * sample.yields;
+    uint64_t now = clock_now(), per_yield = (now - sample.time) / sample.yields;
+    bool contended = shared && per_yield > LONG_TIME_SLICE;
+    note_time_off_cpu(endpoint, shared && spin != SPIN_ALONE ? per_yield : 0, now); /* once may be chance */
     sample.yields = 0;
     bool rewarded = atomic_exchange_explicit(&wait->spin_rewarded, false, memory_order_relaxed);
     if (contended) {
         spin = rewarded ? SPIN_CONTENDED_MOST : MAX(spin / 2, SPIN_CONTENDED_LEAST);
-        atomic_store_explicit(&wait->contended_until, clock_now() + CONTENTION_MEMORY, memory_order_relaxed);
+        atomic_store_explicit(&wait->contended_until, now + CONTENTION_MEMORY, memory_order_relaxed);
     } else {
         spin = shared ? SPIN_SHARED : SPIN_ALONE;
     }
@@ -92,15 +107,11 @@ static bool has_waiter(struct wait_state *wait)
     return sem_getvalue(&wait->waiter, &vacancies) == 0 && vacancies <= 0;
 }
 
-bool wait_after_background_poll(tp_endpoint *endpoint, bool worked)
+void wait_after_background_poll(tp_endpoint *endpoint, bool worked)
 {
-    struct wait_state *wait = &endpoint->wait;
-    struct event_loop *events = &endpoint->context.events;
-    if (worked && (wait->armed || wait->descriptor_used))
+    if (worked && (endpoint->wait.armed || endpoint->wait.descriptor_armed))
         wait_rouse_sleeper(endpoint);
-    if (!wait->descriptor_used && !has_waiter(wait) && !atomic_load(&wait->wakes))
-        event_loop_clear_wakeup(events);
-    return !events->wakeup_seen;
+    endpoint->wait.descriptor_armed &= !worked;
 }
 
 static int arm(tp_endpoint *endpoint, bool for_descriptor)
@@ -117,7 +128,7 @@ static int arm(tp_endpoint *endpoint, bool for_descriptor)
         event_loop_wake(&endpoint->context.events);
     if (idle && !for_descriptor)
         progress_thread_stand_by(endpoint);
-    wait->descriptor_used |= for_descriptor;
+    wait->descriptor_armed |= for_descriptor;
     wait->armed = idle && (endpoint->flags & TP_THREAD_SAFE);
     lock_leave(&endpoint->lock); /* endpoint_unlock() would wake the sleeper that we are about to be */
     return idle ? TP_OK : TP_RETRY;

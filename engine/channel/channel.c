@@ -37,10 +37,13 @@ bool channel_link_up(struct channel *channel, tp_link *link, const tp_provider *
     channel->immediate = port->flags & TP_PORT_IMMEDIATE;
     channel->frame_size = MIN(port->frame_size, theirs->frame_size);
     channel->eager_limit = eager_limit;
+    channel->inline_limit = MIN(channel->frame_size - SHORT_HEADER_SIZE, eager_limit);
+    if (provider->send_direct)
+        channel->inline_limit = MIN(channel->inline_limit, MAX(port->direct_minimum, TP_FRAME_MIN) - 1);
     /* An inline record that may be retransmitted must fit one frame of any link. */
-    channel->inline_limit = channel->immediate && !channel->breakable && !provider->send_direct
-                                ? MIN(channel->frame_size - SHORT_HEADER_SIZE, eager_limit)
-                                : SMALL_MESSAGE_MAX;
+    channel->commit_suffices = channel->immediate && !channel->breakable;
+    if (!channel->commit_suffices)
+        channel->inline_limit = SMALL_MESSAGE_MAX;
     channel->dirty = true; /* the handshake's last frame may not have left yet */
     channel->endpoint->link_count++;
     ack_link_up(channel, theirs);

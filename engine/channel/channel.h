@@ -48,6 +48,7 @@ struct channel {
     uint64_t send_limit;       /* `sent` at which the peer's window ends */
     uint64_t ack_at;           /* `received` at which an ACK is due */
     bool breakable, immediate; /* the link's port lacks TP_PORT_UNBREAKABLE; has TP_PORT_IMMEDIATE */
+    bool commit_suffices;      /* immediate and not breakable */
     struct incoming incoming;
     size_t frame_size, eager_limit, inline_limit;
     uint64_t epoch; /* links so far */
@@ -118,8 +119,8 @@ struct record *record_queue_pop(struct record_queue *queue);
 bool channel_is_clear(const struct channel *channel);
 /* Whether a payload shorter than `inline_below` may be written at once, rather than wait to be coalesced. */
 bool channel_may_inline(struct channel *channel, const struct payload *payload);
-/* Writes a whole record into one frame, bypassing the queues. Returns false if the link is full. Unless the
- * link is immediate and unbreakable, channel_finish_inline() must follow. */
+/* Writes a whole record into one frame, bypassing the queues. Returns false if the link is full. Unless
+ * `commit_suffices`, channel_finish_inline() must follow. */
 bool channel_write_inline(struct channel *channel, const struct header *header,
                           const struct payload *payload);
 /* Flushes that record and keeps a copy to retransmit. `request` is NULL, or finishes when the flush does. */

@@ -154,6 +154,7 @@ static bool write_records(struct channel *channel)
         if (!write_payload(channel, record))
             return false;
         channel->current = NULL;
+        progress_count_bytes(channel->endpoint, record->length);
         retransmit_keep(channel, record);
     }
     return true;
@@ -254,6 +255,7 @@ void channel_send_ordered(struct channel *channel, struct record *record)
     bool blocked = !STAILQ_EMPTY(&channel->ordered), holding = channel->scheduled && channel->dirty;
     bool coalesces = channel->link && should_coalesce(channel) &&
                      record->length <= (channel->provider->send_direct ? DIRECT_COALESCE_MAX : COALESCE_MAX);
+    bool direct = coalesces && goes_direct(channel, record);
     STAILQ_INSERT_TAIL(&channel->ordered, record, entry);
     channel->inline_below = 0;
     channel->burst_length++;
@@ -263,6 +265,10 @@ void channel_send_ordered(struct channel *channel, struct record *record)
         channel_schedule(channel);
         if (!holding)
             progress_thread_hurry(channel->endpoint);
+        /* A direct send has pushed out all that was held before it. */
+        else if (direct && TAILQ_FIRST(&channel->endpoint->sending) == channel &&
+                 !TAILQ_NEXT(channel, in_scheduled))
+            progress_thread_postpone(channel->endpoint);
     } else {
         channel_progress(channel);
     }

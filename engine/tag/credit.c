@@ -2,7 +2,7 @@
  *
  * A receiver grants only what it has room to hold, and grants again as payloads arrive. Credit only saves
  * time: a sender without any never waits for it, but sends an RTS, which the receiver buffers if it has room.
- * So grants take at most half of the limit, grow only for peers that have run short, and are recalled from
+ * So grants take at most half of the limit, grow with a peer's traffic, and are recalled from
  * idle peers. */
 #include "engine/endpoint.h"
 
@@ -80,6 +80,11 @@ void credit_ran_short(struct peer_state *state, size_t length)
 
 __attribute__((noinline)) static void top_up(struct peer_state *state)
 {
+    /* Each grant is a record, so a busy peer gets fewer and larger ones while half of the budget is free. */
+    const struct matching *matching = &state->channel.endpoint->matching;
+    uint64_t plenty = (matching->limit / 4 - MIN(matching->limit / 4, matching->granted)) / 2;
+    state->credit.target =
+        MIN(MIN(2 * state->credit.target, MAX(state->credit.target, plenty)), LARGEST_TARGET);
     grant(state, 4);
 }
 

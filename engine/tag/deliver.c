@@ -28,8 +28,9 @@ static void count_message(struct peer_state *state, size_t length)
     state->counters.bytes_received += length;
 }
 
-void deliver_accept_rts(struct request *request, struct peer_state *state, const struct header *header,
-                        const tp_window *remote_key, uint64_t epoch)
+__attribute__((noinline)) void deliver_accept_rts(struct request *request, struct peer_state *state,
+                                                  const struct header *header, const tp_window *remote_key,
+                                                  uint64_t epoch)
 {
     request_attach(request, state);
     rendezvous_start(request, MIN(header->length, request->payload.length), header, remote_key, epoch);
@@ -96,9 +97,10 @@ const char *deliver_header(struct peer_state *state, const struct header *header
     return NULL;
 }
 
-__attribute__((noinline)) static void deliver_short_in_general(struct peer_state *state,
-                                                               struct request *oldest, struct header header,
-                                                               const void *bytes)
+__attribute__((noinline, flatten)) static void deliver_short_in_general(struct peer_state *state,
+                                                                        struct request *oldest,
+                                                                        struct header header,
+                                                                        const void *bytes)
 {
     struct request *request = take_receive(state, oldest, &header);
     tp_message *message = request ? NULL : unexpected_add(state, &header, NULL);

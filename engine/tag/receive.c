@@ -51,23 +51,23 @@ bool receive_post_short(tp_endpoint *endpoint, const struct pattern *pattern, vo
     return true;
 }
 
-__attribute__((noinline, flatten)) int receive_post(tp_endpoint *endpoint, struct pattern pattern,
-                                                    struct payload payload, unsigned flags, void *context)
+int receive_post(tp_endpoint *endpoint, const struct pattern *pattern, struct payload *payload,
+                 unsigned flags, void *context)
 {
     struct request *request = request_new(endpoint, REQUEST_RECEIVE, flags, context);
     if (!request)
-        return request_no_memory(&payload);
-    request->payload = (struct payload){payload.bytes, payload.length, payload.copy, payload.state};
+        return request_no_memory(payload);
+    request->payload = (struct payload){payload->bytes, payload->length, payload->copy, payload->state};
     struct match_queue *queue = &endpoint->matching.unexpected[flags & TP_UNTAGGED];
-    struct match_entry *unexpected = match_find_message(queue, &pattern);
-    int status = unexpected ? TP_OK : receive_may_wait(pattern.peer);
+    struct match_entry *unexpected = match_find_message(queue, pattern);
+    int status = unexpected ? TP_OK : receive_may_wait(pattern->peer);
     if (status != TP_OK) {
         request_free(endpoint, request);
     } else if (unexpected) {
         match_remove(queue, unexpected);
         unexpected_deliver(endpoint, request, message_of(unexpected));
     } else {
-        receive_enqueue(endpoint, request, &pattern);
+        receive_enqueue(endpoint, request, pattern);
     }
     return status == TP_OK ? TP_PENDING : status;
 }

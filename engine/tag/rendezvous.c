@@ -302,6 +302,7 @@ void rendezvous_transferred(void *token, int status)
     struct request *request = token;
     set_transferring(request, false);
     if (status == TP_OK) {
+        progress_count_bytes(request->state->channel.endpoint, request->rendezvous.total);
         note_arrival(request, METHOD_FETCH);
         finish_fetch(request);
     } else {

@@ -95,42 +95,47 @@ static void count_message(struct peer_state *state, size_t length)
     state->counters.bytes_sent += length;
 }
 
-/* The short path on a link that can break or needs a flush. The request finishes within the call unless the
- * flush stalls. */
-__attribute__((noinline)) static int send_short_and_keep(struct peer_state *state, struct header header,
-                                                         struct payload payload, unsigned flags,
-                                                         void *context)
+static bool may_bypass_queues(const struct peer_state *state, size_t length, unsigned flags)
 {
-    struct channel *channel = &state->channel;
-    if (!channel_may_inline(channel, &payload) || !channel->endpoint->requests.free_list ||
-        !channel_write_inline(channel, &header, &payload))
-        return TP_NONE;
-    struct request *request =
-        flags & TP_INJECT ? NULL : start_request(state, REQUEST_SEND, payload.length, flags, context);
-    channel_finish_inline(channel, &header, &payload, request);
-    count_message(state, payload.length);
-    return request ? request_posted(channel->endpoint, request) : TP_OK;
+    return state && length < state->channel.inline_below && state->channel.sent < state->channel.send_limit &&
+           !(flags & (TP_SYNC | TP_DELIVERED)) &&
+           (length <= SMALL_MESSAGE_MAX || length <= state->credit.available);
 }
 
-int send_short(tp_peer *peer, const struct payload *payload, uint64_t tag, uint32_t data, unsigned flags,
-               void *context)
+static struct header short_header(uint64_t tag, uint32_t data, unsigned flags)
+{
+    return (struct header){
+        .type = RECORD_SHORT, .flags = flags & WIRE_MESSAGE_FLAGS, .data = data, .tag = tag};
+}
+
+bool send_short(tp_peer *peer, const struct payload *payload, uint64_t tag, uint32_t data, unsigned flags)
 {
     struct peer_state *state = peer->state;
+    struct header header = short_header(tag, data, flags);
     size_t length = payload->length;
-    if (UNLIKELY(!state || length >= state->channel.inline_below ||
-                 state->channel.sent >= state->channel.send_limit || (flags & (TP_SYNC | TP_DELIVERED)) ||
-                 (length > SMALL_MESSAGE_MAX && length > state->credit.available)))
-        return TP_NONE;
-    struct header header = {
-        .type = RECORD_SHORT, .flags = flags & WIRE_MESSAGE_FLAGS, .data = data, .tag = tag};
-    if (UNLIKELY(state->channel.breakable || !state->channel.immediate))
-        return send_short_and_keep(state, header, *payload, flags, context);
-    if (UNLIKELY(!channel_write_inline(&state->channel, &header, payload)))
-        return TP_NONE;
+    if (UNLIKELY(!may_bypass_queues(state, length, flags) || !state->channel.commit_suffices ||
+                 !channel_write_inline(&state->channel, &header, payload)))
+        return false;
     if (length > SMALL_MESSAGE_MAX)
         state->credit.available -= length;
     count_message(state, length);
-    return TP_OK;
+    return true;
+}
+
+/* The same on any other link, or TP_NONE. The request finishes within the call unless the flush stalls. */
+static int send_short_and_flush(struct peer_state *state, struct header header, const struct payload *payload,
+                                unsigned flags, void *context)
+{
+    if (!may_bypass_queues(state, payload->length, flags) || state->channel.commit_suffices)
+        return TP_NONE;
+    struct channel *channel = &state->channel;
+    if (!channel_may_inline(channel, payload) || !channel->endpoint->requests.free_list ||
+        !channel_write_inline(channel, &header, payload))
+        return TP_NONE;
+    struct request *request =
+        flags & TP_INJECT ? NULL : start_request(state, REQUEST_SEND, payload->length, flags, context);
+    channel_finish_inline(channel, &header, payload, request);
+    return request ? request_posted(channel->endpoint, request) : TP_OK;
 }
 
 /* TP_INJECT never queues: it clears the way if it can, and then writes the record inline. */
@@ -187,17 +192,22 @@ int send_request(tp_peer *peer, enum request_kind kind, struct header header, st
     return request_posted(peer->endpoint, request);
 }
 
-__attribute__((noinline)) int send_message(tp_peer *peer, struct payload payload, uint64_t tag, uint32_t data,
-                                           unsigned flags, void *context)
+int send_message(tp_peer *peer, struct payload *payload, uint64_t tag, uint32_t data, unsigned flags,
+                 void *context)
 {
-    struct header header = {.type = RECORD_EAGER,
-                            .flags =
-                                (uint8_t)((flags & WIRE_MESSAGE_FLAGS) | (flags & TP_SYNC ? WIRE_SYNC : 0) |
-                                          (flags & TP_DELIVERED ? WIRE_ACK_NOW : 0)),
-                            .data = data,
-                            .tag = tag,
-                            .length = payload.length};
-    int status = send_request(peer, REQUEST_SEND, header, &payload, flags, context);
+    if (send_short(peer, payload, tag, data, flags)) {
+        payload_free(payload);
+        return TP_OK;
+    }
+    struct header header = short_header(tag, data, flags);
+    header.length = payload->length;
+    int status = send_short_and_flush(peer->state, header, payload, flags, context);
+    if (status == TP_NONE) {
+        header.type = RECORD_EAGER;
+        header.flags |=
+            (uint8_t)((flags & TP_SYNC ? WIRE_SYNC : 0) | (flags & TP_DELIVERED ? WIRE_ACK_NOW : 0));
+        status = send_request(peer, REQUEST_SEND, header, payload, flags, context);
+    }
     if (status == TP_OK || status == TP_PENDING)
         count_message(peer->state, header.length);
     return status;

@@ -49,6 +49,8 @@ struct matching {
     TAILQ_HEAD(, credit) credit_holders; /* by the age of their latest grant */
     TAILQ_HEAD(, rts) to_buffer;         /* unexpected RTSs that would have been eager */
     uint64_t eager_until;                /* until when each of those is buffered at once */
+    uint64_t frames_at_sweep;
+    unsigned quiet_sweeps;   /* in a row, in which the caller polled and nothing was sent */
     bool throttling, probed; /* some peer is throttled; a probe has found nothing since the last sweep */
     uint64_t overdraft;      /* a higher limit, while the program cannot go on within its own */
     unsigned idle_sweeps;    /* since an unexpected message was last received */
@@ -72,11 +74,10 @@ struct rendezvous_state {
 
 /* The eager limit that we would like on this port. A link uses the lower of its two ends' limits. */
 size_t send_eager_limit(const tp_endpoint *endpoint, const tp_port *port);
-/* The short path: writes the message straight onto the link. TP_NONE, with the payload untouched, if it must
- * take send_message(). */
-int send_short(tp_peer *peer, const struct payload *payload, uint64_t tag, uint32_t data, unsigned flags,
-               void *context);
-int send_message(tp_peer *peer, struct payload payload, uint64_t tag, uint32_t data, unsigned flags,
+/* The short path: writes the message straight onto a link that needs neither a flush nor a copy to
+ * retransmit. Returns false, with the payload untouched, if it must take send_message(). */
+bool send_short(tp_peer *peer, const struct payload *payload, uint64_t tag, uint32_t data, unsigned flags);
+int send_message(tp_peer *peer, struct payload *payload, uint64_t tag, uint32_t data, unsigned flags,
                  void *context);
 /* Posts a message or a one-sided operation that starts with this record. */
 int send_request(tp_peer *peer, enum request_kind kind, struct header header, struct payload *payload,
@@ -93,8 +94,8 @@ void receive_init(tp_endpoint *endpoint);
  */
 bool receive_post_short(tp_endpoint *endpoint, const struct pattern *pattern, void *buffer, size_t length,
                         unsigned flags, void *context);
-int receive_post(tp_endpoint *endpoint, struct pattern pattern, struct payload payload, unsigned flags,
-                 void *context);
+int receive_post(tp_endpoint *endpoint, const struct pattern *pattern, struct payload *payload,
+                 unsigned flags, void *context);
 int receive_probe(tp_endpoint *endpoint, const struct pattern *pattern, unsigned flags, tp_completion *found,
                   tp_message **claimed);
 /* A NULL payload discards the message. */

@@ -1,14 +1,17 @@
 /* Messages that came before their receives: keeping them, buffering their payloads, and handing them over. */
 #include "engine/endpoint.h"
 
-/* How long every RTS is buffered at once, after one had to be for its age. */
-static const uint64_t EAGER_SPELL = SECOND;
+/* An RTS that asks for a fetch is buffered once the endpoint has sent nothing for so many sweeps, or at such
+ * an age. A stall means that the program relies on buffering, so for a while every RTS is then buffered at
+ * once. */
+enum { STALLED_SWEEPS = 4, OLDEST_SWEEPS = 25 };
+static const uint64_t EAGER_SPELL = 20 * SECOND;
 
 /* What follows the tp_message of an RTS. */
 struct rts {
     tp_window remote_key;
     uint64_t epoch; /* of the link that it came on */
-    bool aged;      /* a sweep has seen it */
+    unsigned age;   /* in sweeps */
     TAILQ_ENTRY(rts) entry;
 };
 
@@ -85,26 +88,36 @@ void unexpected_buffered(tp_endpoint *endpoint, struct request *request)
     request_free(endpoint, request);
 }
 
+/* A sender that talks to many at once asks for a fetch. Buffering all of those would cost each rank
+ * megabytes. */
+static bool waits_for_receive(const struct matching *matching, const tp_message *message)
+{
+    return (message->flags & WIRE_FETCH) && clock_now() >= matching->eager_until;
+}
+
 void unexpected_sweep(tp_endpoint *endpoint)
 {
     struct matching *matching = &endpoint->matching;
     struct rts *rts, *next;
+    bool quiet = endpoint->frames_written == matching->frames_at_sweep && endpoint->poll.caller_polled;
+    matching->frames_at_sweep = endpoint->frames_written;
+    matching->quiet_sweeps = quiet && !TAILQ_EMPTY(&matching->to_buffer) ? matching->quiet_sweeps + 1 : 0;
+    if (matching->quiet_sweeps >= STALLED_SWEEPS)
+        matching->eager_until = clock_now() + EAGER_SPELL;
     TAILQ_FOREACH_SAFE (rts, &matching->to_buffer, entry, next) {
         tp_message *message = CONTAINER_OF(rts, tp_message, bytes);
         if (!message->entry.pattern.peer->state) {
             stop_awaiting_buffering(matching, message);
-        } else if (!rts->aged) {
-            rts->aged = true;
-        } else if (start_buffering(endpoint, message)) {
-            matching->eager_until = clock_now() + EAGER_SPELL;
-        } else {
+        } else if ((++rts->age >= OLDEST_SWEEPS || !waits_for_receive(matching, message)) &&
+                   !start_buffering(endpoint, message)) {
             credit_recall_idle(endpoint);
             break;
         }
     }
 }
 
-static void add_rts(struct peer_state *state, tp_message *message, const tp_window *remote_key)
+__attribute__((noinline)) static void add_rts(struct peer_state *state, tp_message *message,
+                                              const tp_window *remote_key)
 {
     tp_endpoint *endpoint = state->channel.endpoint;
     struct rts *rts = rts_of(message);
@@ -116,10 +129,7 @@ static void add_rts(struct peer_state *state, tp_message *message, const tp_wind
     if (!awaits_buffering(message))
         return;
     TAILQ_INSERT_TAIL(&endpoint->matching.to_buffer, rts, entry);
-    /* A sender that talks to many at once asks for a fetch. Buffering all of those would cost each rank
-     * megabytes, so they wait for their receives, unless the program turns out to rely on the buffering. */
-    bool waits = (message->flags & WIRE_FETCH) && clock_now() >= endpoint->matching.eager_until;
-    if (waits || !start_buffering(endpoint, message))
+    if (waits_for_receive(&endpoint->matching, message) || !start_buffering(endpoint, message))
         progress_request_sweep(endpoint);
 }
 
@@ -208,8 +218,8 @@ void unexpected_deliver_deferred(struct peer_state *state)
     }
 }
 
-__attribute__((noinline)) void unexpected_deliver(tp_endpoint *endpoint, struct request *request,
-                                                  tp_message *message)
+__attribute__((noinline, flatten)) void unexpected_deliver(tp_endpoint *endpoint, struct request *request,
+                                                           tp_message *message)
 {
     tp_peer *peer = message->entry.pattern.peer;
     struct peer_state *state = peer->state;
