@@ -49,6 +49,8 @@ static inline ssize_t cq_readfrom(struct fid_cq *fid, void *entries, size_t coun
     }
     ssize_t result = take(cq, entries, count, sources);
     domain_unlock(domain);
+    if (result == -FI_EAGAIN && domain->locks)
+        domain_let_waiter_in(domain);
     return result;
 }
 

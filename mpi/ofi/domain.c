@@ -1,7 +1,22 @@
-/* Opening and closing a domain. */
+/* Opening, closing and locking a domain. */
 #include "operation.h"
 
+#include <sched.h>
 #include <stdlib.h>
+
+void domain_lock_contended(struct domain *domain)
+{
+    domain->waits_begun++;
+    pthread_mutex_lock(&domain->lock);
+    domain->waits_ended++;
+}
+
+void domain_let_waiter_in(struct domain *domain)
+{
+    unsigned ended = domain->waits_ended;
+    while (domain->waits_begun != ended && domain->waits_ended == ended)
+        sched_yield();
+}
 
 static int domain_close(struct fid *fid)
 {

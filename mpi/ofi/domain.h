@@ -27,7 +27,8 @@ struct domain {
     size_t free_count;
     struct slab *slabs;
     pthread_mutex_t lock;
-    pthread_mutex_t sleepers_lock; /* always taken, since any thread may call fi_cq_signal() */
+    atomic_uint waits_begun, waits_ended; /* of threads that found the lock taken */
+    pthread_mutex_t sleepers_lock;        /* always taken, since any thread may call fi_cq_signal() */
     struct fabric *fabric;
     atomic_size_t users;
     struct region *regions; /* those open to peers, hashed by key */
@@ -76,10 +77,16 @@ void domain_wake(struct domain *domain);
 int64_t deadline_after(int timeout_ms);
 int deadline_remaining_ms(int64_t deadline);
 
+void domain_lock_contended(struct domain *domain);
+
+/* An idle poller holds the lock nearly all the time, even while tp_poll() gives up the CPU, and so would
+ * starve the threads that post. It calls this between polls, without the lock, to let one of them in. */
+void domain_let_waiter_in(struct domain *domain);
+
 static inline void domain_lock(struct domain *domain)
 {
-    if (domain->locks)
-        pthread_mutex_lock(&domain->lock);
+    if (domain->locks && pthread_mutex_trylock(&domain->lock) != 0)
+        domain_lock_contended(domain);
 }
 
 static inline void domain_unlock_without_waking(struct domain *domain)

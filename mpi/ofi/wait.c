@@ -119,7 +119,11 @@ int domain_wait(struct domain *domain, bool (*done)(const void *state), const vo
         bool sleeps = armed == 0 && !done(state);
         /* A waiter wakes no other: it goes on polling, or it has armed the endpoints again. */
         domain_unlock_without_waking(domain);
-        bool interrupted = sleeps && poll(&(struct pollfd){sleeper.descriptor, POLLIN, 0}, 1, deadline_remaining_ms(deadline)) < 0 && errno == EINTR;
+        domain_let_waiter_in(domain);
+        bool interrupted =
+            sleeps &&
+            poll(&(struct pollfd){sleeper.descriptor, POLLIN, 0}, 1, deadline_remaining_ms(deadline)) < 0 &&
+            errno == EINTR;
         domain_lock(domain);
         if (interrupted) {
             error = -FI_EINTR;
