@@ -92,6 +92,8 @@ static void small_latency(struct rank *rank)
 static void gather_quiet_peers(struct rank *rank)
 {
     if (rank->number == 1 && !crowd[0]) {
+        /* They stand for ranks that poll, but share one thread, so progress threads would take them over. */
+        setenv("TRANSPORT_PROGRESS", "off", 1);
         open_crowd(rank);
         connect_crowd(rank);
     }

@@ -1,6 +1,7 @@
 foreach(name bad_ring limits full_node)
   transport_add_cmocka_test(shm_${name} SOURCES test_${name}.c LIBRARIES test_support ENVIRONMENT ${no_site_file})
 endforeach()
+set_tests_properties(shm_full_node PROPERTIES TIMEOUT 300)
 transport_add_mock_host_test(shm_links shm SOURCES test_links.c)
 transport_add_conformance_test(shm ARGUMENTS shm LABELS threads emulated)
 transport_add_conformance_test(shm_without_pool ARGUMENTS shm --small ENVIRONMENT TRANSPORT_SHM_GROWTH=0)

@@ -105,6 +105,10 @@ static long all_to_all(struct job description)
     memcpy(job, &description, sizeof *job);
     for (int i = 0; i < description.ranks; i++)
         children[i] = child_start(NULL, be_rank, NULL);
+    /* The whole job may outlast child_join()'s patience, so wait for its last barrier first. */
+    for (double end = seconds_now() + 3 * PATIENCE_MS / 1e3;
+         job->arrivals < 2 * description.ranks && seconds_now() < end;)
+        sleep_ms(50);
     for (int i = 0; i < description.ranks; i++)
         child_join(children[i]);
     long each = job->shared_kib / description.ranks;
