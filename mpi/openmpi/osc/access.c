@@ -23,10 +23,11 @@ static int check(const struct window *window, const struct access *access, ptrdi
 {
     const struct target *target = &window->targets[access->rank];
     struct typed_buffer remote = {NULL, (size_t)access->count, access->type};
-    if (access->origin.type && access->kind != COMPARE_SWAP &&
-        packed_size(access->origin) > packed_size(remote))
+    bool writes = access->kind != GET && access->op != MPI_NO_OP;
+    bool reads = access->kind != PUT && access->kind != ACCUMULATE;
+    if (writes && access->kind != COMPARE_SWAP && packed_size(access->origin) > packed_size(remote))
         return MPI_ERR_TYPE;
-    if (access->result.type && packed_size(access->result) < packed_size(remote))
+    if (reads && packed_size(access->result) < packed_size(remote))
         return MPI_ERR_TRUNCATE;
     if (!packed_size(remote))
         return MPI_SUCCESS;
@@ -76,7 +77,6 @@ static int rget(void *origin, int origin_count, ompi_datatype_t *origin_type, in
                         request);
 }
 
-/* Without a result type, it is a plain accumulation. */
 static int rget_accumulate(const void *origin, int origin_count, ompi_datatype_t *origin_type, void *result,
                            int result_count, ompi_datatype_t *result_type, int rank, ptrdiff_t displacement,
                            int count, ompi_datatype_t *type, MPI_Op op, ompi_win_t *win,
@@ -84,17 +84,17 @@ static int rget_accumulate(const void *origin, int origin_count, ompi_datatype_t
 {
     struct typed_buffer from = {(void *)origin, (size_t)origin_count, op == MPI_NO_OP ? NULL : origin_type};
     struct typed_buffer into = {result, (size_t)result_count, result_type};
-    enum request_kind kind = result_type ? GET_ACCUMULATE : ACCUMULATE;
-    return start_access(win, &(struct access){kind, op, from, into, rank, displacement, count, type},
-                        request);
+    return start_access(
+        win, &(struct access){GET_ACCUMULATE, op, from, into, rank, displacement, count, type}, request);
 }
 
 static int raccumulate(const void *origin, int origin_count, ompi_datatype_t *origin_type, int rank,
                        ptrdiff_t displacement, int count, ompi_datatype_t *type, MPI_Op op, ompi_win_t *win,
                        ompi_request_t **request)
 {
-    return rget_accumulate(origin, origin_count, origin_type, NULL, 0, NULL, rank, displacement, count, type,
-                           op, win, request);
+    struct typed_buffer from = {(void *)origin, (size_t)origin_count, op == MPI_NO_OP ? NULL : origin_type};
+    return start_access(win, &(struct access){ACCUMULATE, op, from, {0}, rank, displacement, count, type},
+                        request);
 }
 
 static int put(const void *origin, int origin_count, ompi_datatype_t *origin_type, int rank,
