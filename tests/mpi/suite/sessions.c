@@ -38,7 +38,7 @@ static void communicators_keep_apart(MPI_Group everyone)
     for (int i = 0; i < COMMS; i++)
         MPI_Isend(&numbers[i], 1, MPI_INT, (rank + 1) % ranks, 1, comms[i], &sends[i]);
     for (int i = COMMS - 1; i >= 0; i--) {
-        MPI_Recv(&received, 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, comms[i], MPI_STATUS_IGNORE);
+        MPI_Recv(&received, 1, MPI_INT, MPI_ANY_SOURCE, 1, comms[i], MPI_STATUS_IGNORE);
         CHECK(received == i);
     }
     MPI_Waitall(COMMS, sends, MPI_STATUSES_IGNORE);
