@@ -23,7 +23,7 @@ static int check(const struct window *window, const struct access *access, ptrdi
 {
     const struct target *target = &window->targets[access->rank];
     struct typed_buffer remote = {NULL, (size_t)access->count, access->type};
-    bool writes = access->kind != GET && access->op != MPI_NO_OP;
+    bool writes = access->kind != GET;
     bool reads = access->kind != PUT && access->kind != ACCUMULATE;
     if (writes && access->kind != COMPARE_SWAP && packed_size(access->origin) > packed_size(remote))
         return MPI_ERR_TYPE;
@@ -77,12 +77,18 @@ static int rget(void *origin, int origin_count, ompi_datatype_t *origin_type, in
                         request);
 }
 
+/* MPI_NO_OP ignores the origin's arguments, which may then be anything. */
+static struct typed_buffer operand_of(MPI_Op op, const void *origin, int count, ompi_datatype_t *type)
+{
+    return op == MPI_NO_OP ? bytes_at(NULL, 0) : (struct typed_buffer){(void *)origin, (size_t)count, type};
+}
+
 static int rget_accumulate(const void *origin, int origin_count, ompi_datatype_t *origin_type, void *result,
                            int result_count, ompi_datatype_t *result_type, int rank, ptrdiff_t displacement,
                            int count, ompi_datatype_t *type, MPI_Op op, ompi_win_t *win,
                            ompi_request_t **request)
 {
-    struct typed_buffer from = {(void *)origin, (size_t)origin_count, op == MPI_NO_OP ? NULL : origin_type};
+    struct typed_buffer from = operand_of(op, origin, origin_count, origin_type);
     struct typed_buffer into = {result, (size_t)result_count, result_type};
     return start_access(
         win, &(struct access){GET_ACCUMULATE, op, from, into, rank, displacement, count, type}, request);
@@ -92,7 +98,7 @@ static int raccumulate(const void *origin, int origin_count, ompi_datatype_t *or
                        ptrdiff_t displacement, int count, ompi_datatype_t *type, MPI_Op op, ompi_win_t *win,
                        ompi_request_t **request)
 {
-    struct typed_buffer from = {(void *)origin, (size_t)origin_count, op == MPI_NO_OP ? NULL : origin_type};
+    struct typed_buffer from = operand_of(op, origin, origin_count, origin_type);
     return start_access(win, &(struct access){ACCUMULATE, op, from, {0}, rank, displacement, count, type},
                         request);
 }
