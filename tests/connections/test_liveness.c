@@ -94,11 +94,9 @@ static void a_silent_link_gives_way_to_another_network(void **state)
 {
     (void)state;
     struct echo echo = {.node = node_create(1), .settings = SETTINGS("TRANSPORT_TIMEOUT=4")};
+    node_add_link(echo.node, "spare");
     node_shell(echo.node,
-               "ip route add default dev eth0;"
-               "ip link add spare up type veth peer name spare netns %d;"
-               "ip address add 10.78.0.1/24 dev spare",
-               getpid());
+               "ip route add default dev eth0; ip link set spare up; ip address add 10.78.0.1/24 dev spare");
     echo_start(&echo);
     tp_endpoint *endpoint = open_endpoint(echo.settings);
     tp_peer *peer = add_peer(endpoint, &echo.card);

@@ -101,6 +101,11 @@ void node_shell(struct node *node, const char *format, ...)
     shell("nsenter --target %d --root --net --mount --uts --ipc sh -ec \"$NODE_COMMAND\"", node->init);
 }
 
+void node_add_link(struct node *node, const char *name)
+{
+    shell("ip link add %s type veth peer name %s netns %d", name, name, node->init);
+}
+
 void node_set_connected(struct node *node, bool connected)
 {
     shell("ip link set node%d %s", node->number, connected ? "master switch" : "nomaster");

@@ -80,6 +80,9 @@ void node_shell(struct node *node, const char *format, ...) __attribute__((forma
 /* With false, the switch silently drops all that the node sends or is sent. */
 void node_set_connected(struct node *node, bool connected);
 
+/* Adds a veth pair between this process and the node. Both ends have the name, and are down. */
+void node_add_link(struct node *node, const char *name);
+
 /* ---- Children ----
  *
  * A child runs a function, in which cmocka's assertions work: a failed one fails child_join(). It dies
