@@ -78,6 +78,7 @@ int thread_start(pthread_t *thread, const char *name, void (*run)(void *), void 
      */
     while (error == 0 && sem_wait(&start.ready) != 0) {
     }
+    sched_yield(); /* waking us may have preempted it, and only a thread that sleeps is woken promptly */
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     pthread_attr_destroy(&attributes);
     return error;
