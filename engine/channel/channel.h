@@ -1,6 +1,6 @@
 /* A channel: records to and from one peer, each once and in order, over one link after another.
  *
- * It knows nothing of what records mean. Handlers of incoming records only queue what they have to send. */
+ * It knows nothing of what records mean. A handler of a record may not call channel_progress(). */
 #ifndef ENGINE_CHANNEL_CHANNEL_H
 #define ENGINE_CHANNEL_CHANNEL_H
 
@@ -126,7 +126,7 @@ bool channel_write_inline(struct channel *channel, const struct header *header,
 /* Flushes that record and keeps a copy to retransmit. `request` is NULL, or finishes when the flush does. */
 void channel_finish_inline(struct channel *channel, const struct header *header,
                            const struct payload *payload, struct request *request);
-/* Queues a reply, which overtakes messages. Without memory it gives the peer up. */
+/* Sends or queues a reply, which overtakes messages. Without memory it gives the peer up. */
 void channel_send_control(struct channel *channel, const struct header *header);
 /* Queues a message or a one-sided request, and sends it at once unless it can be coalesced with the next. */
 void channel_send_ordered(struct channel *channel, struct record *record);

@@ -86,10 +86,8 @@ static bool is_in_sequence(struct channel *channel, uint16_t sequence)
 __attribute__((noinline)) static const char *receive_record(struct channel *channel, uint8_t type,
                                                             const char *frame, size_t length)
 {
-    struct header header = {0};
     size_t size = header_size(type);
-    memcpy(&header, frame, MIN(size, length));
-    header = header_reorder(header);
+    struct header header = header_read(frame, MIN(size, length));
     size_t key_size = header.flags & WIRE_REMOTE_KEY ? sizeof(tp_window) : 0;
     if (header.type != type || type <= RECORD_SHORT || type >= RECORD_TYPES || length < size + key_size)
         return "a record has an unknown type or is cut short";
@@ -101,7 +99,8 @@ __attribute__((noinline)) static const char *receive_record(struct channel *chan
     if (!is_in_sequence(channel, header.sequence) || defer_record(channel, &header, frame, length))
         return NULL;
     tp_window remote_key;
-    memcpy(&remote_key, frame + size, key_size);
+    if (key_size)
+        memcpy(&remote_key, frame + size, sizeof remote_key);
     const char *fault = dispatch_record(state_of(channel), &header, key_size ? &remote_key : NULL);
     if (fault)
         return fault;
@@ -115,7 +114,7 @@ static const char *receive_first_frame(struct channel *channel, const char *fram
 {
     if (length < SHORT_HEADER_SIZE)
         return "a frame is shorter than any record";
-    struct header header = short_header_read(frame);
+    struct header header = header_read(frame, SHORT_HEADER_SIZE);
     if (header.type != RECORD_SHORT)
         return receive_record(channel, header.type, frame, length);
     header.length = length - SHORT_HEADER_SIZE;
@@ -145,10 +144,12 @@ __attribute__((hot, flatten)) void channel_receive(tp_link *link, const void *fr
     struct channel *channel = LINK_CLIENT(link);
     if (LIKELY(length - SHORT_HEADER_SIZE <= SMALL_MESSAGE_MAX && channel->incoming.left == 0 &&
                channel->received + 1 < channel->ack_at && !channel->breakable)) {
-        struct header header = short_header_read(frame);
+        struct header header = header_read(frame, SHORT_HEADER_SIZE);
         header.length = length - SHORT_HEADER_SIZE;
-        if (LIKELY(header.type == RECORD_SHORT && !(header.flags & ~WIRE_DATA) &&
-                   header.sequence == (uint16_t)channel->received &&
+        bool usual = header.type == RECORD_SHORT && !(header.flags & ~WIRE_DATA) &&
+                     header.sequence == (uint16_t)channel->received;
+        header.flags &= WIRE_DATA; /* so that the CPU can read the tagged queue before the frame has come */
+        if (LIKELY(usual &&
                    deliver_to_oldest(state_of(channel), &header, (const char *)frame + SHORT_HEADER_SIZE)))
             return;
     }

@@ -91,7 +91,8 @@ static bool write_header(struct channel *channel, struct record *record)
         return false;
     record->number = channel->sent++;
     header_write(frame, &record->header, record->number);
-    memcpy(frame + size, &record->remote_key, key_size);
+    if (key_size)
+        memcpy(frame + size, &record->remote_key, sizeof(tp_window));
     payload_read(&record->source, record->offset, frame + size + key_size, part);
     commit(channel, size + key_size + part);
     record->begun = true;
@@ -136,6 +137,8 @@ static bool write_unnumbered(struct channel *channel, const struct header *ack)
 static bool write_ack(struct channel *channel, bool before_record)
 {
     struct header ack;
+    if (LIKELY(!channel->ack_due && !channel->breakable && !channel->shutdown_due))
+        return true;
     return !ack_prepare(channel, before_record, &ack) || write_unnumbered(channel, &ack);
 }
 
@@ -228,6 +231,13 @@ __attribute__((noinline)) void channel_send_control(struct channel *channel, con
 {
     if (channel->peer->status < 0)
         return;
+    bool first_in_line = channel->link && !channel->current && !channel->shutdown_sent &&
+                         STAILQ_EMPTY(&channel->control) && STAILQ_EMPTY(&channel->retransmit);
+    if (first_in_line && channel->commit_suffices &&
+        channel_write_inline(channel, header, &(struct payload){0})) {
+        channel->endpoint->frames_written++;
+        return;
+    }
     struct record *record = record_new(channel, header, NULL);
     if (!record) {
         peer_fail_memory(channel->peer);

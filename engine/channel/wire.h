@@ -88,48 +88,50 @@ static inline bool header_has_payload(const struct header *header)
            (header->type == RECORD_PUT && !(header->flags & WIRE_RENDEZVOUS));
 }
 
-/* Converts between host and wire order, either way. */
-static inline struct header header_reorder(struct header in)
+static inline void word_write(char *frame, size_t size, size_t offset, uint64_t value)
 {
-    return (struct header){in.type,
-                           in.flags,
-                           htole16(in.sequence),
-                           htole32(in.data),
-                           htole64(in.tag),
-                           htole64(in.length),
-                           htole64(in.id),
-                           htole64(in.address),
-                           htole64(in.operand),
-                           htole64(in.expected)};
+    if (offset < size)
+        memcpy(frame + offset, &(uint64_t){htole64(value)}, sizeof value);
 }
 
-/* Writes the header of record `number`. Its first two words are built in registers, for the fast path. */
+static inline uint64_t word_read(const char *frame, size_t size, size_t offset)
+{
+    uint64_t value = 0;
+    if (offset + sizeof value <= size)
+        memcpy(&value, frame + offset, sizeof value);
+    return le64toh(value);
+}
+
+/* Writes the header of record `number`. It goes word by word, like the next, so that it can stay in
+ * registers. */
 static inline void header_write(char *frame, const struct header *header, uint64_t number)
 {
-    uint64_t first = htole64(header->type | (uint64_t)header->flags << 8 | (uint64_t)(uint16_t)number << 16 |
-                             (uint64_t)header->data << 32);
-    uint64_t tag = htole64(header->tag);
-    memcpy(frame, &first, sizeof first);
-    memcpy(frame + sizeof first, &tag, sizeof tag);
-    if (header_size(header->type) > SHORT_HEADER_SIZE) {
-        struct header wire = header_reorder(*header);
-        memcpy(frame + SHORT_HEADER_SIZE, (char *)&wire + SHORT_HEADER_SIZE,
-               header_size(header->type) - SHORT_HEADER_SIZE);
-    }
+    size_t size = header_size(header->type);
+    word_write(frame, size, 0,
+               header->type | (uint64_t)header->flags << 8 | (uint64_t)(uint16_t)number << 16 |
+                   (uint64_t)header->data << 32);
+    word_write(frame, size, offsetof(struct header, tag), header->tag);
+    word_write(frame, size, offsetof(struct header, length), header->length);
+    word_write(frame, size, offsetof(struct header, id), header->id);
+    word_write(frame, size, offsetof(struct header, address), header->address);
+    word_write(frame, size, offsetof(struct header, operand), header->operand);
+    word_write(frame, size, offsetof(struct header, expected), header->expected);
 }
 
-/* Reads the first SHORT_HEADER_SIZE bytes of a header. */
-static inline struct header short_header_read(const char *frame)
+/* Reads the first `size` bytes of a header. The other fields are zero. */
+static inline struct header header_read(const char *frame, size_t size)
 {
-    uint64_t first, tag;
-    memcpy(&first, frame, sizeof first);
-    memcpy(&tag, frame + sizeof first, sizeof tag);
-    first = le64toh(first);
+    uint64_t first = word_read(frame, size, 0);
     return (struct header){.type = (uint8_t)first,
                            .flags = (uint8_t)(first >> 8),
                            .sequence = (uint16_t)(first >> 16),
                            .data = (uint32_t)(first >> 32),
-                           .tag = le64toh(tag)};
+                           .tag = word_read(frame, size, offsetof(struct header, tag)),
+                           .length = word_read(frame, size, offsetof(struct header, length)),
+                           .id = word_read(frame, size, offsetof(struct header, id)),
+                           .address = word_read(frame, size, offsetof(struct header, address)),
+                           .operand = word_read(frame, size, offsetof(struct header, operand)),
+                           .expected = word_read(frame, size, offsetof(struct header, expected))};
 }
 
 #endif

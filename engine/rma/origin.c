@@ -11,14 +11,14 @@ int origin_put(tp_peer *peer, struct payload *payload, uint64_t key, uint64_t ad
                             .tag = key,
                             .length = payload->length,
                             .address = address};
-    return send_request(peer, REQUEST_PUT, header, payload, flags, context);
+    return send_request(peer, REQUEST_PUT, &header, payload, flags, context);
 }
 
 int origin_get(tp_peer *peer, struct payload *payload, uint64_t key, uint64_t address, unsigned flags,
                void *context)
 {
     struct header header = {.type = RECORD_GET, .tag = key, .length = payload->length, .address = address};
-    return send_request(peer, REQUEST_GET, header, payload, flags, context);
+    return send_request(peer, REQUEST_GET, &header, payload, flags, context);
 }
 
 int origin_atomic(tp_peer *peer, const tp_atomic_spec *spec, unsigned flags, void *context)
@@ -32,12 +32,12 @@ int origin_atomic(tp_peer *peer, const tp_atomic_spec *spec, unsigned flags, voi
                             .operand = spec->operand,
                             .expected = spec->expected};
     struct payload previous = {.bytes = spec->previous, .length = spec->previous ? spec->width : 0};
-    return send_request(peer, REQUEST_ATOMIC, header, &previous, flags, context);
+    return send_request(peer, REQUEST_ATOMIC, &header, &previous, flags, context);
 }
 
 int origin_flush(tp_peer *peer, unsigned flags, void *context)
 {
-    return send_request(peer, REQUEST_FLUSH, (struct header){.type = RECORD_FLUSH}, &(struct payload){0},
+    return send_request(peer, REQUEST_FLUSH, &(struct header){.type = RECORD_FLUSH}, &(struct payload){0},
                         flags, context);
 }
 

@@ -123,18 +123,18 @@ bool send_short(tp_peer *peer, const struct payload *payload, uint64_t tag, uint
 }
 
 /* The same on any other link, or TP_NONE. The request finishes within the call unless the flush stalls. */
-static int send_short_and_flush(struct peer_state *state, struct header header, const struct payload *payload,
-                                unsigned flags, void *context)
+static int send_short_and_flush(struct peer_state *state, const struct header *header,
+                                const struct payload *payload, unsigned flags, void *context)
 {
     if (!may_bypass_queues(state, payload->length, flags) || state->channel.commit_suffices)
         return TP_NONE;
     struct channel *channel = &state->channel;
     if (!channel_may_inline(channel, payload) || !channel->endpoint->requests.free_list ||
-        !channel_write_inline(channel, &header, payload))
+        !channel_write_inline(channel, header, payload))
         return TP_NONE;
     struct request *request =
         flags & TP_INJECT ? NULL : start_request(state, REQUEST_SEND, payload->length, flags, context);
-    channel_finish_inline(channel, &header, payload, request);
+    channel_finish_inline(channel, header, payload, request);
     return request ? request_posted(channel->endpoint, request) : TP_OK;
 }
 
@@ -159,18 +159,18 @@ static int inject(struct channel *channel, struct header *header, const struct p
     return TP_OK;
 }
 
-int send_request(tp_peer *peer, enum request_kind kind, struct header header, struct payload *payload,
+int send_request(tp_peer *peer, enum request_kind kind, struct header *header, struct payload *payload,
                  unsigned flags, void *context)
 {
     int status = peer_need_link(peer, 0);
     if (status != TP_OK || (flags & TP_INJECT)) {
         if (status == TP_OK)
-            status = inject(&peer->state->channel, &header, payload);
+            status = inject(&peer->state->channel, header, payload);
         payload_free(payload);
         return status;
     }
     struct channel *channel = &peer->state->channel;
-    struct record *record = record_new(channel, &header, NULL);
+    struct record *record = record_new(channel, header, NULL);
     struct request *request =
         record ? start_request(peer->state, kind, payload->length, flags, context) : NULL;
     if (!request) {
@@ -201,12 +201,12 @@ int send_message(tp_peer *peer, struct payload *payload, uint64_t tag, uint32_t 
     }
     struct header header = short_header(tag, data, flags);
     header.length = payload->length;
-    int status = send_short_and_flush(peer->state, header, payload, flags, context);
+    int status = send_short_and_flush(peer->state, &header, payload, flags, context);
     if (status == TP_NONE) {
         header.type = RECORD_EAGER;
         header.flags |=
             (uint8_t)((flags & TP_SYNC ? WIRE_SYNC : 0) | (flags & TP_DELIVERED ? WIRE_ACK_NOW : 0));
-        status = send_request(peer, REQUEST_SEND, header, payload, flags, context);
+        status = send_request(peer, REQUEST_SEND, &header, payload, flags, context);
     }
     if (status == TP_OK || status == TP_PENDING)
         count_message(peer->state, header.length);

@@ -80,7 +80,7 @@ bool send_short(tp_peer *peer, const struct payload *payload, uint64_t tag, uint
 int send_message(tp_peer *peer, struct payload *payload, uint64_t tag, uint32_t data, unsigned flags,
                  void *context);
 /* Posts a message or a one-sided operation that starts with this record. */
-int send_request(tp_peer *peer, enum request_kind kind, struct header header, struct payload *payload,
+int send_request(tp_peer *peer, enum request_kind kind, struct header *header, struct payload *payload,
                  unsigned flags, void *context);
 /* Chooses eager or rendezvous for a queued record whose turn has come. False if it must wait for replies. */
 bool send_choose_protocol(struct peer_state *state, struct record *record);

@@ -110,8 +110,7 @@ static void send_record(struct script *script)
         header.id = requests->slabs[0][header.id].id;
     size_t length = header_size(header.type) + (header.flags & WIRE_REMOTE_KEY ? sizeof(tp_window) : 0);
     length += script_number(script) % (sizeof frame - length);
-    header = header_reorder(header);
-    memcpy(frame, &header, sizeof header);
+    header_write((char *)frame, &header, header.sequence);
     mock_deliver(wire, frame, length);
 }
 

@@ -35,8 +35,9 @@ static void send_bad_record(tp_peer *peer, const void *detail)
     assert_non_null(frame);
     if (header.sequence == NEXT)
         header.sequence = (uint16_t)channel->sent;
-    header = header_reorder(header);
-    memcpy(memset(frame, 0, length), &header, MIN(length, sizeof header));
+    char bytes[sizeof header] = {0};
+    header_write(bytes, &header, header.sequence);
+    memcpy(memset(frame, 0, length), bytes, MIN(length, sizeof bytes));
     channel->provider->commit(channel->link, length);
     if (!channel->immediate)
         assert_status(channel->provider->flush(channel->link), TP_OK);
