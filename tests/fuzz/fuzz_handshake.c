@@ -51,7 +51,7 @@ static void send_garbage(struct mock_link *link, struct script *script)
     mock_deliver(link, frame, length);
 }
 
-static void accept_link(void)
+static void open_incoming_link(void)
 {
     struct mock_link *link = mock_link();
     if (!link)
@@ -75,7 +75,7 @@ static void act(struct script *script)
     struct mock_link *link = mock.links[choice / 8 % MOCK_LINKS];
     tp_completion completion;
     if (choice % 8 == 0)
-        accept_link();
+        open_incoming_link();
     else if (choice % 8 == 1)
         pending += tp_send(mock.peer, NULL, 0, 0, 0, TP_SYNC, NULL) == TP_PENDING;
     else if (choice % 8 == 2)

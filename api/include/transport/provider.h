@@ -2,12 +2,12 @@
  *
  * A provider opens a *port* on a device and makes *links* from it. A link carries *frames* both ways,
  * each whole, once, unchanged and in order, until it breaks. Matching, flow control, authentication,
- * replay and the choice of route are the host's. A module is named libtransport-NAME.so, exports
+ * retransmission and the choice of route are the host's. A module is named libtransport-NAME.so, exports
  * `tp_provider_entry`, links nothing of libtransport, and is never unloaded.
  *
  * Rules for every operation:
  * - None blocks, prints, installs a signal handler, raises SIGPIPE or ends the process.
- * - Calls on one port never overlap. Different ports may be in use on different threads.
+ * - Calls on one port never overlap, but one call and the next may come from different threads.
  * - Nothing from the fabric is trusted: check lengths and indices, in shared memory too.
  * - Call link->receive, and the host's accepted and transferred, only from progress, timer or a
  *   watch. Within link->receive the host may call reserve, commit, flush and conceal, on any link,
@@ -44,7 +44,7 @@ typedef struct tp_watch tp_watch;
 /* Flags of tp_port: what its links are like. */
 enum {
     /* A link ends only when the peer does, and committed frames outlive their sender. The host then
-     * keeps no copies for replay. */
+     * keeps no copies for retransmission. */
     TP_PORT_UNBREAKABLE = 1 << 0,
     /* commit() alone sends a frame. The host never calls flush(). */
     TP_PORT_IMMEDIATE = 1 << 1,
@@ -100,12 +100,12 @@ struct tp_link {
 
     /* Set by the provider. */
     tp_port *port;
-    /* Names the far host's address, equally on dialled and accepted links to it; 0 if unknown. A
+    /* Names the far host's address, equally on outgoing and incoming links to it; 0 if unknown. A
      * refusal from the place where a peer used to answer is the evidence that it died. A port
      * with TP_PORT_LOCAL needs none. */
     uint64_t place;
-    /* The far kernel or adapter has taken the connection. A dial waits without limit for a peer that
-     * it has reached, since the peer may be busy, and for half of TRANSPORT_TIMEOUT otherwise. */
+    /* The far kernel or adapter has taken the connection. A connect waits without limit for a peer that
+     * it has reached, since the peer may be busy, and for most of TRANSPORT_TIMEOUT otherwise. */
     bool reached;
 };
 
@@ -157,7 +157,7 @@ struct tp_host {
      * disconnect() later, and may call others before, which must do no harm. `status` is:
      *   TP_OK              the far side called goodbye()
      *   TP_ERR_PEER_DEAD   the far host says that nobody listens there
-     *   TP_ERR_TIMEOUT     no answer came; a dial will try the address again
+     *   TP_ERR_TIMEOUT     no answer came; the host will try the address again
      *   TP_ERR_PEER_CLOSED the far side closed or reset the link
      *   TP_ERR_PROTOCOL    the far side sent nonsense
      *   any other error    this route does not work */
@@ -238,8 +238,8 @@ typedef struct tp_provider {
      * tp_close() return without waiting for a busy peer's acknowledgement. */
     bool (*delivered)(tp_link *link);
     /* For fabrics whose connect() needs both sides at once. The host first agrees over another link,
-     * then calls this on the accepting side, with the dialling side's route, and connect() on the
-     * dialling side. Both may happen again for the same peer, also with the roles swapped. */
+     * then calls this on the accepting side, with the connecting side's route, and connect() on the
+     * connecting side. Both may happen again for the same peer, also with the roles swapped. */
     int (*meet)(tp_port *port, const unsigned char *route, size_t length);
 
     /* Sends payload straight from the caller's memory, after the frames committed so far, and returns
