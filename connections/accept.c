@@ -237,7 +237,7 @@ static struct accepted *find_liveness(const struct connection *connection, uint6
 
 static bool must_reject(const struct connection *connection, const struct managed_link *proposed)
 {
-    /* Nothing is kept for replay on a link that cannot break, so no other link may replace it. */
+    /* Nothing is kept for retransmission on a link that cannot break, so no other link may replace it. */
     bool irreplaceable =
         connection->active.link && (connection->active.port->public.flags & TP_PORT_UNBREAKABLE);
     /* Of two crossed proposals, that of the lower identity wins. A loser that arrives late has an old epoch.

@@ -44,7 +44,7 @@ int region_register(tp_endpoint *endpoint, tp_region_spec *spec, tp_region **reg
 bool region_needs_caller(const tp_endpoint *endpoint, uint64_t key)
 {
     const tp_region *region = find_region(endpoint, key);
-    return region && !(region->spec.flags & TP_ASYNC_ACCESS);
+    return !region || !(region->spec.flags & TP_ASYNC_ACCESS);
 }
 
 void region_leave(struct request *request)

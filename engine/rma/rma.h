@@ -30,7 +30,8 @@ void region_deregister(tp_region *region);
 /* The region that allows this access to these bytes, with their address in `*bytes`; or NULL. */
 tp_region *region_resolve(tp_endpoint *endpoint, uint64_t key, uint64_t address, uint64_t length,
                           unsigned access, char **bytes);
-/* Whether a region has this key, and only its owner's calls may touch it. */
+/* Whether an access to this key must wait for the owner's next call: the region lacks TP_ASYNC_ACCESS, or
+ * does not exist, and the owner may register it before it polls. */
 bool region_needs_caller(const tp_endpoint *endpoint, uint64_t key);
 /* Unties a request from its region, if it has one. */
 void region_leave(struct request *request);

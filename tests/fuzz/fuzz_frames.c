@@ -157,6 +157,8 @@ static void toggle_region(void)
 
 static void relink(struct script *script)
 {
+    if (!mock.peer->state)
+        return;
     struct link_parameters parameters = {.records = mock.peer->state->channel.sent - script_number(script),
                                          .frame_size = MOCK_FRAME_SIZE};
     parameters.partial = script_number(script);
@@ -169,7 +171,7 @@ static void act(struct script *script)
 {
     static const int outcomes[] = {TP_OK, TP_PENDING, TP_RETRY, TP_ERR_SYSTEM};
     uint8_t choice = script_byte(script);
-    wire = (struct mock_link *)mock.peer->state->channel.link;
+    wire = mock.peer->state ? (struct mock_link *)mock.peer->state->channel.link : NULL;
     switch (choice % 16) {
     case 0:
         mock.full = !mock.full;

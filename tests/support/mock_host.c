@@ -208,12 +208,12 @@ static tp_link *connect_to(tp_port *from, const unsigned char *identity, const u
     return attach(link);
 }
 
-tp_link *host_dial_route(tp_port *from, const unsigned char *route, size_t length, unsigned index)
+tp_link *host_connect_route(tp_port *from, const unsigned char *route, size_t length, unsigned index)
 {
     return connect_to(from, from->identity, route, length, index);
 }
 
-tp_link *host_dial(tp_port *from, tp_port *to, unsigned index)
+tp_link *host_connect(tp_port *from, tp_port *to, unsigned index)
 {
     unsigned char route[TP_ROUTE_MAX];
     return connect_to(from, to->identity, route, provider->route(to, route, sizeof route), index);

@@ -25,8 +25,8 @@ extern tp_link *host_accepted;      /* the latest */
 /* `port` starts zeroed, but for a port range or a timeout. */
 int host_open(tp_port *port);
 /* Connects to address number `index` of `to`. */
-tp_link *host_dial(tp_port *from, tp_port *to, unsigned index);
-tp_link *host_dial_route(tp_port *from, const unsigned char *route, size_t length, unsigned index);
+tp_link *host_connect(tp_port *from, tp_port *to, unsigned index);
+tp_link *host_connect_route(tp_port *from, const unsigned char *route, size_t length, unsigned index);
 struct record *host_record(tp_link *link);
 void host_disconnect(tp_link *link);
 void host_close(tp_port *port);

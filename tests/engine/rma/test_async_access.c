@@ -100,11 +100,40 @@ static void any_other_region_is_untouched_until_its_owner_polls(void)
     end_both();
 }
 
+static void register_after_computing(struct child *origin, void *unused)
+{
+    tp_endpoint *endpoint = open_endpoint(NULL);
+    tell_card(origin, endpoint);
+    await_step(origin);
+    tp_region_spec spec = {sizeof spec, target, sizeof *target, TP_REMOTE_WRITE | TP_CHOSEN_KEY, .key = KEY};
+    tp_region *region;
+    assert_status(tp_register(endpoint, &spec, &region), TP_OK);
+    serve_until_step(origin, endpoint);
+    assert_status(tp_close(endpoint), TP_OK);
+}
+
+static void a_put_waits_for_a_region_that_is_registered_before_the_next_poll(void)
+{
+    target = map_shared(sizeof *target);
+    owner = child_start(NULL, register_after_computing, NULL);
+    endpoint = open_endpoint(NULL);
+    tp_peer *peer = hear_card(owner, endpoint);
+    uint64_t value = COUNTER_START;
+    finish(endpoint, tp_put(peer, &value, sizeof value, KEY, 0, 0, 0, NULL));
+    assert_status(tp_flush(peer, 0, NULL), TP_PENDING);
+    assert_int_equal(tp_wait(endpoint, &(tp_completion){0}, 1, 300), 0);
+    signal_step(owner);
+    finish(endpoint, TP_PENDING);
+    assert_int_equal(target->counter, value);
+    end_both();
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         with_thread(a_region_that_allows_it_is_served_while_its_owner_computes),
         with_thread(any_other_region_is_untouched_until_its_owner_polls),
+        with_thread(a_put_waits_for_a_region_that_is_registered_before_the_next_poll),
     };
     return run_tests_matching(tests, argc, argv);
 }

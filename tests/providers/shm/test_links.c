@@ -26,7 +26,7 @@ static bool is_ready(tp_link *link)
 
 static void connect_spoke(int i)
 {
-    to_hub[i] = host_dial(&spokes[i], &hub, 0);
+    to_hub[i] = host_connect(&spokes[i], &hub, 0);
     POLL_UNTIL(is_ready(to_hub[i]) && is_ready(host_accepted));
     from_hub[i] = host_accepted;
 }
@@ -351,7 +351,7 @@ static void peers_that_cannot_open_our_files_get_private_segments(void)
     assert_int_equal(host_open(&hub), TP_OK);
     for (int i = 0; i < LINKS; i++) {
         assert_int_equal(host_open(&spokes[i]), TP_OK);
-        to_hub[i] = host_dial(&spokes[i], &hub, 0);
+        to_hub[i] = host_connect(&spokes[i], &hub, 0);
         shm_link_of(to_hub[i])->same_user = false;
         POLL_UNTIL(host_accepted && shm_link_of(host_accepted)->peer_asked);
         from_hub[i] = host_accepted;
@@ -375,7 +375,7 @@ static void a_first_frame_goes_ahead_of_the_ring(void)
 {
     open_star(0);
     assert_int_equal(host_open(&spokes[0]), TP_OK);
-    to_hub[0] = host_dial(&spokes[0], &hub, 0);
+    to_hub[0] = host_connect(&spokes[0], &hub, 0);
     assert_true(send_frame(to_hub[0], "first", 5));
     assert_null(provider->reserve(to_hub[0], 1));
     POLL_UNTIL(send_frame(to_hub[0], "second", 7));
@@ -396,7 +396,8 @@ static void crossing_connections_keep_one_socket(void)
     open_star(0);
     assert_int_equal(host_open(&spokes[0]), TP_OK);
     int before = count_descriptors(0);
-    tp_link *lower = host_dial(&hub, &spokes[0], 0), *higher = host_dial(&spokes[0], &hub, 0), *unwanted;
+    tp_link *lower = host_connect(&hub, &spokes[0], 0), *higher = host_connect(&spokes[0], &hub, 0),
+            *unwanted;
     POLL_UNTIL(is_ready(lower));
     assert_int_equal(count_descriptors(0), before + 2);
     assert_false(host_record(higher)->broken);
@@ -415,7 +416,7 @@ static void frames_outlive_their_link_and_its_channel_waits_for_the_peer(void)
     provider->goodbye(from_hub[0]);
     host_disconnect(from_hub[0]);
     assert_int_equal(host_open(&spokes[2]), TP_OK);
-    tp_link *another = host_dial(&hub, &spokes[2], 0);
+    tp_link *another = host_connect(&hub, &spokes[2], 0);
     assert_int_not_equal(shm_link_of(another)->channel, channel);
     stream_all(1, 0);
     POLL_UNTIL(host_record(to_hub[0])->broken);

@@ -15,13 +15,13 @@
     assert_true(seconds_now() < end)
 
 static tp_port near, far;
-static tp_link *dialled, *accepted;
+static tp_link *outgoing, *accepted;
 static unsigned char payload[RECORD_CAPACITY];
 
 static void open_link(unsigned index)
 {
-    dialled = host_dial(&near, &far, index);
-    POLL_UNTIL(dialled->reached && host_accepted);
+    outgoing = host_connect(&near, &far, index);
+    POLL_UNTIL(outgoing->reached && host_accepted);
     accepted = host_accepted;
 }
 
@@ -84,21 +84,21 @@ static void add_interface(const char *name, const char *type, const char *addres
 static void frames_and_payloads_arrive_in_order(void)
 {
     open_both();
-    assert_true(dialled->place && dialled->place == accepted->place);
+    assert_true(outgoing->place && outgoing->place == accepted->place);
     srandom(1);
     size_t sent = 0;
     while (sent < sizeof payload - (4 << 20)) {
         bool direct = random() % 50 == 0;
         size_t last = sent + 1 + random() % (direct ? 1 << (10 + random() % 12) : 1 << random() % 15);
         if (direct)
-            POLL_UNTIL((sent += provider->send_direct(dialled, payload + sent, last - sent)) == last);
+            POLL_UNTIL((sent += provider->send_direct(outgoing, payload + sent, last - sent)) == last);
         else
-            POLL_UNTIL(queue_frame(dialled, payload + sent, last - sent));
+            POLL_UNTIL(queue_frame(outgoing, payload + sent, last - sent));
         sent = last;
     }
-    POLL_UNTIL(provider->flush(dialled) == TP_OK);
+    POLL_UNTIL(provider->flush(outgoing) == TP_OK);
     struct record *record = host_record(accepted);
-    POLL_UNTIL(record->length == sent && provider->delivered(dialled));
+    POLL_UNTIL(record->length == sent && provider->delivered(outgoing));
     assert_pattern(record->bytes, sent, 1);
     assert_true(record->landed > sent / 2);
 }
@@ -114,9 +114,9 @@ static bool offer_payload(tp_link *link, size_t *sent)
 static void exchange_payloads(void)
 {
     size_t there = 0, back = 0;
-    struct record *records[] = {host_record(dialled), host_record(accepted)};
+    struct record *records[] = {host_record(outgoing), host_record(accepted)};
     records[0]->length = records[1]->length = 0;
-    POLL_UNTIL(offer_payload(dialled, &there) + offer_payload(accepted, &back) == 2);
+    POLL_UNTIL(offer_payload(outgoing, &there) + offer_payload(accepted, &back) == 2);
     for (int i = 0; i < 2; i++) {
         POLL_UNTIL(records[i]->length == sizeof payload);
         assert_pattern(records[i]->bytes, sizeof payload, 1);
@@ -144,10 +144,10 @@ static void start_zero_copy(void)
 {
     open_both();
     struct record *record = host_record(accepted);
-    for (size_t sent; (sent = provider->send_direct(dialled, payload, LARGE)) > 0; record->length = 0) {
+    for (size_t sent; (sent = provider->send_direct(outgoing, payload, LARGE)) > 0; record->length = 0) {
         POLL_UNTIL(sent == LARGE ||
-                   (sent += provider->send_direct(dialled, payload + sent, LARGE - sent)) == LARGE);
-        POLL_UNTIL(provider->flush(dialled) == TP_OK && record->length == LARGE);
+                   (sent += provider->send_direct(outgoing, payload + sent, LARGE - sent)) == LARGE);
+        POLL_UNTIL(provider->flush(outgoing) == TP_OK && record->length == LARGE);
         assert_true(record->pieces < 100000);
     }
 }
@@ -156,8 +156,8 @@ static void an_abandoned_zero_copy_send_never_completes(void)
 {
     start_zero_copy();
     struct record *record = host_record(accepted);
-    POLL_UNTIL(record->length == LARGE - 1 || provider->send_direct(dialled, payload, LARGE));
-    host_disconnect(dialled);
+    POLL_UNTIL(record->length == LARGE - 1 || provider->send_direct(outgoing, payload, LARGE));
+    host_disconnect(outgoing);
     POLL_UNTIL(record->status);
     assert_int_equal(record->length, LARGE - 1);
 }
@@ -167,9 +167,9 @@ static void zero_copy_to_a_closed_peer_raises_no_sigpipe(void)
     start_zero_copy();
     host_disconnect(accepted);
     for (int i = 0; i < 10; i++, sleep_ms(1))
-        provider->send_direct(dialled, payload, LARGE);
-    POLL_UNTIL(host_record(dialled)->status);
-    assert_int_equal(host_record(dialled)->status, TP_ERR_PEER_CLOSED);
+        provider->send_direct(outgoing, payload, LARGE);
+    POLL_UNTIL(host_record(outgoing)->status);
+    assert_int_equal(host_record(outgoing)->status, TP_ERR_PEER_CLOSED);
 }
 
 static void the_kernel_is_never_asked_to_hold_a_flushed_frame(void)
@@ -177,12 +177,12 @@ static void the_kernel_is_never_asked_to_hold_a_flushed_frame(void)
     enum { FRAMES = 2000 };
     open_both();
     for (int i = 0; i < FRAMES; i++)
-        send_frame(dialled);
+        send_frame(outgoing);
     near.polling = 0;
     POLL_UNTIL(host_record(accepted)->pieces == FRAMES);
     int at_once = 0;
     assert_int_equal(
-        getsockopt(watch_of(dialled)->fd, IPPROTO_TCP, TCP_NODELAY, &at_once, &(socklen_t){sizeof at_once}),
+        getsockopt(watch_of(outgoing)->fd, IPPROTO_TCP, TCP_NODELAY, &at_once, &(socklen_t){sizeof at_once}),
         0);
     assert_true(at_once);
 }
@@ -191,14 +191,14 @@ static void an_active_link_still_wakes_a_sleeper(void)
 {
     open_both();
     for (int i = 0; i < 100; i++) {
-        send_frame(dialled);
+        send_frame(outgoing);
         for (size_t before = host_record(accepted)->pieces; host_record(accepted)->pieces == before;)
             i ? provider->progress(&far) : host_poll(1);
     }
     assert_int_equal(watch_of(accepted)->events, 0);
     while (provider->arm(&far) != TP_OK) {
     }
-    send_frame(dialled);
+    send_frame(outgoing);
     assert_int_equal(host_poll(PATIENCE_MS), 1);
 }
 
@@ -207,7 +207,7 @@ static void quiet_links_are_looked_at_every_few_polls(void)
     open_both();
     for (int i = 0; i < 4; i++) {
         open_link(0);
-        send_frame(dialled);
+        send_frame(outgoing);
     }
     assert_true(near.polling & TP_POLL_DESCRIPTORS);
     for (int i = 0; i < 100000; i++)
@@ -229,23 +229,23 @@ static void a_refusal_names_its_place(void)
     host_disconnect(accepted);
     host_close(&far);
 
-    /* The only port left for the dial is the one that it dials, so it also meets itself. */
+    /* The only port left to connect from is the one it connects to, so it also meets itself. */
     unsigned number = route[0] | route[1] << 8;
     for (int itself = 0; itself < 2; itself++) {
         if (itself)
             shell("echo %u %u >/proc/sys/net/ipv4/ip_local_port_range", number + 2, number + 2);
         route[0] = (number + 2 * itself) & 0xff, route[1] = (number + 2 * itself) >> 8;
-        tp_link *link = host_dial_route(&near, route, length, 0);
+        tp_link *link = host_connect_route(&near, route, length, 0);
         POLL_UNTIL(host_record(link)->status);
         assert_int_equal(host_record(link)->status, TP_ERR_PEER_DEAD);
         assert_true(link->place == place && !link->reached);
     }
 }
 
-static void a_dial_that_fails_at_once_breaks_its_link(void)
+static void a_connect_that_fails_at_once_breaks_its_link(void)
 {
     assert_int_equal(host_open(&near), TP_OK);
-    tp_link *link = host_dial_route(&near, (const unsigned char[]){80, 0, 0, 10, 9, 9, 9}, 7, 0);
+    tp_link *link = host_connect_route(&near, (const unsigned char[]){80, 0, 0, 10, 9, 9, 9}, 7, 0);
     assert_int_equal(host_record(link)->status, TP_OK);
     POLL_UNTIL(host_record(link)->status);
     assert_int_equal(host_record(link)->status, TP_ERR_UNREACHABLE);
@@ -272,7 +272,7 @@ __attribute__((unused)) static void the_route_holds_the_best_addresses(void)
     assert_memory_equal(route + 2, ((unsigned char[]){2, 10, 1, 0, 1, 0xfd}), 6);
     assert_int_equal(provider->route(&far, route, 40), 31);
     open_link(3);
-    assert_int_equal(dialled->place, accepted->place);
+    assert_int_equal(outgoing->place, accepted->place);
     tp_link *link;
     assert_int_equal(provider->connect(&near, far.identity, route, 31, 4, &link), TP_NONE);
 }
@@ -297,10 +297,10 @@ static void confined_listeners_share_one_port(void)
 static void flushed_data_outlives_disconnect(void)
 {
     open_both();
-    size_t sent = fill(dialled);
-    assert_false(provider->delivered(dialled));
+    size_t sent = fill(outgoing);
+    assert_false(provider->delivered(outgoing));
     send_frame(accepted);
-    host_disconnect(dialled);
+    host_disconnect(outgoing);
     send_frame(accepted);
     struct record *record = host_record(accepted);
     POLL_UNTIL(record->status);
@@ -312,10 +312,10 @@ static void flushed_data_outlives_disconnect(void)
 static void input_is_read_after_a_write_error(void)
 {
     open_both();
-    send_frame(dialled);
-    while (!provider->delivered(dialled))
+    send_frame(outgoing);
+    while (!provider->delivered(outgoing))
         sleep_ms(1);
-    host_disconnect(dialled);
+    host_disconnect(outgoing);
     while (queue_frame(accepted, "frame", 5) && provider->flush(accepted) == TP_OK)
         sleep_ms(1);
     struct record *record = host_record(accepted);
@@ -334,9 +334,9 @@ static void silence_breaks_idle_and_busy_links(void)
     near.timeout_ms = far.timeout_ms = 3000;
     open_both();
     drop_every_packet();
-    send_frame(dialled);
-    POLL_UNTIL(host_record(dialled)->status && host_record(accepted)->status);
-    assert_int_equal(host_record(dialled)->status, TP_ERR_TIMEOUT);
+    send_frame(outgoing);
+    POLL_UNTIL(host_record(outgoing)->status && host_record(accepted)->status);
+    assert_int_equal(host_record(outgoing)->status, TP_ERR_TIMEOUT);
     assert_int_equal(host_record(accepted)->status, TP_ERR_TIMEOUT);
 }
 
@@ -345,11 +345,11 @@ static void a_closed_window_is_not_silence(void)
     near.timeout_ms = far.timeout_ms = 600;
     open_both();
     stop_reading(accepted);
-    fill(dialled);
+    fill(outgoing);
     poll_for(2);
-    assert_int_equal(host_record(dialled)->status, TP_OK);
+    assert_int_equal(host_record(outgoing)->status, TP_OK);
     drop_every_packet();
-    POLL_UNTIL(host_record(dialled)->status);
+    POLL_UNTIL(host_record(outgoing)->status);
     assert_contains(host_message, "has stopped answering");
 }
 
@@ -357,7 +357,7 @@ static void accepting_pauses_without_descriptors(void)
 {
     open_both();
     limit_descriptors(1);
-    dialled = host_dial(&near, &far, 0);
+    outgoing = host_connect(&near, &far, 0);
     int wakes = 0;
     for (int i = 0; i < 30; i++)
         wakes += host_poll(5);
@@ -376,9 +376,9 @@ static void fill_and_exit(struct child *parent, void *argument)
     assert_int_equal(host_open(&near), TP_OK);
     hear(parent, &length, sizeof length);
     hear(parent, route, length);
-    dialled = host_dial_route(&near, route, length, 0);
-    POLL_UNTIL(dialled->reached);
-    size_t sent = fill(dialled);
+    outgoing = host_connect_route(&near, route, length, 0);
+    POLL_UNTIL(outgoing->reached);
+    size_t sent = fill(outgoing);
     await_step(parent);
     tell(parent, &sent, sizeof sent);
     exit(EXIT_SUCCESS);
@@ -433,7 +433,7 @@ int main(void)
         TEST(an_active_link_still_wakes_a_sleeper),
         TEST(quiet_links_are_looked_at_every_few_polls),
         TEST(a_refusal_names_its_place),
-        TEST(a_dial_that_fails_at_once_breaks_its_link),
+        TEST(a_connect_that_fails_at_once_breaks_its_link),
 #ifndef EMULATED /* qemu-user does not pass on ethtool requests */
         TEST(the_route_holds_the_best_addresses),
 #endif

@@ -42,7 +42,7 @@ struct connection {
 
 struct endpoint {
     int fd;
-    enum { OPEN, BOUND, LISTENING, DIALLING, REFUSED, CONNECTED, INHERITED } state;
+    enum { OPEN, BOUND, LISTENING, CONNECTING, REFUSED, CONNECTED, INHERITED } state;
     uint16_t port;
     int side; /* 0 connected, 1 accepted */
     struct connection *connection;

@@ -219,7 +219,7 @@ static int start_connect(struct endpoint *endpoint, struct scif_address to)
     bool queued = connect(endpoint->fd, (struct sockaddr *)&name, sizeof name) == 0 &&
                   pass_hello(endpoint->fd, &hello, &memory, true);
     close(memory);
-    endpoint->state = queued ? DIALLING : REFUSED;
+    endpoint->state = queued ? CONNECTING : REFUSED;
     return refuse(EINPROGRESS);
 }
 
@@ -236,7 +236,7 @@ int scif_connect(int fd, struct scif_address *to)
         return -1;
     if (endpoint->state == BOUND)
         return start_connect(endpoint, *to);
-    if (endpoint->state != DIALLING)
+    if (endpoint->state != CONNECTING)
         return refuse(endpoint->state == REFUSED ? ECONNREFUSED : EISCONN);
     bool gone = peer_is_gone(endpoint);
     if (!endpoint->connection->sides[1].pid)
