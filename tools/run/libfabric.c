@@ -41,7 +41,8 @@ static const struct setting mpich[] = {
 
 static const struct setting intel_mpi[] = {
     OUR_PROVIDER,
-    /* On libfabric's RMA it fails a put that is shorter than its target type, and writes to shared windows with a key that it never registered. */
+    /* On libfabric's RMA it fails a put that is shorter than its target type, and writes to shared windows
+       with a key that it never registered. */
     {"MPIR_CVAR_CH4_OFI_ENABLE_RMA", "0", TUNING},
     {"MPIR_CVAR_CH4_OFI_ENABLE_ATOMICS", "0", TUNING},
     {"FI_PROVIDER", "transport", GUARDED},

@@ -36,8 +36,8 @@ bool mpich_delays_peek(struct mpich_caller *mpich, uint64_t tag, uint64_t ignore
 }
 
 /* On libfabric's RMA, a put that is shorter than its target type sends bytes from beyond the origin's buffer.
- * MPICH falls back to messages for a window that cannot be registered, though Intel MPI does not. Only windows
- * ask for both kinds of access, so long messages are still read directly. */
+ * MPICH falls back to messages for a window that cannot be registered, though Intel MPI does not. Only
+ * windows ask for both kinds of access, so long messages are still read directly. */
 bool mpich_refuses_region(const struct mpich_caller *mpich, uint64_t access)
 {
     return mpich->tag_bits == MPICH_TAG_BITS && (access & FI_REMOTE_READ) && (access & FI_REMOTE_WRITE) &&

@@ -73,12 +73,14 @@ typedef void user_function(void *in, void *inout, int *count, void **type);
     X(void, opal_progress, (void))
 
 /* Every variable that is used by name. A predefined MPI handle is the address of one. */
-#define OPENMPI_VARIABLES(X)                                                                                 \
-    X(ompi_mpi_double_int)                                                                                   \
-    X(ompi_mpi_long_int) X(ompi_mpi_short_int) X(ompi_mpi_longdbl_int) X(ompi_mpi_unsigned)                  \
-        X(ompi_mpi_unsigned_long) X(ompi_mpi_unsigned_long_long) X(ompi_mpi_uint32_t) X(ompi_mpi_uint64_t)   \
-            X(ompi_mpi_op_minloc) X(ompi_mpi_op_replace) X(ompi_mpi_op_no_op) X(ompi_mpi_info_null)          \
-                X(ompi_mpi_errors_return) X(ompi_win_t_class) X(opal_convertor_t_class) X(opal_local_arch)
+// clang-format off
+#define OPENMPI_VARIABLES(X) \
+    X(ompi_mpi_double_int) X(ompi_mpi_long_int) X(ompi_mpi_short_int) X(ompi_mpi_longdbl_int) \
+    X(ompi_mpi_unsigned) X(ompi_mpi_unsigned_long) X(ompi_mpi_unsigned_long_long) X(ompi_mpi_uint32_t) \
+    X(ompi_mpi_uint64_t) X(ompi_mpi_op_minloc) X(ompi_mpi_op_replace) X(ompi_mpi_op_no_op) \
+    X(ompi_mpi_info_null) X(ompi_mpi_errors_return) X(ompi_win_t_class) X(opal_convertor_t_class) \
+    X(opal_local_arch)
+// clang-format on
 
 extern struct openmpi {
 #define DECLARE_FUNCTION(result, name, parameters)                                                           \

@@ -19,23 +19,20 @@ enum category {
 };
 enum { INTEGER = SIGNED | UNSIGNED, ANY = 255 };
 
-#define SCALAR_TYPES(X)                                                                                      \
-    X(SIGNED_CHAR, signed char, SIGNED)                                                                      \
-    X(UNSIGNED_CHAR, unsigned char, UNSIGNED)                                                                \
-    X(SHORT, short, SIGNED)                                                                                  \
-    X(UNSIGNED_SHORT, unsigned short, UNSIGNED) X(INT, int, SIGNED) X(UNSIGNED, unsigned, UNSIGNED)          \
-        X(LONG, long, SIGNED) X(UNSIGNED_LONG, unsigned long, UNSIGNED) X(LONG_LONG, long long, SIGNED)      \
-            X(UNSIGNED_LONG_LONG, unsigned long long, UNSIGNED) X(INT8_T, int8_t, SIGNED)                    \
-                X(UINT8_T, uint8_t, UNSIGNED) X(INT16_T, int16_t, SIGNED) X(UINT16_T, uint16_t, UNSIGNED)    \
-                    X(INT32_T, int32_t, SIGNED) X(UINT32_T, uint32_t, UNSIGNED) X(INT64_T, int64_t, SIGNED)  \
-                        X(UINT64_T, uint64_t, UNSIGNED) X(AINT, MPI_Aint, ADDRESS)                           \
-                            X(OFFSET, MPI_Offset, ADDRESS) X(COUNT, MPI_Count, ADDRESS)                      \
-                                X(FLOAT, float, REAL) X(DOUBLE, double, REAL)                                \
-                                    X(LONG_DOUBLE, long double, REAL)                                        \
-                                        X(C_FLOAT_COMPLEX, float complex, COMPLEX)                           \
-                                            X(C_DOUBLE_COMPLEX, double complex, COMPLEX)                     \
-                                                X(C_LONG_DOUBLE_COMPLEX, long double complex, COMPLEX)       \
-                                                    X(C_BOOL, bool, LOGICAL) X(BYTE, unsigned char, BYTE)
+// clang-format off
+#define SCALAR_TYPES(X) \
+    X(SIGNED_CHAR, signed char, SIGNED) X(UNSIGNED_CHAR, unsigned char, UNSIGNED) \
+    X(SHORT, short, SIGNED) X(UNSIGNED_SHORT, unsigned short, UNSIGNED) X(INT, int, SIGNED) \
+    X(UNSIGNED, unsigned, UNSIGNED) X(LONG, long, SIGNED) X(UNSIGNED_LONG, unsigned long, UNSIGNED) \
+    X(LONG_LONG, long long, SIGNED) X(UNSIGNED_LONG_LONG, unsigned long long, UNSIGNED) \
+    X(INT8_T, int8_t, SIGNED) X(UINT8_T, uint8_t, UNSIGNED) X(INT16_T, int16_t, SIGNED) \
+    X(UINT16_T, uint16_t, UNSIGNED) X(INT32_T, int32_t, SIGNED) X(UINT32_T, uint32_t, UNSIGNED) \
+    X(INT64_T, int64_t, SIGNED) X(UINT64_T, uint64_t, UNSIGNED) X(AINT, MPI_Aint, ADDRESS) \
+    X(OFFSET, MPI_Offset, ADDRESS) X(COUNT, MPI_Count, ADDRESS) X(FLOAT, float, REAL) \
+    X(DOUBLE, double, REAL) X(LONG_DOUBLE, long double, REAL) X(C_FLOAT_COMPLEX, float complex, COMPLEX) \
+    X(C_DOUBLE_COMPLEX, double complex, COMPLEX) X(C_LONG_DOUBLE_COMPLEX, long double complex, COMPLEX) \
+    X(C_BOOL, bool, LOGICAL) X(BYTE, unsigned char, BYTE)
+// clang-format on
 
 #define PAIR_TYPES(X)                                                                                        \
     X(FLOAT_INT, float)                                                                                      \
