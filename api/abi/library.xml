@@ -21,6 +21,7 @@
     <elf-symbol name='tp_peer_context' version='TRANSPORT_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tp_peer_next' version='TRANSPORT_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tp_peer_query' version='TRANSPORT_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='tp_peer_remove' version='TRANSPORT_1.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tp_peer_set_context' version='TRANSPORT_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tp_poll' version='TRANSPORT_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tp_probe' version='TRANSPORT_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -38,7 +39,7 @@
     <elf-symbol name='tp_wait' version='TRANSPORT_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tp_wake' version='TRANSPORT_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
   </elf-function-symbols>
-  <abi-instr address-size='64' path='&lt;artificial&gt;-10012' language='LANG_C11'>
+  <abi-instr address-size='64' path='&lt;artificial&gt;-23c1a' language='LANG_C11'>
     <type-decl name='char' size-in-bits='8' id='a84c031d'/>
     <array-type-def dimensions='1' type-id='a84c031d' size-in-bits='8192' id='b54ce520'>
       <subrange length='1024' type-id='f0981eeb' id='c60446f8'/>
@@ -61,6 +62,20 @@
       <enumerator name='TP_ATOMIC_AND' value='4'/>
       <enumerator name='TP_ATOMIC_OR' value='5'/>
       <enumerator name='TP_ATOMIC_XOR' value='6'/>
+      <enumerator name='TP_ATOMIC_MULTIPLY' value='7'/>
+      <enumerator name='TP_ATOMIC_MIN' value='8'/>
+      <enumerator name='TP_ATOMIC_MAX' value='9'/>
+      <enumerator name='TP_ATOMIC_LOGICAL_AND' value='10'/>
+      <enumerator name='TP_ATOMIC_LOGICAL_OR' value='11'/>
+      <enumerator name='TP_ATOMIC_LOGICAL_XOR' value='12'/>
+      <enumerator name='TP_ATOMIC_COMPARE_SWAP_NE' value='13'/>
+      <enumerator name='TP_ATOMIC_COMPARE_SWAP_LT' value='14'/>
+      <enumerator name='TP_ATOMIC_COMPARE_SWAP_LE' value='15'/>
+      <enumerator name='TP_ATOMIC_COMPARE_SWAP_GT' value='16'/>
+      <enumerator name='TP_ATOMIC_COMPARE_SWAP_GE' value='17'/>
+      <enumerator name='TP_ATOMIC_MASKED_SWAP' value='18'/>
+      <enumerator name='TP_ATOMIC_SIGNED' value='256'/>
+      <enumerator name='TP_ATOMIC_FLOAT' value='512'/>
     </enum-decl>
     <enum-decl name='tp_fact_kind' id='b317d21e'>
       <underlying-type type-id='9cac1fee'/>
@@ -141,7 +156,7 @@
         <var-decl name='reserved' type-id='8f92235e' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='tp_counters' size-in-bits='512' is-struct='yes' visibility='default' id='9b3ea0ab'>
+    <class-decl name='tp_counters' size-in-bits='640' is-struct='yes' visibility='default' id='9b3ea0ab'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='messages_sent' type-id='9c313c2d' visibility='default'/>
       </data-member>
@@ -165,6 +180,12 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='448'>
         <var-decl name='fallbacks' type-id='9c313c2d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='512'>
+        <var-decl name='pushed' type-id='9c313c2d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='576'>
+        <var-decl name='fetched' type-id='9c313c2d' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='tp_fact' size-in-bits='832' is-struct='yes' visibility='default' id='ebea72a0'>
@@ -242,7 +263,7 @@
         <var-decl name='settings' type-id='13956559' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='tp_peer_info' size-in-bits='12544' is-struct='yes' visibility='default' id='49e43dbb'>
+    <class-decl name='tp_peer_info' size-in-bits='12672' is-struct='yes' visibility='default' id='49e43dbb'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='size' type-id='b59d7dce' visibility='default'/>
       </data-member>
@@ -411,6 +432,10 @@
       <parameter type-id='5c8ab6b7' name='endpoint'/>
       <parameter type-id='9cb7f358' name='previous'/>
       <return type-id='9cb7f358'/>
+    </function-decl>
+    <function-decl name='tp_peer_remove' mangled-name='tp_peer_remove' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='tp_peer_remove@@TRANSPORT_1.1'>
+      <parameter type-id='9cb7f358' name='peer'/>
+      <return type-id='95e97e5e'/>
     </function-decl>
     <function-decl name='tp_peer_set_context' mangled-name='tp_peer_set_context' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='tp_peer_set_context@@TRANSPORT_1.0'>
       <parameter type-id='9cb7f358' name='peer'/>
@@ -589,10 +614,10 @@
       <parameter type-id='eaa32e2f' name='state'/>
       <return type-id='95e97e5e'/>
     </function-decl>
-    <class-decl name='tp_peer' is-struct='yes' visibility='default' is-declaration-only='yes' id='7cc8d20a'/>
-    <class-decl name='tp_message' is-struct='yes' visibility='default' is-declaration-only='yes' id='4afaddd1'/>
-    <class-decl name='tp_region' is-struct='yes' visibility='default' is-declaration-only='yes' id='c6d9c676'/>
     <class-decl name='tp_endpoint' is-struct='yes' visibility='default' is-declaration-only='yes' id='96d2970f'/>
+    <class-decl name='tp_peer' is-struct='yes' visibility='default' is-declaration-only='yes' id='7cc8d20a'/>
+    <class-decl name='tp_region' is-struct='yes' visibility='default' is-declaration-only='yes' id='c6d9c676'/>
+    <class-decl name='tp_message' is-struct='yes' visibility='default' is-declaration-only='yes' id='4afaddd1'/>
     <function-type size-in-bits='64' id='106d1cde'>
       <parameter type-id='26f8864f'/>
       <parameter type-id='eaa32e2f'/>

@@ -1,6 +1,6 @@
 <abi-corpus version='2.1'>
   <elf-variable-symbols>
-    <elf-symbol name='tp_provider_entry' size='192' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='tp_provider_entry' size='208' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
   </elf-variable-symbols>
   <abi-instr address-size='64' path='&lt;artificial&gt;-c' language='LANG_C11'>
     <type-decl name='bool' size-in-bits='8' id='c894953d'/>
@@ -32,7 +32,7 @@
         <var-decl name='sa_data' type-id='f01a039e' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='tp_host' size-in-bits='960' is-struct='yes' visibility='default' id='1ea64314'>
+    <class-decl name='tp_host' size-in-bits='1024' is-struct='yes' visibility='default' id='1ea64314'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='size' type-id='b59d7dce' visibility='default'/>
       </data-member>
@@ -77,6 +77,9 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='896'>
         <var-decl name='copy_past_cache' type-id='1f6ac5aa' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='960'>
+        <var-decl name='shortage' type-id='d37aa2f8' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='tp_link' size-in-bits='576' is-struct='yes' visibility='default' id='167d3302'>
@@ -158,7 +161,7 @@
         <var-decl name='due_ns' type-id='9c313c2d' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='tp_provider' size-in-bits='1536' is-struct='yes' visibility='default' id='2c3d9fc7'>
+    <class-decl name='tp_provider' size-in-bits='1664' is-struct='yes' visibility='default' id='2c3d9fc7'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='size' type-id='b59d7dce' visibility='default'/>
       </data-member>
@@ -234,6 +237,12 @@
       <data-member access='public' layout-offset-in-bits='1472'>
         <var-decl name='unpin' type-id='4fc271c8' visibility='default'/>
       </data-member>
+      <data-member access='public' layout-offset-in-bits='1536'>
+        <var-decl name='prefers_rendezvous' type-id='936b7089' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='1600'>
+        <var-decl name='goodbye' type-id='499dc399' visibility='default'/>
+      </data-member>
     </class-decl>
     <class-decl name='tp_setting' size-in-bits='384' is-struct='yes' visibility='default' id='60c745e6'>
       <data-member access='public' layout-offset-in-bits='0'>
@@ -300,6 +309,7 @@
       <subrange length='5' type-id='f0981eeb' id='53010e10'/>
     </array-type-def>
     <pointer-type-def type-id='c29b9dc7' size-in-bits='64' id='0da63a3b'/>
+    <pointer-type-def type-id='f2313c35' size-in-bits='64' id='936b7089'/>
     <pointer-type-def type-id='51933979' size-in-bits='64' id='1fb9c395'/>
     <qualified-type-def type-id='a84c031d' const='yes' id='9b45d938'/>
     <pointer-type-def type-id='9b45d938' size-in-bits='64' id='80f4b756'/>
@@ -357,6 +367,11 @@
     <var-decl name='tp_provider_entry' type-id='2f78157c' visibility='default'/>
     <function-type size-in-bits='64' id='c29b9dc7'>
       <parameter type-id='897533b0'/>
+      <return type-id='c894953d'/>
+    </function-type>
+    <function-type size-in-bits='64' id='f2313c35'>
+      <parameter type-id='897533b0'/>
+      <parameter type-id='b59d7dce'/>
       <return type-id='c894953d'/>
     </function-type>
     <function-type size-in-bits='64' id='51933979'>
