@@ -70,6 +70,9 @@ int thread_start(pthread_t *thread, const char *name, void (*run)(void *), void 
     pthread_attr_setstacksize(&attributes, stack_size);
     sigset_t all, before;
     sigfillset(&all);
+    /* A program may handle faults on its own buffers, and a blocked fault would kill it. */
+    sigdelset(&all, SIGSEGV);
+    sigdelset(&all, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     struct start start = {.name = name, .run = run, .argument = argument};
     sem_init(&start.ready, 0, 0);

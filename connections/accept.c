@@ -228,6 +228,7 @@ static struct accepted *find_liveness(const struct connection *connection, uint6
 {
     struct accepted *accepted;
     TAILQ_FOREACH (accepted, &connection->accepted, entry) {
+        // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): accept_drop() unlinks what it frees
         if (accepted->stage == ACCEPTED_LIVENESS && accepted->managed.pairing == pairing &&
             accepted->managed.status == TP_OK)
             break;

@@ -1,5 +1,7 @@
 /* The life of one peer's link: activating it, losing it, and giving the peer up. */
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "connections/internal.h"
 
@@ -63,6 +65,10 @@ void connection_learn(struct connection *connection, const struct handshake *mes
 {
     connection->routes = message->routes;
     connection->routes_complete = true;
+    char host[HANDSHAKE_HOST_SIZE] = "";
+    gethostname(host, sizeof host - 1);
+    connection->remote->in_this_process =
+        message->pid == (uint32_t)getpid() && strcmp(message->host, host) == 0;
     diagnosis_name(connection->remote, message, connection->name);
 }
 

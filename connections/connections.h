@@ -15,6 +15,7 @@ struct remote {
     unsigned char identity[TP_IDENTITY_SIZE];
     struct connection *connection; /* NULL until either side first connects, and once failed */
     bool failed;
+    bool in_this_process; /* as its handshake says */
 };
 
 struct connection_callbacks {

@@ -58,6 +58,18 @@ static void wait_a_little(tp_endpoint *endpoint, uint64_t began)
     progress_or_sleep(endpoint, MIN(50 * MICROSECOND + (clock_now() - began) / 2, 20 * MILLISECOND));
 }
 
+/* A link or a connection attempt ends by itself once the peer's host stops answering. Only a peer in this
+ * process needs a deadline, because the thread that would poll it may be the one that waits here. */
+static void await_delivery(tp_peer *peer, uint64_t began)
+{
+    uint64_t deadline = began + peer->endpoint->context.settings.timeout_ms * MILLISECOND;
+    while (!has_delivered_everything(peer)) {
+        if (peer->remote.in_this_process && clock_now() > deadline)
+            peer_fail(peer, TP_ERR_TIMEOUT, "is an endpoint of this process that nobody polls");
+        wait_a_little(peer->endpoint, began);
+    }
+}
+
 int goodbye_to_all(tp_endpoint *endpoint)
 {
     progress_once(endpoint, false);
@@ -66,11 +78,8 @@ int goodbye_to_all(tp_endpoint *endpoint)
     tp_peer *peer;
     for (peer = endpoint->peers; peer; peer = peer_next(endpoint, peer))
         goodbye_advance(peer);
-    /* There is no deadline: a link or a connection attempt ends by itself once the peer's host stops
-     * answering. */
     for (peer = endpoint->peers; peer; peer = peer_next(endpoint, peer)) {
-        while (!has_delivered_everything(peer))
-            wait_a_little(endpoint, began);
+        await_delivery(peer, began);
         goodbye_advance(peer);
     }
     began = clock_now();

@@ -159,14 +159,20 @@ static void link_down(struct remote *remote)
 {
     tp_peer *peer = peer_of(remote);
     struct peer_state *state = peer->state;
-    bool shut_down = state->channel.shutdown_sent && state->channel.shutdown_received;
+    bool orderly = state->channel.shutdown_sent && state->channel.shutdown_received;
     rendezvous_link_down(state);
     channel_link_down(&state->channel);
-    if (!shut_down || state->channel.failed)
+    if (!orderly || state->channel.failed)
         return;
+    /* A GOODBYE that crossed the peer's SHUTDOWN was read, but cannot be acknowledged. */
+    if (state->channel.goodbye_sent && !retransmit_has_work(&state->channel)) {
+        peer_fail(peer, TP_ERR_PEER_CLOSED, "has been told that we are leaving");
+        return;
+    }
     channel_schedule(&state->channel);
     /* Without a link a death goes unnoticed, so whatever waits for the peer connects again after a while. */
-    if (!TAILQ_EMPTY(&state->requests) || !TAILQ_EMPTY(&state->one_sided) || receive_names_peer(peer))
+    if (!TAILQ_EMPTY(&state->requests) || !TAILQ_EMPTY(&state->one_sided) || receive_names_peer(peer) ||
+        (peer->endpoint->flags & TP_PEER_EVENTS))
         connection_request(&peer->endpoint->connections, remote,
                            peer->endpoint->context.settings.timeout_ms * MILLISECOND / 2, false);
 }

@@ -45,9 +45,10 @@ static void set_timer(struct progress_thread *thread, uint64_t time)
 /* Edge-triggered, because the descriptor may stay readable for a caller who has yet to look at it. */
 static int watch_event_loop(tp_endpoint *endpoint, int operation, bool watching)
 {
-    endpoint->thread.watching = watching;
-    return epoll_ctl(endpoint->thread.epoll, operation, endpoint->context.events.fd,
-                     &(struct epoll_event){.events = watching ? EPOLLIN | EPOLLET : 0});
+    int result = epoll_ctl(endpoint->thread.epoll, operation, endpoint->context.events.fd,
+                           &(struct epoll_event){.events = watching ? EPOLLIN | EPOLLET : 0});
+    endpoint->thread.watching = watching && result == 0;
+    return result;
 }
 
 __attribute__((noinline)) void progress_thread_postpone(tp_endpoint *endpoint)
@@ -96,18 +97,23 @@ void progress_thread_stand_by(tp_endpoint *endpoint)
         set_timer(&endpoint->thread, NEVER);
 }
 
+static void send_coalesced(tp_endpoint *endpoint)
+{
+    endpoint->in_background = true; /* so that no `copy` function is called */
+    progress_send(endpoint);
+    endpoint->in_background = false;
+}
+
 __attribute__((noinline)) void endpoint_lock_slowly(tp_endpoint *endpoint)
 {
     lock_enter_slowly(&endpoint->lock);
     if (!atomic_load_explicit(&endpoint->thread.awake, memory_order_relaxed))
         return;
     atomic_store_explicit(&endpoint->thread.awake, false, memory_order_relaxed);
-    if (endpoint->thread.watching) /* or each packet would wake it in vain */
+    if (endpoint->thread.watching) /* or the thread would wake for each packet that the caller reads */
         watch_event_loop(endpoint, EPOLL_CTL_MOD, false);
     /* The thread may have found the caller in a call, and so left coalesced sends that are now due. */
-    endpoint->in_background = true;
-    progress_send(endpoint);
-    endpoint->in_background = false;
+    send_coalesced(endpoint);
     progress_thread_postpone(endpoint);
 }
 
@@ -136,6 +142,7 @@ static enum next_step poll_for_caller(tp_endpoint *endpoint)
 {
     struct progress_thread *thread = &endpoint->thread;
     if (deferred_limit_reached(endpoint)) {
+        send_coalesced(endpoint);
         watch_event_loop(endpoint, EPOLL_CTL_MOD, false);
         return SLEEP;
     }
@@ -145,7 +152,7 @@ static enum next_step poll_for_caller(tp_endpoint *endpoint)
     endpoint->in_background = true;
     bool worked = progress_once(endpoint, true) > 0;
     endpoint->in_background = false;
-    wait_after_background_poll(endpoint, worked);
+    wait_after_background_poll(endpoint, worked || !TAILQ_EMPTY(&endpoint->awaiting_caller));
     bool moved_payload = -endpoint->poll.until_look >= USEFUL_BYTES / BYTES_PER_POLL;
     /* Queueing a few small unexpected messages spares nobody a wait. */
     if (moved_payload || endpoint->frames_written != frames || endpoint->matching.posted[0].count != posted)

@@ -17,8 +17,10 @@ struct context {
 };
 
 /* Declares `port`, and runs the body for each open port, best first. */
+// NOLINTBEGIN(bugprone-macro-parentheses): `port` is a name being declared
 #define FOR_EACH_PORT(port, context)                                                                         \
     for (struct port *const *cursor = (context)->ports.list, *port; (port = *cursor); cursor++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 #define context_log(context, ...) log_line((context)->settings.log_level, __VA_ARGS__)
 

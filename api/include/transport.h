@@ -103,10 +103,10 @@ typedef struct tp_card {
  * of endpoints. A forked child may open its own; on an inherited one it may only call tp_close(). */
 int tp_open(const tp_options *options, tp_endpoint **endpoint);
 
-/* Waits until each completed send has reached its peer, for as long as the peer's host answers. Then says
- * goodbye, and frees the endpoint with its peers, regions and allocations. Operations still pending are
- * abandoned. Returns TP_ERR_TIMEOUT if a completed send may have been lost; the endpoint is gone all the
- * same. No other call on it may be under way. NULL is allowed. */
+/* Waits until each completed send has reached its peer, for as long as the peer's host answers (for a peer in
+ * this process, TRANSPORT_TIMEOUT). Then says goodbye, and frees the endpoint with its peers, regions and
+ * allocations. Operations still pending are abandoned. Returns TP_ERR_TIMEOUT if a completed send may have
+ * been lost; the endpoint is gone all the same. No other call on it may be under way. NULL is allowed. */
 int tp_close(tp_endpoint *endpoint);
 
 /* The endpoint's own card, valid until tp_close(). */
@@ -243,9 +243,9 @@ typedef struct tp_layout {
 
 /* Sends a message with 32 bits of `data` beside it. A completed send is on its way, though exiting without
  * tp_close() can still lose it. One that is TP_PENDING leaves at the next poll or, with the endpoint's
- * thread, within 200 us. While the peer holds TRANSPORT_UNEXPECTED_LIMIT of unreceived messages, a send of
- * any size completes only once it is received or there is room. Flags: TP_UNTAGGED, TP_DATA, TP_SYNC,
- * TP_DELIVERED, TP_INJECT, TP_SILENT. */
+ * thread, within 200 us if the link has room and no `copy` function is needed. While the peer holds
+ * TRANSPORT_UNEXPECTED_LIMIT of unreceived messages, a send of any size completes only once it is received or
+ * there is room. Flags: TP_UNTAGGED, TP_DATA, TP_SYNC, TP_DELIVERED, TP_INJECT, TP_SILENT. */
 int tp_send(tp_peer *peer, const void *buffer, size_t length, uint64_t tag, uint32_t data, unsigned flags,
             void *context);
 

@@ -1,6 +1,6 @@
 /* The progress thread may not call a layout's copy function, or touch a region without TP_ASYNC_ACCESS. When
  * a record would need that, its frames and all later ones from that peer are kept for the caller's next poll.
- * Other peers go on. */
+ * Other peers go on until DEFERRED_BYTES_MAX are kept in all; the thread then reads nothing more. */
 #include <stdlib.h>
 
 #include "engine/endpoint.h"

@@ -130,7 +130,7 @@ static bool index_all(struct match_queue *queue)
         if (!queue->buckets) {
             queue->bucket_bits = 64 - (unsigned)__builtin_clzll(queue->count);
             size_t count = (size_t)queue->link_count << queue->bucket_bits;
-            if (!(queue->buckets = malloc(count * sizeof *queue->buckets)))
+            if (!(queue->buckets = calloc(count, sizeof *queue->buckets)))
                 return false;
             for (struct match_link *head = queue->buckets; head < queue->buckets + count; head++)
                 *head = (struct match_link){head, head};

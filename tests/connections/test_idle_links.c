@@ -63,11 +63,78 @@ static void a_rank_is_reached_by_more_peers_than_it_has_descriptors(void)
     end_unnoticed(&crowd, endpoint);
 }
 
+enum { CLIENTS = 16 };
+
+/* Sends one message, computes until the server's step, and then removes the server. */
+static void be_client(struct child *server, void *unused)
+{
+    (void)unused;
+    tp_endpoint *endpoint = open_endpoint(NULL);
+    tp_peer *peer = hear_card(server, endpoint);
+    finish(endpoint, tp_send(peer, NULL, 0, 0, 0, TP_SYNC, NULL));
+    signal_step(server);
+    await_step(server);
+    for (double end = deadline(); tp_peer_remove(peer) == TP_RETRY; assert_before(end))
+        tp_wait(endpoint, NULL, 0, 1);
+    assert_status(tp_close(endpoint), TP_OK);
+}
+
+/* Returns once all clients compute, and the server has begun to close the links of some. */
+static tp_endpoint *serve_clients(struct child *clients[CLIENTS])
+{
+    for (int i = 0; i < CLIENTS; i++)
+        clients[i] = child_start(NULL, be_client, NULL);
+    tp_endpoint *endpoint = open_endpoint_with(TP_PEER_EVENTS, SETTINGS("TRANSPORT_TIMEOUT=2"));
+    for (int i = 0; i < CLIENTS; i++) {
+        if (i == CLIENTS - 1)
+            limit_descriptors(4);
+        tell_card(clients[i], endpoint);
+        finish(endpoint, tp_recv(endpoint, NULL, NULL, 0, 0, 0, 0, NULL));
+        serve_until_step(clients[i], endpoint);
+    }
+    assert_int_equal(tp_wait(endpoint, &(tp_completion){0}, 1, 200), 0);
+    limit_descriptors(-1);
+    return endpoint;
+}
+
+static void assert_all_clients_gone(tp_endpoint *endpoint, int status)
+{
+    for (int i = 0; i < CLIENTS; i++) {
+        tp_completion event = await_outcome(endpoint, TP_PENDING);
+        assert_true(event.flags & TP_PEER_GONE);
+        assert_status(event.status, status);
+    }
+}
+
+static void a_peer_can_leave_while_its_idle_link_is_being_closed(void)
+{
+    struct child *clients[CLIENTS];
+    tp_endpoint *endpoint = serve_clients(clients);
+    for (int i = 0; i < CLIENTS; i++)
+        signal_step(clients[i]);
+    assert_all_clients_gone(endpoint, TP_ERR_PEER_CLOSED);
+    for (int i = 0; i < CLIENTS; i++)
+        child_join(clients[i]);
+    assert_status(tp_close(endpoint), TP_OK);
+}
+
+static void a_death_is_reported_though_the_idle_link_was_closed(void)
+{
+    struct child *clients[CLIENTS];
+    tp_endpoint *endpoint = serve_clients(clients);
+    for (int i = 0; i < CLIENTS; i++)
+        child_kill(clients[i]);
+    assert_all_clients_gone(endpoint, TP_ERR_PEER_DEAD);
+    assert_status(tp_close(endpoint), TP_OK);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         with_and_without_thread(a_rank_reaches_more_peers_than_it_has_descriptors),
         with_and_without_thread(a_rank_is_reached_by_more_peers_than_it_has_descriptors),
+        with_and_without_thread(a_peer_can_leave_while_its_idle_link_is_being_closed),
+        with_and_without_thread(a_death_is_reported_though_the_idle_link_was_closed),
     };
     return run_tests_matching(tests, argc, argv);
 }

@@ -173,6 +173,25 @@ static void a_close_is_not_taken_for_a_death_when_the_link_breaks_meanwhile(void
     }
 }
 
+static void a_close_does_not_wait_for_ever_for_an_endpoint_of_the_same_thread(void)
+{
+    tp_endpoint *closing = open_endpoint(SHORT_TIMEOUT), *unpolled = open_endpoint(NULL);
+    tp_peer *peer = add_peer(closing, tp_endpoint_card(unpolled));
+    assert_status(tp_peer_connect(peer, NULL), TP_PENDING);
+    for (double end = deadline(); tp_poll(closing, &(tp_completion){0}, 1) == 0; assert_before(end))
+        tp_poll(unpolled, NULL, 0);
+    static const char message[LENGTH];
+    for (int i = 0; i < UNTIL_FULL; i++) {
+        tp_send(peer, message, LENGTH, 0, 0, TP_INJECT, NULL);
+        tp_poll(closing, NULL, 0);
+    }
+    capture_begin();
+    int status = tp_close(closing);
+    assert_contains(capture_end(), "nobody polls");
+    assert_status(status, TP_ERR_TIMEOUT);
+    assert_status(tp_close(unpolled), TP_OK);
+}
+
 /* We propose a link and go to compute. The peer accepts it, sends and closes, so that we come back to find
  * the liveness socket closed, with the ACCEPT and the message still unread on the link. */
 static void a_last_message_is_not_lost_behind_a_closed_liveness_socket(void)
@@ -205,6 +224,8 @@ int main(int argc, char **argv)
         with_and_without_thread(a_close_is_not_taken_for_a_death_however_full_the_link,
                                 SMALL_RECEIVE_BUFFERS),
         with_and_without_thread(a_close_is_not_taken_for_a_death_when_the_link_breaks_meanwhile),
+        user_test(a_close_does_not_wait_for_ever_for_an_endpoint_of_the_same_thread, "sockets", "off",
+                  SMALL_RECEIVE_BUFFERS),
         user_test(a_last_message_is_not_lost_behind_a_closed_liveness_socket, "example", "on"),
         user_test(a_last_message_is_not_lost_behind_a_closed_liveness_socket, "example", "off"),
     };

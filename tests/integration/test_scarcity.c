@@ -192,7 +192,7 @@ static void fail_each_call(enum resource resource, unsigned long failures)
             child_start(NULL, fail_share, &(struct share){providers, resource, i % SHARES, failures});
     }
     for (int i = 0; i < 2 * SHARES; i++)
-        child_join(children[i]);
+        child_join_within(children[i], 120000);
 }
 
 static void one_allocation_fails(void **state)

@@ -102,6 +102,7 @@ static void any_other_region_is_untouched_until_its_owner_polls(void)
 
 static void register_after_computing(struct child *origin, void *unused)
 {
+    (void)unused;
     tp_endpoint *endpoint = open_endpoint(NULL);
     tell_card(origin, endpoint);
     await_step(origin);
@@ -119,8 +120,7 @@ static void a_put_waits_for_a_region_that_is_registered_before_the_next_poll(voi
     endpoint = open_endpoint(NULL);
     tp_peer *peer = hear_card(owner, endpoint);
     uint64_t value = COUNTER_START;
-    finish(endpoint, tp_put(peer, &value, sizeof value, KEY, 0, 0, 0, NULL));
-    assert_status(tp_flush(peer, 0, NULL), TP_PENDING);
+    assert_status(tp_put(peer, &value, sizeof value, KEY, 0, 0, 0, NULL), TP_PENDING);
     assert_int_equal(tp_wait(endpoint, &(tp_completion){0}, 1, 300), 0);
     signal_step(owner);
     finish(endpoint, TP_PENDING);
