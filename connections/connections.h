@@ -45,7 +45,7 @@ TAILQ_HEAD(connection_list, connection);
 /* Private to connections/. It is declared here so that an endpoint can hold it. */
 struct connections {
     struct connection_list scheduled; /* for the next poll to advance */
-    tp_link *closing;                 /* links to disconnect once no provider's call is under way */
+    tp_link *to_disconnect;           /* links to disconnect once no provider's call is under way */
     uint64_t due;                     /* the earliest timer of a connector or an accepted link */
     struct connection_list connecting, all;
     struct connection_list linked; /* the next to be considered for closing comes first */

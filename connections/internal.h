@@ -81,7 +81,7 @@ static inline struct attempt *attempt_of(struct attempt_state *state)
 
 /* The manager's pointers in a link. */
 #define LINK_MANAGED(link) ((link)->host_state[1])
-#define LINK_NEXT_CLOSING(link) ((link)->host_state[2])
+#define LINK_NEXT_TO_DISCONNECT(link) ((link)->host_state[2])
 
 void link_attach(struct managed_link *managed, tp_link *link,
                  void (*receive)(tp_link *, const void *, size_t));

@@ -65,14 +65,14 @@ void link_close(struct managed_link *managed)
     manager->link_count -= LINK_MANAGED(link) != NULL;
     stop_receiving(link);
     LINK_MANAGED(link) = managed->link = NULL;
-    LINK_NEXT_CLOSING(link) = manager->closing;
-    manager->closing = link;
+    LINK_NEXT_TO_DISCONNECT(link) = manager->to_disconnect;
+    manager->to_disconnect = link;
 }
 
 void links_disconnect(struct connections *manager)
 {
-    for (tp_link *link; (link = manager->closing);) {
-        manager->closing = LINK_NEXT_CLOSING(link);
+    for (tp_link *link; (link = manager->to_disconnect);) {
+        manager->to_disconnect = LINK_NEXT_TO_DISCONNECT(link);
         port_of(link->port)->provider.disconnect(link);
     }
 }

@@ -85,7 +85,8 @@ int connections_progress(struct connections *manager, bool thorough)
 {
     if (UNLIKELY(thorough))
         run_timers(manager);
-    return UNLIKELY(!TAILQ_EMPTY(&manager->scheduled) || manager->closing) ? advance_scheduled(manager) : 0;
+    return UNLIKELY(!TAILQ_EMPTY(&manager->scheduled) || manager->to_disconnect) ? advance_scheduled(manager)
+                                                                                 : 0;
 }
 
 bool connections_are_in_handshake(const struct connections *manager)
@@ -100,5 +101,5 @@ uint64_t connections_due(const struct connections *manager)
         if (connection->has_news)
             return 0;
     }
-    return manager->closing ? 0 : manager->due;
+    return manager->to_disconnect ? 0 : manager->due;
 }

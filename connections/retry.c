@@ -187,10 +187,10 @@ static bool is_worth_waiting(const struct retry_policy *policy, const struct att
 
 /* What the attempts say about the peer while none can be proposed. */
 struct evidence {
-    bool may_succeed;     /* an attempt may still carry payload, or bring routes that the card lacks */
-    bool host_is_up;      /* it has taken a connection, so the peer may only be busy */
-    bool all_refused;     /* nobody listens at any address that could tell */
-    bool refused_at_home; /* nobody listens where the peer used to */
+    bool may_succeed;         /* an attempt may still carry payload, or bring routes that the card lacks */
+    bool host_is_up;          /* it has taken a connection, so the peer may only be busy */
+    bool all_refused;         /* nobody listens at any address that could tell */
+    bool refused_by_own_host; /* nobody listens where the peer used to */
 };
 
 static struct evidence gather_evidence(const struct retry_policy *policy)
@@ -207,7 +207,7 @@ static struct evidence gather_evidence(const struct retry_policy *policy)
         awaits_meet |= needs_introduction && attempt->payload;
         may_introduce |= !needs_introduction && is_under_way(attempt);
         found.host_is_up |= attempt->reached;
-        found.refused_at_home |= dead && attempt->same_host;
+        found.refused_by_own_host |= dead && attempt->same_host;
         /* A local port's refusal says only that the peer is on another host. */
         if (attempt->port_flags & TP_PORT_LOCAL ? !failed && !dead
                                                 : !(attempt->port_flags & TP_PORT_NEEDS_WITNESS)) {
@@ -242,7 +242,7 @@ enum retry_decision retry_decide(struct retry_policy *policy, uint64_t now, stru
     /* A peer that answers on a link without payload is timed in PONGs, like a lagging route. */
     if ((*chosen = retry_find(policy, ATTEMPT_WELCOMED, 0, NULL)))
         return hopeless || policy->pongs * PING_INTERVAL >= policy->patience ? RETRY_UNREACHABLE : RETRY_PING;
-    if (policy->reconnecting && (found.refused_at_home || found.all_refused))
+    if (policy->reconnecting && (found.refused_by_own_host || found.all_refused))
         return RETRY_PEER_DEAD;
     if (hopeless || (policy->time_left == 0 && !found.host_is_up))
         return RETRY_UNREACHABLE;

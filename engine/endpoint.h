@@ -14,8 +14,8 @@
 /* progress.c: when to ask the kernel for events. */
 struct poll_state {
     unsigned idle_polls;
-    int64_t until_look; /* polls until the next progress_thread_postpone() */
-    bool seldom;        /* the kernel's tick had moved when it was last read, so the caller polls seldom */
+    int64_t until_clock_read; /* polls until the next progress_thread_postpone() */
+    bool infrequent;    /* the kernel's tick had moved when it was last read, so the caller polls seldom */
     bool caller_polled; /* since the last sweep */
     uint64_t tick;
     uint64_t next_sweep; /* 0 if nothing has asked for one */
@@ -42,8 +42,8 @@ struct progress_thread {
     int epoll, timer;
     _Atomic uint64_t takeover_time;
     _Atomic uint64_t backed_off_until;
-    uint64_t hurried_until, last_look; /* these three are the caller's */
-    unsigned polls_per_look;
+    uint64_t hurried_until, last_clock_read; /* these three are the caller's */
+    unsigned polls_per_clock_read;
     uint64_t last_takeover, spin_until; /* these three are the thread's */
     unsigned useless_takeovers;
     pthread_t id;
@@ -52,7 +52,9 @@ struct progress_thread {
 struct tp_endpoint {
     unsigned flags;
     bool closing;
-    bool in_background; /* no layout may be copied, and no region touched without TP_ASYNC_ACCESS */
+    /* Work is being done outside a poll, mostly by the thread. No `copy` function may be called then, and no
+     * region touched without TP_ASYNC_ACCESS. */
+    bool in_background;
     struct lock lock;
     struct request_table requests;
     struct completion_queue completions;
@@ -113,7 +115,7 @@ enum { BYTES_PER_POLL = 256 };
 /* Notes that this call has copied so many bytes, which takes time that the count of polls does not show. */
 static inline void progress_count_bytes(tp_endpoint *endpoint, size_t bytes)
 {
-    endpoint->poll.until_look -= (int64_t)(bytes / BYTES_PER_POLL);
+    endpoint->poll.until_clock_read -= (int64_t)(bytes / BYTES_PER_POLL);
 }
 
 /* ---- progress_thread.c: all but the first and last need the lock, and do nothing without a thread ---- */

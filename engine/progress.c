@@ -60,9 +60,9 @@ int progress_once(tp_endpoint *endpoint, bool thorough)
 static bool tick_has_passed(struct poll_state *poll)
 {
     uint64_t tick = clock_tick();
-    poll->seldom = tick != poll->tick;
+    poll->infrequent = tick != poll->tick;
     poll->tick = tick;
-    return poll->seldom;
+    return poll->infrequent;
 }
 
 /* Out of line, to keep tp_poll() short. */
@@ -94,11 +94,11 @@ int progress_poll(tp_endpoint *endpoint, tp_completion *completions, int capacit
         atomic_store_explicit(&endpoint->wait.spin_rewarded, true, memory_order_relaxed);
     unsigned idle = poll->idle_polls = busy ? 0 : poll->idle_polls + 1;
     /* Even the tick is too slow to read on each poll while messages fly. */
-    bool reads_tick = idle >= TICK_AFTER || poll->seldom || endpoint->polls % 8 == 0;
+    bool reads_tick = idle >= TICK_AFTER || poll->infrequent || endpoint->polls % 8 == 0;
     bool asks = idle >= DESCRIPTORS_AFTER && idle % DESCRIPTOR_INTERVAL == 0;
     if (UNLIKELY(asks || (reads_tick && tick_has_passed(poll))) && poll_thoroughly(endpoint) > 0)
         poll->idle_polls = 0;
-    if (UNLIKELY(--poll->until_look <= 0))
+    if (UNLIKELY(--poll->until_clock_read <= 0))
         progress_thread_postpone(endpoint);
     return completions_end(endpoint, completions);
 }
@@ -107,9 +107,9 @@ int progress_arm(tp_endpoint *endpoint)
 {
     uint64_t due = connections_due(&endpoint->connections), sweep_time = endpoint->poll.next_sweep;
     /* The poll after the sleep must ask the kernel why the sleep ended. */
-    endpoint->poll.seldom = true;
+    endpoint->poll.infrequent = true;
     endpoint->poll.tick = 0;
-    endpoint->poll.until_look = 0;
+    endpoint->poll.until_clock_read = 0;
     return due == 0 ? TP_RETRY : context_arm(&endpoint->context, sweep_time ? MIN(due, sweep_time) : due);
 }
 

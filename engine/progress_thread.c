@@ -25,8 +25,8 @@ static const uint64_t QUICK_SUCCESSION = 4 * MILLISECOND, LONG_ABSENCE = 6 * MIL
                       BACK_OFF_LENGTH = 128 * MILLISECOND;
 enum { USELESS_TAKEOVERS_MAX = 8, USEFUL_BYTES = 16 << 10 };
 /* The caller looks at the clock about this often, and at least once in so many polls. */
-static const uint64_t LOOK_INTERVAL = 15 * MICROSECOND;
-enum { POLLS_PER_LOOK_MAX = 1024 };
+static const uint64_t CLOCK_READ_INTERVAL = 15 * MICROSECOND;
+enum { POLLS_PER_CLOCK_READ_MAX = 1024 };
 /* A thread that sleeps gets its CPU back only after the caller has had its share. So in the middle of a
  * handshake or a transfer, it first waits this long for the peer. */
 static const uint64_t SPIN = 150 * MICROSECOND;
@@ -54,7 +54,7 @@ static int watch_event_loop(tp_endpoint *endpoint, int operation, bool watching)
 __attribute__((noinline)) void progress_thread_postpone(tp_endpoint *endpoint)
 {
     struct progress_thread *thread = &endpoint->thread;
-    endpoint->poll.until_look = POLLS_PER_LOOK_MAX;
+    endpoint->poll.until_clock_read = POLLS_PER_CLOCK_READ_MAX;
     if (!thread->running)
         return;
     uint64_t now = clock_now(), period = PERIOD, margin = MARGIN;
@@ -72,11 +72,12 @@ __attribute__((noinline)) void progress_thread_postpone(tp_endpoint *endpoint)
     uint64_t left = period - now % period;
     if (now + left + margin != atomic_load_explicit(&thread->takeover_time, memory_order_relaxed))
         set_timer(thread, now + left + margin);
-    uint64_t fitting = thread->polls_per_look * MIN(left, LOOK_INTERVAL) / (now - thread->last_look + 1);
-    thread->polls_per_look =
-        (unsigned)MIN(MIN(fitting + 1, 8 * thread->polls_per_look + 1), POLLS_PER_LOOK_MAX);
-    thread->last_look = now;
-    endpoint->poll.until_look = thread->polls_per_look;
+    uint64_t fitting =
+        thread->polls_per_clock_read * MIN(left, CLOCK_READ_INTERVAL) / (now - thread->last_clock_read + 1);
+    thread->polls_per_clock_read =
+        (unsigned)MIN(MIN(fitting + 1, 8 * thread->polls_per_clock_read + 1), POLLS_PER_CLOCK_READ_MAX);
+    thread->last_clock_read = now;
+    endpoint->poll.until_clock_read = thread->polls_per_clock_read;
 }
 
 void progress_thread_hurry(tp_endpoint *endpoint)
@@ -148,12 +149,12 @@ static enum next_step poll_for_caller(tp_endpoint *endpoint)
     }
     uint64_t frames = endpoint->frames_written;
     size_t posted = endpoint->matching.posted[0].count;
-    endpoint->poll.until_look = 0;
+    endpoint->poll.until_clock_read = 0;
     endpoint->in_background = true;
     bool worked = progress_once(endpoint, true) > 0;
     endpoint->in_background = false;
     wait_after_background_poll(endpoint, worked || !TAILQ_EMPTY(&endpoint->awaiting_caller));
-    bool moved_payload = -endpoint->poll.until_look >= USEFUL_BYTES / BYTES_PER_POLL;
+    bool moved_payload = -endpoint->poll.until_clock_read >= USEFUL_BYTES / BYTES_PER_POLL;
     /* Queueing a few small unexpected messages spares nobody a wait. */
     if (moved_payload || endpoint->frames_written != frames || endpoint->matching.posted[0].count != posted)
         thread->useless_takeovers = 0;

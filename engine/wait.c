@@ -81,7 +81,8 @@ __attribute__((noinline)) void wait_yield(tp_endpoint *endpoint)
     bool shared = (involuntary_switches() - sample.switches) * 4 >= (long)sample.yields;
     uint64_t now = clock_now(), per_yield = (now - sample.time) / sample.yields;
     bool contended = shared && per_yield > LONG_TIME_SLICE;
-    note_time_off_cpu(endpoint, shared && spin != SPIN_ALONE ? per_yield : 0, now); /* once may be chance */
+    /* The CPU counts as shared only from the second such sample in a row. */
+    note_time_off_cpu(endpoint, shared && spin != SPIN_ALONE ? per_yield : 0, now);
     sample.yields = 0;
     bool rewarded = atomic_exchange_explicit(&wait->spin_rewarded, false, memory_order_relaxed);
     if (contended) {

@@ -83,7 +83,7 @@ bool ack_prepare(struct channel *channel, bool before_record, struct header *ack
         return false;
     *ack = (struct header){.type = shuts_down ? RECORD_SHUTDOWN : RECORD_ACK,
                            .flags = (uint8_t)((asks ? WIRE_ACK_NOW : 0) |
-                                              (state_of(channel)->throttle.active ? WIRE_THROTTLED : 0)),
+                                              (state_of(channel)->throttle.active ? WIRE_QUEUE_FULL : 0)),
                            .data = throttle_window(channel->endpoint),
                            .tag = channel->received};
     return true;
@@ -102,7 +102,7 @@ const char *ack_received(struct channel *channel, const struct header *ack)
     if (!retransmit_acknowledged(channel, ack->tag))
         return "it acknowledged records that were never sent";
     channel->send_limit = ack->tag + ack->data;
-    channel->peer_full = ack->flags & WIRE_THROTTLED;
+    channel->peer_full = ack->flags & WIRE_QUEUE_FULL;
     channel->ack_due |= ack->flags & WIRE_ACK_NOW;
     channel->inline_below = 0; /* until channel_progress() has looked at the new window */
     channel_schedule(channel);

@@ -47,8 +47,8 @@ bool deferred_limit_reached(const tp_endpoint *endpoint)
     return endpoint->deferred_bytes > DEFERRED_BYTES_MAX;
 }
 
-/* Takes the channel off the list and frees its frames, handling each first if `handles`. */
-static void empty(struct channel *channel, bool handles)
+/* Takes the channel off the list and frees its frames, handling each first if `handling`. */
+static void drain(struct channel *channel, bool handling)
 {
     if (channel->awaits_caller)
         TAILQ_REMOVE(&channel->endpoint->awaiting_caller, channel, in_awaiting_caller);
@@ -56,7 +56,7 @@ static void empty(struct channel *channel, bool handles)
     for (struct deferred_frame *kept; (kept = STAILQ_FIRST(&channel->deferred)); free(kept)) {
         STAILQ_REMOVE_HEAD(&channel->deferred, entry);
         channel->endpoint->deferred_bytes -= sizeof *kept + kept->length;
-        if (handles && !channel->failed)
+        if (handling && !channel->failed)
             channel_receive_frame(channel, kept->bytes, kept->length);
     }
 }
@@ -69,7 +69,7 @@ __attribute__((noinline)) int deferred_resume(tp_endpoint *endpoint)
         if (channel->link && LINK_CLIENT(channel->link))
             channel->link->receive = channel_receive;
         unexpected_deliver_deferred(state_of(channel));
-        empty(channel, true);
+        drain(channel, true);
         connection_pause(&channel->peer->remote, false);
         channel_schedule(channel);
     }
@@ -78,5 +78,5 @@ __attribute__((noinline)) int deferred_resume(tp_endpoint *endpoint)
 
 void deferred_discard(struct channel *channel)
 {
-    empty(channel, false);
+    drain(channel, false);
 }

@@ -23,7 +23,7 @@ void channel_schedule(struct channel *channel)
 
 /* ---- Choosing the next record ---- */
 
-static bool must_await_caller(struct channel *channel, const struct record *record)
+static bool record_awaits_caller(struct channel *channel, const struct record *record)
 {
     if (LIKELY(!channel->endpoint->in_background) || !payload_needs_caller(&record->source))
         return false;
@@ -34,7 +34,7 @@ static bool must_await_caller(struct channel *channel, const struct record *reco
 static struct record *next_ordered(struct channel *channel)
 {
     struct record *record = STAILQ_FIRST(&channel->ordered);
-    if (!record || channel->sent >= channel->send_limit || must_await_caller(channel, record) ||
+    if (!record || channel->sent >= channel->send_limit || record_awaits_caller(channel, record) ||
         !send_choose_protocol(state_of(channel), record))
         return NULL;
     STAILQ_REMOVE_HEAD(&channel->ordered, entry);
@@ -150,7 +150,7 @@ static bool write_records(struct channel *channel)
         struct record *record = channel->current;
         if (!record)
             return write_ack(channel, false);
-        if (must_await_caller(channel, record))
+        if (record_awaits_caller(channel, record))
             break;
         if (!record->begun && !(write_ack(channel, true) && write_header(channel, record)))
             return false;

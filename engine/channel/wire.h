@@ -39,10 +39,10 @@ enum {
     WIRE_ACK_NOW = 1 << 3,    /* the sender is waiting for an ACK */
     WIRE_REMOTE_KEY = 1 << 4, /* RTS, PUT, GET: a provider's remote key (tp_window) follows the header */
     WIRE_RENDEZVOUS = 1 << 5, /* PUT: the payload waits at the sender */
-    /* Flow control. ACK: my unexpected queue is full. EAGER: I know, so this send waits for a FIN. RTS: this
-     * would have been eager, so buffer it if there is room. */
-    WIRE_THROTTLED = 1 << 6,
-    WIRE_FETCH = 1 << 7 /* the remote key is known to be the faster way */
+    WIRE_QUEUE_FULL = 1 << 6, /* ACK: no more unexpected messages fit */
+    WIRE_THROTTLED = 1 << 6,  /* EAGER: sent to a full queue, so the send waits for a FIN */
+    WIRE_BUFFERABLE = 1 << 6, /* RTS: it would have been eager, so buffer it if there is room */
+    WIRE_FETCH = 1 << 7       /* the remote key is known to be the faster way */
 };
 
 /* A message this short is sent whatever the eager limit and the credit. */

@@ -92,7 +92,7 @@ const char *deliver_header(struct peer_state *state, const struct header *header
     }
     if (!rts)
         credit_replenish(state, header->length);
-    else if ((header->flags & (WIRE_THROTTLED | WIRE_FETCH)) == WIRE_THROTTLED)
+    else if ((header->flags & (WIRE_BUFFERABLE | WIRE_FETCH)) == WIRE_BUFFERABLE)
         credit_ran_short(state, header->length);
     return NULL;
 }

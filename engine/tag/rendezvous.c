@@ -38,7 +38,7 @@ bool rendezvous_is_faster(const struct request *request)
            allocation_contains(channel->endpoint, request->payload.bytes, total);
 }
 
-bool rendezvous_spares_buffers(const struct request *request)
+bool rendezvous_is_preferred_by_provider(const struct request *request)
 {
     const struct channel *channel = &request->state->channel;
     size_t total = request->rendezvous.total;
@@ -119,7 +119,7 @@ const char *rendezvous_on_cts(struct peer_state *state, const struct header *hea
     return NULL;
 }
 
-static bool must_await_caller(const struct request *request)
+static bool request_awaits_caller(const struct request *request)
 {
     struct channel *channel = &request->state->channel;
     if (LIKELY(!channel->endpoint->in_background) || !request_needs_caller(request))
@@ -144,15 +144,16 @@ struct record *rendezvous_next_data(struct peer_state *state)
 {
     struct channel *channel = &state->channel;
     struct request *request = first_stream(state);
-    if (!request || must_await_caller(request))
+    if (!request || request_awaits_caller(request))
         return NULL;
     /* A region may be deregistered at any time, so its records carry copies. */
     bool copied = request->kind == REQUEST_SERVE_GET;
     size_t at = request->rendezvous.moved, left = request->rendezvous.total - at;
-    struct header header = {.type = RECORD_DATA,
-                            .length = MIN(left, copied ? REGION_DATA_SIZE : DATA_SIZE),
-                            .id = request->remote_id,
-                            .address = at};
+    size_t longest = !copied                          ? DATA_SIZE
+                     : channel->provider->send_direct ? DIRECT_REGION_DATA_SIZE
+                                                      : REGION_DATA_SIZE;
+    struct header header = {
+        .type = RECORD_DATA, .length = MIN(left, longest), .id = request->remote_id, .address = at};
     if (!copied && (channel->breakable || (header.length == left && (request->flags & TP_DELIVERED))))
         header.flags = WIRE_ACK_NOW;
     struct record *record = record_new(channel, &header, copied ? NULL : request);
@@ -327,7 +328,7 @@ static int start_transfer(const struct channel *channel, struct request *request
 bool rendezvous_start_transfers(struct peer_state *state, int *started)
 {
     for (struct request *request; (request = STAILQ_FIRST(&state->rendezvous.transfers)); ++*started) {
-        if (must_await_caller(request))
+        if (request_awaits_caller(request))
             break;
         int status = start_transfer(&state->channel, request);
         if (status == TP_RETRY)

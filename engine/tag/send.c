@@ -34,7 +34,8 @@ static void choose_for_message(struct peer_state *state, struct record *record)
         send_eagerly(record);
         return;
     }
-    bool faster = rendezvous_is_faster(request), spares = !faster && rendezvous_spares_buffers(request);
+    bool faster = rendezvous_is_faster(request),
+         spares = !faster && rendezvous_is_preferred_by_provider(request);
     bool within_limit = length <= state->channel.eager_limit && !faster;
     if (within_limit && !spares && length <= state->credit.available) {
         state->credit.available -= length;
@@ -44,7 +45,7 @@ static void choose_for_message(struct peer_state *state, struct record *record)
     rendezvous_prepare(record, faster || spares);
     request->held_back = within_limit && !synchronous;
     if (request->held_back)
-        record->header.flags |= WIRE_THROTTLED;
+        record->header.flags |= WIRE_BUFFERABLE;
 }
 
 bool send_choose_protocol(struct peer_state *state, struct record *record)
@@ -60,8 +61,8 @@ bool send_choose_protocol(struct peer_state *state, struct record *record)
     request->awaits_reply = true;
     if (request->kind != REQUEST_GET && record->length <= SMALL_MESSAGE_MAX)
         return true;
-    bool fetch =
-        rendezvous_is_faster(request) || (request->kind == REQUEST_PUT && rendezvous_spares_buffers(request));
+    bool fetch = rendezvous_is_faster(request) ||
+                 (request->kind == REQUEST_PUT && rendezvous_is_preferred_by_provider(request));
     if (fetch || request->kind == REQUEST_GET || record->length > state->channel.eager_limit)
         rendezvous_prepare(record, fetch);
     return true;

@@ -32,9 +32,10 @@ struct credit {
 };
 
 struct throttle {
-    bool active;          /* we are throttling the peer */
-    bool blocks_inject;   /* and it has said that this stops an injected message */
-    uint64_t reported_at; /* 1 plus what the peer had acknowledged when we last said the same to it */
+    bool active;        /* we are throttling the peer */
+    bool blocks_inject; /* and it has said that this stops an injected message */
+    uint64_t
+        reported_at; /* the channel's `acknowledged` plus 1 when we last sent INJECT_BLOCKED; 0 if never */
 };
 
 /* The least window of an ACK, in records. */
@@ -52,7 +53,7 @@ struct matching {
     uint64_t frames_at_sweep;
     unsigned quiet_sweeps;   /* in a row, in which the caller polled and nothing was sent */
     bool throttling, probed; /* some peer is throttled; a probe has found nothing since the last sweep */
-    uint64_t overdraft;      /* a higher limit, while the program cannot go on within its own */
+    uint64_t raised_limit;   /* a higher limit, while the program cannot go on within its own */
     unsigned idle_sweeps;    /* since an unexpected message was last received */
     size_t cache_limit;      /* see copy_cache_limit() */
     tp_choice push_or_fetch;
@@ -215,7 +216,7 @@ void rendezvous_init(tp_endpoint *endpoint);
 bool rendezvous_is_faster(const struct request *request);
 /* Whether the provider would rather have this payload fetched, to spare its buffers. Ask once for a payload.
  */
-bool rendezvous_spares_buffers(const struct request *request);
+bool rendezvous_is_preferred_by_provider(const struct request *request);
 /* Turns a queued EAGER or PUT record into its rendezvous form, and opens a GET's buffer to the target.
  * `fetch` tells the peer to use the remote key. */
 void rendezvous_prepare(struct record *record, bool fetch);

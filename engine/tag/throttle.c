@@ -17,7 +17,7 @@ enum {
 
 static uint64_t threshold(const struct matching *matching)
 {
-    return MAX(MAX(matching->limit, LEAST_THRESHOLD), matching->overdraft);
+    return MAX(MAX(matching->limit, LEAST_THRESHOLD), matching->raised_limit);
 }
 
 /* A peer overshoots by up to a window before it hears of the throttle. All together get a quarter of the
@@ -66,7 +66,7 @@ void throttle_release(tp_peer *peer, size_t bytes)
     matching->idle_sweeps = 0;
     peer->backlog--;
     if (matching->held == 0)
-        matching->overdraft = 0;
+        matching->raised_limit = 0;
     if (LIKELY(!matching->throttling))
         return;
     if (matching->held <= threshold(matching) / 4 * 3)
@@ -104,7 +104,7 @@ static void report_stuck(tp_endpoint *endpoint)
             context_log(&endpoint->context, TP_LOG_WARN,
                         "holding more than TRANSPORT_UNEXPECTED_LIMIT of unreceived messages, because the "
                         "program waits for one that comes behind them");
-            matching->overdraft = matching->held / 2 * 3;
+            matching->raised_limit = matching->held / 2 * 3;
             lift_all(endpoint);
             return;
         }

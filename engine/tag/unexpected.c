@@ -5,7 +5,7 @@
  * an age. A stall means that the program relies on buffering, so for a while every RTS is then buffered at
  * once. */
 enum { STALLED_SWEEPS = 4, OLDEST_SWEEPS = 25 };
-static const uint64_t EAGER_SPELL = 20 * SECOND;
+static const uint64_t BUFFERING_PERIOD = 20 * SECOND;
 
 /* What follows the tp_message of an RTS. */
 struct rts {
@@ -28,14 +28,14 @@ static struct header header_of(const tp_message *message)
 
 static bool awaits_buffering(const tp_message *message)
 {
-    return message->type == RECORD_RTS && (message->flags & WIRE_THROTTLED);
+    return message->type == RECORD_RTS && (message->flags & WIRE_BUFFERABLE);
 }
 
 static void stop_awaiting_buffering(struct matching *matching, tp_message *message)
 {
     if (awaits_buffering(message))
         TAILQ_REMOVE(&matching->to_buffer, rts_of(message), entry);
-    message->flags &= (uint8_t)~WIRE_THROTTLED;
+    message->flags &= (uint8_t)~WIRE_BUFFERABLE;
 }
 
 static void free_message(tp_endpoint *endpoint, tp_message *message)
@@ -103,7 +103,7 @@ void unexpected_sweep(tp_endpoint *endpoint)
     matching->frames_at_sweep = endpoint->frames_written;
     matching->quiet_sweeps = quiet && !TAILQ_EMPTY(&matching->to_buffer) ? matching->quiet_sweeps + 1 : 0;
     if (matching->quiet_sweeps >= STALLED_SWEEPS)
-        matching->eager_until = clock_now() + EAGER_SPELL;
+        matching->eager_until = clock_now() + BUFFERING_PERIOD;
     TAILQ_FOREACH_SAFE (rts, &matching->to_buffer, entry, next) {
         tp_message *message = CONTAINER_OF(rts, tp_message, bytes);
         if (!message->entry.pattern.peer->state) {
@@ -125,7 +125,7 @@ __attribute__((noinline)) static void add_rts(struct peer_state *state, tp_messa
     if (remote_key)
         rts->remote_key = *remote_key;
     if (message->length <= SMALL_MESSAGE_MAX)
-        message->flags &= (uint8_t)~WIRE_THROTTLED;
+        message->flags &= (uint8_t)~WIRE_BUFFERABLE;
     if (!awaits_buffering(message))
         return;
     TAILQ_INSERT_TAIL(&endpoint->matching.to_buffer, rts, entry);

@@ -100,7 +100,7 @@ static void a_forked_child_has_none_until_it_opens_an_endpoint(void)
     }
 }
 
-static void it_blocks_every_signal(void)
+static void it_blocks_every_signal_but_memory_faults(void)
 {
     open_and_talk();
     unsigned long long blocked = read_thread_status("SigBlk:", 16);
@@ -109,8 +109,9 @@ static void it_blocks_every_signal(void)
     sigdelset(&blockable, SIGKILL);
     sigdelset(&blockable, SIGSTOP);
     for (int number = 1; number < NSIG; number++) {
-        if (sigismember(&blockable, number) && !(blocked >> (number - 1) & 1))
-            fail_msg("signal %d is not blocked", number);
+        bool is_blocked = blocked >> (number - 1) & 1, is_fault = number == SIGSEGV || number == SIGBUS;
+        if (sigismember(&blockable, number) && is_blocked == is_fault)
+            fail_msg("signal %d is %s", number, is_blocked ? "blocked" : "not blocked");
     }
 }
 
@@ -164,7 +165,7 @@ int main(int argc, char **argv)
         without_thread(there_is_none_when_turned_off),
         with_thread(there_is_one_until_the_close),
         with_thread(a_forked_child_has_none_until_it_opens_an_endpoint),
-        user_test(it_blocks_every_signal, "shm", "on"),
+        user_test(it_blocks_every_signal_but_memory_faults, "shm", "on"),
         with_thread(it_makes_no_context_switch_when_idle),
         with_thread(everything_works_where_it_cannot_be_started),
     };
