@@ -149,11 +149,10 @@ struct record *rendezvous_next_data(struct peer_state *state)
     /* A region may be deregistered at any time, so its records carry copies. */
     bool copied = request->kind == REQUEST_SERVE_GET;
     size_t at = request->rendezvous.moved, left = request->rendezvous.total - at;
-    size_t longest = !copied                          ? DATA_SIZE
-                     : channel->provider->send_direct ? DIRECT_REGION_DATA_SIZE
-                                                      : REGION_DATA_SIZE;
-    struct header header = {
-        .type = RECORD_DATA, .length = MIN(left, longest), .id = request->remote_id, .address = at};
+    struct header header = {.type = RECORD_DATA,
+                            .length = MIN(left, copied ? REGION_DATA_SIZE : DATA_SIZE),
+                            .id = request->remote_id,
+                            .address = at};
     if (!copied && (channel->breakable || (header.length == left && (request->flags & TP_DELIVERED))))
         header.flags = WIRE_ACK_NOW;
     struct record *record = record_new(channel, &header, copied ? NULL : request);
