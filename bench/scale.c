@@ -94,6 +94,8 @@ static void start_peers(void (*run)(long first, long count), long first, long co
 
 static void be_senders(long first, long count)
 {
+    /* Senders stand for other hosts. Here their thousands of threads would leave the rank no CPU time. */
+    setenv("TRANSPORT_PROGRESS", "off", 1);
     tp_endpoint *endpoints[SENDERS_PER_PROCESS];
     for (long i = 0; i < count; i++)
         endpoints[i] = open_endpoint(0);

@@ -19,7 +19,8 @@ enum {
     PONGS_UNREACHED = 40,
     PONGS_REACHED = 200,
     /* An address that has hung up this often no longer holds up worse routes. It is still tried. */
-    FAILURES_TO_YIELD = 6
+    FAILURES_TO_YIELD = 6,
+    FAILURES_TO_SLOW_DOWN = 16 /* about two seconds of tries */
 };
 
 void retry_init(struct retry_policy *policy, unsigned timeout_ms, unsigned seed)
@@ -155,6 +156,9 @@ void retry_after_failure(struct retry_policy *policy, struct attempt_state *atte
     attempt->last_failure = status;
     attempt->stage = transient ? ATTEMPT_SCHEDULED : ATTEMPT_FAILED;
     uint64_t delay = transient ? MIN(MILLISECOND << MIN(attempt->failures, 16U), HEARTBEAT) : HEARTBEAT;
+    /* Thousands may be waiting for one busy peer, and must leave it the time to serve them. */
+    if (status == TP_RETRY && attempt->failures >= FAILURES_TO_SLOW_DOWN)
+        delay = MIN(HEARTBEAT * attempt->failures / FAILURES_TO_SLOW_DOWN * 2, SOCKET_PATIENCE);
     attempt->failures++;
     attempt->start_time = now + with_jitter(policy, delay);
     /* Only a route that has worked may come back after a hard error. */

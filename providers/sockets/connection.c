@@ -197,6 +197,10 @@ int connection_connect(tp_port *port, const unsigned char *identity, const unsig
     if (fd >= 0) {
         /* A socket that failed at once is ready too, so ready() reports every outcome to the host. */
         int error = connect(fd, &far.any, address_size(&far)) == 0 || errno == EINPROGRESS ? 0 : errno;
+        if (!error && backlog_is_full(port, fd, &far)) {
+            port->host->release(fd);
+            return port->host->fail(port, TP_RETRY, "its accept queue is full");
+        }
         struct connection *connection = connection_new(port, fd, &far, EPOLLOUT);
         if (connection) {
             connection->error = error;

@@ -201,4 +201,10 @@ void receive_watch_all(struct sockets *sockets);
 /* Stops polling the link. */
 void receive_deactivate(struct connection *connection);
 
+/* ---- backlog.c ---- */
+
+/* Whether `fd`, which has just begun to connect to `far`, waits for a listener on this host that has no room.
+ */
+bool backlog_is_full(tp_port *port, int fd, const union address *far);
+
 #endif

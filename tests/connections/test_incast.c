@@ -59,9 +59,8 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         with_and_without_thread(a_thousand_senders_all_get_through),
         with_thread(sends_to_a_computing_rank_complete_beyond_its_backlog, SHORT_BACKLOG),
-        /* Not on sockets, where a full backlog drops the SYN just as a firewall does. */
-        user_test(senders_beyond_the_backlog_wait_for_a_rank_that_computes_past_the_timeout, "shm", "off",
-                  SHORT_BACKLOG),
+        without_thread(senders_beyond_the_backlog_wait_for_a_rank_that_computes_past_the_timeout,
+                       SHORT_BACKLOG),
     };
     return run_tests_matching(tests, argc, argv);
 }

@@ -95,7 +95,8 @@ static void a_peer_that_recovers_in_time_is_always_reached(void **state)
         struct simulation run = {
             {{.behaviour = behaviour, .recovers_at = outage}}, 1, rand_r(&seed), .reconnecting = i % 2};
         assert_int_equal(simulate(&run), RETRY_PROPOSE);
-        assert_in_range(run.now - outage, 0, 300 * MILLISECOND);
+        /* A peer that says it is busy is asked less often as time goes on. */
+        assert_in_range(run.now - outage, 0, 300 * MILLISECOND + (behaviour == IS_BUSY ? outage / 6 : 0));
         assert_in_range(run.addresses[0].tries, 1, 10 + outage / (125 * MILLISECOND));
     }
 }
