@@ -30,9 +30,20 @@ bool scarcity_end(void)
     return plan.struck;
 }
 
+/* AddressSanitizer calls this as a thread starts, and aborts if an allocation in it fails. */
+static _Thread_local bool exempt;
+EARLY int pthread_getattr_np(pthread_t thread, pthread_attr_t *attributes)
+{
+    exempt = true;
+    int error =
+        ((int (*)(pthread_t, pthread_attr_t *))dlsym(RTLD_NEXT, "pthread_getattr_np"))(thread, attributes);
+    exempt = false;
+    return error;
+}
+
 EARLY static bool fails(enum resource resource, int error)
 {
-    if (!plan.failures || resource != plan.resource)
+    if (!plan.failures || exempt || resource != plan.resource)
         return false;
     unsigned long call = plan.calls++;
     if (call < plan.spared || call >= plan.spared + plan.failures)

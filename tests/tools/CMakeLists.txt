@@ -24,8 +24,11 @@ foreach(fault drop reorder corrupt block)
 endforeach()
 
 if(TARGET mpi_suite AND TARGET mca_pml_transport AND TARGET transport-fi)
-  set(scenarios settings print_failures refusals wrong_mpi shared_memory other_providers monitoring forwarding
+  set(scenarios settings print_failures refusals wrong_mpi shared_memory monitoring forwarding
     forwarding_files srun)
+  if(NOT TRANSPORT_SANITIZE) # a stock program cannot load a sanitized provider
+    list(APPEND scenarios other_providers)
+  endif()
   foreach(scenario ${scenarios})
     # Open MPI leaks at exit.
     transport_add_test(run_${scenario} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-command ${scenario}

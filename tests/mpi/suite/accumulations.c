@@ -1,6 +1,7 @@
 /* Every predefined operation on every predefined C type that allows it, checked against C's arithmetic. */
 #include <complex.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "window.h"
 
@@ -38,14 +39,17 @@ enum { INTEGER = SIGNED | UNSIGNED, ANY = 255 };
     X(FLOAT_INT, float)                                                                                      \
     X(DOUBLE_INT, double) X(LONG_INT, long) X(2INT, int) X(SHORT_INT, short) X(LONG_DOUBLE_INT, long double)
 
+/* These copy, because Open MPI aligns a shared window to only 8 bytes. */
 #define SCALAR_ACCESSORS(name, type, category)                                                               \
     static void store_##name(void *array, int i, number value)                                               \
     {                                                                                                        \
-        ((type *)array)[i] = (type)value;                                                                    \
+        memcpy((char *)array + i * sizeof(type), &(type){(type)value}, sizeof(type));                        \
     }                                                                                                        \
     static number load_##name(const void *array, int i)                                                      \
     {                                                                                                        \
-        return ((const type *)array)[i];                                                                     \
+        type value;                                                                                          \
+        memcpy(&value, (const char *)array + i * sizeof value, sizeof value);                                \
+        return value;                                                                                        \
     }
 SCALAR_TYPES(SCALAR_ACCESSORS)
 
@@ -56,12 +60,14 @@ SCALAR_TYPES(SCALAR_ACCESSORS)
     };                                                                                                       \
     static void store_##name(void *array, int i, number value)                                               \
     {                                                                                                        \
-        ((struct pair_##name *)array)[i] = (struct pair_##name){(type)creal(value), (int)cimag(value)};      \
+        struct pair_##name pair = {(type)creal(value), (int)cimag(value)};                                   \
+        memcpy((char *)array + i * sizeof pair, &pair, sizeof pair);                                         \
     }                                                                                                        \
     static number load_##name(const void *array, int i)                                                      \
     {                                                                                                        \
-        const struct pair_##name *pair = (const struct pair_##name *)array + i;                              \
-        return (double)pair->value + pair->location * I;                                                     \
+        struct pair_##name pair;                                                                             \
+        memcpy(&pair, (const char *)array + i * sizeof pair, sizeof pair);                                   \
+        return (double)pair.value + pair.location * I;                                                       \
     }
 PAIR_TYPES(PAIR_ACCESSORS)
 
