@@ -115,6 +115,7 @@ static void index_entry(struct match_queue *queue, struct match_entry *entry)
                                       : bucket_of(queue, i, queue->wildcards[own + i], entry->pattern.peer,
                                                   entry->pattern.tag);
         *link = (struct match_link){head, head->previous};
+        // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): index_all() has initialized every bucket
         head->previous->next = link;
         head->previous = link;
     }
@@ -130,7 +131,7 @@ static bool index_all(struct match_queue *queue)
         if (!queue->buckets) {
             queue->bucket_bits = 64 - (unsigned)__builtin_clzll(queue->count);
             size_t count = (size_t)queue->link_count << queue->bucket_bits;
-            if (!(queue->buckets = calloc(count, sizeof *queue->buckets)))
+            if (!(queue->buckets = malloc(count * sizeof *queue->buckets)))
                 return false;
             for (struct match_link *head = queue->buckets; head < queue->buckets + count; head++)
                 *head = (struct match_link){head, head};
