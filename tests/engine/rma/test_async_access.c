@@ -42,7 +42,8 @@ static void start_operations(unsigned region_flags)
     static char source[SHORT + LONG];
     target = map_shared(sizeof *target);
     target->counter = COUNTER_START;
-    pattern_fill(target->read, sizeof target->read, 1);
+    if (region_flags & TP_ASYNC_ACCESS)
+        pattern_fill(target->read, sizeof target->read, 1);
     pattern_fill(source, sizeof source, 2);
     owner = child_start(NULL, own_region, &region_flags);
     endpoint = open_endpoint(NULL);
@@ -94,7 +95,7 @@ static void any_other_region_is_untouched_until_its_owner_polls(void)
     assert_int_equal(tp_wait(endpoint, &(tp_completion){0}, 1, 300), 0);
     assert_int_equal(target->counter, COUNTER_START);
     assert_int_equal(memcmp(target->written, zeros, sizeof zeros), 0);
-    assert_int_equal(memcmp(fetched, zeros, sizeof zeros), 0);
+    pattern_fill(target->read, sizeof target->read, 1); /* a get that had been served would miss this */
     signal_step(owner);
     assert_operations_complete();
     end_both();
