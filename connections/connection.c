@@ -48,9 +48,8 @@ void connection_pause(struct remote *remote, bool paused)
 void connection_release_link(struct remote *remote)
 {
     struct connection *connection = remote->connection;
-    /* A link that cannot break may have ended already, since the peer lets go of it too. */
     connection->released = true;
-    link_fail(&connection->active, TP_ERR_PEER_CLOSED, "it was closed while idle");
+    connection_schedule(connection, true);
 }
 
 void connection_schedule(struct connection *connection, bool has_news)
@@ -66,9 +65,9 @@ void connection_learn(struct connection *connection, const struct handshake *mes
     connection->routes = message->routes;
     connection->routes_complete = true;
     char host[HANDSHAKE_HOST_SIZE] = "";
-    gethostname(host, sizeof host - 1);
-    connection->remote->in_this_process =
-        message->pid == (uint32_t)getpid() && strcmp(message->host, host) == 0;
+    connection->remote->in_this_process = message->pid == (uint32_t)getpid() &&
+                                          gethostname(host, sizeof host - 1) == 0 &&
+                                          strcmp(message->host, host) == 0;
     diagnosis_name(connection->remote, message, connection->name);
 }
 
@@ -167,6 +166,12 @@ void connection_advance(struct connection *connection)
         if (connection->paused)
             return;
         link_fail(&connection->active, liveness->status, "%s", liveness->reason);
+    }
+    if (connection->released && connection->active.link && connection->active.status == TP_OK) {
+        link_poll(&connection->active); /* a goodbye may lie behind the peer's last frame */
+        if (connection->paused)
+            return;
+        link_fail(&connection->active, TP_ERR_PEER_CLOSED, "it was closed while idle");
     }
     if (connection->active.link && connection->active.status != TP_OK)
         handle_broken_link(connection);

@@ -19,7 +19,7 @@ struct managed_link {
     unsigned char key[HANDSHAKE_KEY_SIZE];
     uint64_t epoch, pairing;
     bool with_liveness; /* it was proposed together with a liveness link */
-    int status;         /* below zero once it has failed */
+    int status;         /* TP_OK until it has failed */
     char reason[REASON_SIZE];
 };
 
@@ -103,6 +103,8 @@ void link_flush(struct managed_link *managed);
 /* Delivers what has arrived on the link's port. A liveness link can report a close ahead of the last frames.
  */
 void link_drain(struct managed_link *managed);
+/* One round of the same. */
+void link_poll(struct managed_link *managed);
 
 /* ---- connection.c ---- */
 

@@ -53,7 +53,8 @@ void link_broken(tp_link *link, int status, const char *format, ...)
     if (status == TP_OK && managed->connection && managed == &managed->connection->active)
         connection_fail(managed->connection->remote, TP_ERR_PEER_CLOSED, "has closed its endpoint");
     else
-        link_fail(managed, status < 0 ? status : TP_ERR_UNREACHABLE, "%s", reason);
+        link_fail(managed, status < 0 || (status == TP_RETRY && !link->reached) ? status : TP_ERR_UNREACHABLE,
+                  "%s", reason);
 }
 
 void link_close(struct managed_link *managed)
@@ -110,12 +111,20 @@ void link_send(struct managed_link *managed, struct handshake *message)
         link_fail(managed, TP_ERR_PEER_CLOSED, "the link had no room for the handshake");
 }
 
+static int poll_port(struct port *port)
+{
+    return port->provider.progress(&port->public) + event_loop_dispatch(&port->context->events);
+}
+
+void link_poll(struct managed_link *managed)
+{
+    poll_port(managed->port);
+}
+
 void link_drain(struct managed_link *managed)
 {
     enum { ROUNDS_MAX = 1024 };
     struct port *port = managed->port; /* the frames may activate the link, which frees `managed` */
-    for (int round = 0; round < ROUNDS_MAX; round++) {
-        if (port->provider.progress(&port->public) + event_loop_dispatch(&port->context->events) == 0)
-            break;
+    for (int round = 0; round < ROUNDS_MAX && poll_port(port) > 0; round++) {
     }
 }

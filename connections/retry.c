@@ -142,6 +142,14 @@ bool retry_has_timed_out(const struct attempt_state *attempt, uint64_t now)
            !attempt->reached && !attempt->slow_hello && now >= attempt->start_time;
 }
 
+static uint64_t pause_after(int status, bool transient, unsigned failures)
+{
+    /* Thousands may be waiting for one busy peer, and must leave it the time to serve them. */
+    if (status == TP_RETRY && failures >= FAILURES_TO_SLOW_DOWN)
+        return MIN(HEARTBEAT * failures / FAILURES_TO_SLOW_DOWN * 2, SOCKET_PATIENCE);
+    return transient ? MIN(MILLISECOND << MIN(failures, 16U), HEARTBEAT) : HEARTBEAT;
+}
+
 void retry_after_failure(struct retry_policy *policy, struct attempt_state *attempt, int status, uint64_t now)
 {
     /* A crowded peer hangs up on slow connectors, and any peer does on the loser of two crossed proposals. */
@@ -155,12 +163,9 @@ void retry_after_failure(struct retry_policy *policy, struct attempt_state *atte
     attempt->reached = status == TP_RETRY;
     attempt->last_failure = status;
     attempt->stage = transient ? ATTEMPT_SCHEDULED : ATTEMPT_FAILED;
-    uint64_t delay = transient ? MIN(MILLISECOND << MIN(attempt->failures, 16U), HEARTBEAT) : HEARTBEAT;
-    /* Thousands may be waiting for one busy peer, and must leave it the time to serve them. */
-    if (status == TP_RETRY && attempt->failures >= FAILURES_TO_SLOW_DOWN)
-        delay = MIN(HEARTBEAT * attempt->failures / FAILURES_TO_SLOW_DOWN * 2, SOCKET_PATIENCE);
-    attempt->failures++;
-    attempt->start_time = now + with_jitter(policy, delay);
+    if (status == TP_RETRY && attempt->payload) /* the peer's host has answered */
+        policy->time_left = policy->patience;
+    attempt->start_time = now + with_jitter(policy, pause_after(status, transient, attempt->failures++));
     /* Only a route that has worked may come back after a hard error. */
     if (!transient && !policy->reconnecting)
         attempt->start_time = NEVER;

@@ -120,21 +120,33 @@ __attribute__((noinline)) void endpoint_lock_slowly(tp_endpoint *endpoint)
 
 /* ---- The thread's side ---- */
 
-/* At exit, fabric libraries tear themselves down, so no thread may be in a provider by then. */
-static atomic_bool exiting;
-static atomic_uint threads_working;
+/* No thread may be in a provider at exit, when fabric libraries tear themselves down, nor at a fork, when the
+ * child would keep a descriptor that is not yet adopted. */
+static atomic_uint holds, threads_working;
 
-static void stop_work_at_exit(void)
+static void hold_threads(void)
 {
-    atomic_store(&exiting, true);
-    /* Bounded, because a forked child inherits the count without the threads. */
+    atomic_fetch_add(&holds, 1);
+    /* Bounded, because a thread may be waiting for a lock that the caller has. */
     for (int round = 0; round < 100 && atomic_load(&threads_working) > 0; round++)
         poll(NULL, 0, 1);
 }
 
-static void register_at_exit(void)
+static void release_threads(void)
 {
-    atexit(stop_work_at_exit);
+    atomic_fetch_sub(&holds, 1);
+}
+
+static void forget_threads(void)
+{
+    atomic_store(&holds, 0);
+    atomic_store(&threads_working, 0);
+}
+
+static void follow_exit_and_forks(void)
+{
+    atexit(hold_threads);
+    pthread_atfork(hold_threads, release_threads, forget_threads);
 }
 
 enum next_step { SLEEP, PAUSE, GO_ON };
@@ -191,9 +203,10 @@ static enum next_step take_turn(tp_endpoint *endpoint)
     if (!caller_is_away(&endpoint->thread))
         return SLEEP;
     count_takeover(&endpoint->thread);
-    enum next_step next = SLEEP;
+    enum next_step next = PAUSE;
     atomic_fetch_add(&threads_working, 1);
-    if (!atomic_load(&exiting)) {
+    if (!atomic_load(&holds)) {
+        next = SLEEP;
         bool borrowed = lock_borrow(&endpoint->lock);
         if (caller_is_away(&endpoint->thread)) {
             atomic_store_explicit(&endpoint->thread.awake, true, memory_order_relaxed);
@@ -233,7 +246,7 @@ void progress_thread_start(tp_endpoint *endpoint)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     struct progress_thread *thread = &endpoint->thread;
-    pthread_once(&once, register_at_exit);
+    pthread_once(&once, follow_exit_and_forks);
     thread->timer = descriptor_adopt(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
     thread->epoll = descriptor_adopt(epoll_create1(EPOLL_CLOEXEC));
     if (thread->timer >= 0 && thread->epoll >= 0 && watch_event_loop(endpoint, EPOLL_CTL_ADD, false) == 0 &&

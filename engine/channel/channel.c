@@ -55,7 +55,9 @@ void channel_link_down(struct channel *channel)
 {
     if (!channel->link)
         return;
-    if (channel->goodbye_sent && channel->provider->goodbye && !channel->shutdown_sent)
+    if (channel->goodbye_sent && channel->shutdown_sent)
+        shutdown_append_goodbye(channel);
+    else if (channel->goodbye_sent && channel->provider->goodbye)
         channel->provider->goodbye(channel->link);
     channel->endpoint->link_count--;
     channel->link = NULL;

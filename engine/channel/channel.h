@@ -170,6 +170,8 @@ bool shutdown_is_ready(struct channel *channel, bool queues_empty);
 void shutdown_received(struct channel *channel);
 /* Lets the link go once both SHUTDOWNs have passed. */
 void shutdown_check(struct channel *channel);
+/* The link is going down behind our SHUTDOWN. If the peer has yet to answer, tells it that we are leaving. */
+void shutdown_append_goodbye(struct channel *channel);
 
 /* ---- ack.c ---- */
 

@@ -49,3 +49,16 @@ void shutdown_check(struct channel *channel)
     if (channel->shutdown_sent && channel->shutdown_received && !channel->stalled)
         connection_release_link(&channel->peer->remote);
 }
+
+void shutdown_append_goodbye(struct channel *channel)
+{
+    if (channel->shutdown_received || STAILQ_EMPTY(&channel->control))
+        return;
+    if (channel->provider->goodbye)
+        channel->provider->goodbye(channel->link);
+    if (!channel_write_inline(channel, &(struct header){.type = RECORD_GOODBYE}, &(struct payload){0}))
+        return;
+    channel->sent--; /* the queued GOODBYE keeps the number, in case another link comes up */
+    if (!channel->immediate)
+        channel->provider->flush(channel->link);
+}

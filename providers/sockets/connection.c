@@ -60,6 +60,7 @@ int socket_open(tp_port *port, int family)
 
 static void stop_checking(struct connection *connection)
 {
+    backlog_forget(connection);
     if (connection->listed)
         TAILQ_REMOVE(&sockets_of(connection)->unacknowledged, connection, entry);
     connection->listed = connection->suspect = false;
@@ -113,23 +114,21 @@ void connection_watch(struct connection *connection, uint32_t events)
 
 /* ---- Starting ---- */
 
-/* Where nobody listens, the kernel may give a connect() to this host the very port number that it asks for,
- * and TCP then connects the socket to itself. */
-static bool connected_to_itself(const struct connection *connection)
+bool socket_is_connected_to_itself(int fd, const union address *far)
 {
     union address near = {0};
     socklen_t size = sizeof near;
-    return getsockname(connection->watch.fd, &near.any, &size) == 0 &&
-           address_port(&near) == address_port(&connection->far) &&
-           address_place(&near) == connection->link.place;
+    return getsockname(fd, &near.any, &size) == 0 && address_port(&near) == address_port(far) &&
+           address_place(&near) == address_place(far);
 }
 
 static void finish_connect(struct connection *connection)
 {
+    backlog_forget(connection);
     socklen_t size = sizeof connection->error;
     if (!connection->error)
         getsockopt(connection->watch.fd, SOL_SOCKET, SO_ERROR, &connection->error, &size);
-    if (!connection->error && connected_to_itself(connection))
+    if (!connection->error && socket_is_connected_to_itself(connection->watch.fd, &connection->far))
         connection->error = ECONNREFUSED;
     if (connection->error)
         connection_fail(connection, connection->error);
@@ -197,13 +196,10 @@ int connection_connect(tp_port *port, const unsigned char *identity, const unsig
     if (fd >= 0) {
         /* A socket that failed at once is ready too, so ready() reports every outcome to the host. */
         int error = connect(fd, &far.any, address_size(&far)) == 0 || errno == EINPROGRESS ? 0 : errno;
-        if (!error && backlog_is_full(port, fd, &far)) {
-            port->host->release(fd);
-            return port->host->fail(port, TP_RETRY, "its accept queue is full");
-        }
         struct connection *connection = connection_new(port, fd, &far, EPOLLOUT);
         if (connection) {
             connection->error = error;
+            backlog_suspect(connection);
             *link = &connection->link;
             return TP_OK;
         }

@@ -34,32 +34,41 @@ void listeners_close(tp_port *port)
 {
     struct sockets *sockets = port->state;
     watch_listeners(port, 0);
-    while (sockets->listener_count)
-        port->host->release(sockets->listeners[--sockets->listener_count].watch.fd);
+    while (sockets->listener_count) {
+        const struct listener *listener = &sockets->listeners[--sockets->listener_count];
+        port->host->release(listener->for_probes);
+        port->host->release(listener->watch.fd);
+    }
+}
+
+int listener_socket(tp_port *port, int family)
+{
+    int fd = socket_open(port, family);
+    if (fd >= 0 && port->first_port) /* the last job's connections may still be in TIME_WAIT */
+        socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+    if (fd >= 0 && family == AF_INET6) {
+        socket_set(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+        socket_set(fd, IPPROTO_IP, IP_FREEBIND, 1); /* a new address is tentative at first */
+    }
+    return fd;
 }
 
 /* Returns an errno. A `*number` of 0 becomes the kernel's choice. */
 static int add_listener(tp_port *port, union address address, uint16_t *number)
 {
-    static const int on = 1, off = 0;
     struct sockets *sockets = port->state;
-    int fd = socket_open(port, address.any.sa_family);
+    int fd = listener_socket(port, address.any.sa_family);
     if (fd < 0)
         return errno;
-    sockets->listeners[sockets->listener_count++] =
-        (struct listener){.watch = {.ready = accept_some, .fd = fd}, .port = port};
-    if (port->first_port) /* the last job's connections may still be in TIME_WAIT */
-        setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-    if (address.any.sa_family == AF_INET6) {
-        setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
-        setsockopt(fd, IPPROTO_IP, IP_FREEBIND, &on, sizeof on); /* a new address is tentative at first */
-    }
+    struct listener *listener = &sockets->listeners[sockets->listener_count++];
+    *listener = (struct listener){.watch = {.ready = accept_some, .fd = fd}, .port = port, .for_probes = -1};
     socklen_t size = address_size(&address);
     address_set_port(&address, *number);
     if (bind(fd, &address.any, size) != 0 || listen(fd, INT_MAX) != 0 ||
         getsockname(fd, &address.any, &size) != 0)
         return errno;
     *number = address_port(&address);
+    listener->for_probes = backlog_answer_probes(port, fd, &address);
     return 0;
 }
 

@@ -78,6 +78,7 @@ static int open_port(tp_port *port)
     struct sockets *sockets = port->state = calloc(1, sizeof *sockets);
     if (!sockets)
         return port->host->fail(port, TP_ERR_MEMORY, "out of memory");
+    TAILQ_INIT(&sockets->unanswered);
     TAILQ_INIT(&sockets->unacknowledged);
     TAILQ_INIT(&sockets->closing);
     sockets->send_choice = SEND_CHOICE;
@@ -122,6 +123,7 @@ static void timer(tp_port *port)
     if (!sockets->zero_copy.sender)
         zero_copy_close_pipe(port);
     connections_check(port);
+    backlog_timer(port);
     listeners_resume(port);
 }
 

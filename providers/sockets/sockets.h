@@ -22,6 +22,7 @@ enum {
     BUFFER_SIZE = 64 << 10,
     SPARE_BUFFERS_MAX = 64,
     ACTIVE_MAX = 2, /* with more links at work, one epoll_wait() is cheaper than a recv() on each */
+    PROBES_MAX = 8, /* at once: see backlog.c */
     REASON_SIZE = 160
 };
 
@@ -60,10 +61,11 @@ struct connection {
     bool ended;                 /* the host has been told that it is broken */
     int error;                  /* the errno that ended connecting or writing */
 
-    /* On the port's `unacknowledged` list, or after disconnect() on its `closing` list. */
+    /* On the port's `unanswered` list, later its `unacknowledged` list, and at last its `closing` list. */
     TAILQ_ENTRY(connection) entry;
-    bool listed;
-    bool suspect; /* the far host looked silent at the latest check */
+    uint64_t probe_at_ns; /* 0 unless it is on the first */
+    bool listed;          /* on the second */
+    bool suspect;         /* the far host looked silent at the latest check */
     uint64_t close_by_ns;
     union address far;
     LIST_ENTRY(connection) in_process; /* see exit.c */
@@ -72,6 +74,14 @@ struct connection {
 struct listener {
     tp_watch watch;
     tp_port *port;
+    int for_probes; /* a second socket, or -1 */
+};
+
+/* Asks whether the accept queue that a connection waits for is full. */
+struct probe {
+    tp_watch watch;
+    struct connection *connection; /* NULL if it is not in use */
+    uint64_t end_ns;
 };
 
 /* A port has one pipe, so one of its links at a time can send without copying. */
@@ -95,7 +105,8 @@ struct sockets {
     struct zero_copy zero_copy;
     tp_choice send_choice;
 
-    TAILQ_HEAD(, connection) unacknowledged, closing;
+    TAILQ_HEAD(, connection) unanswered, unacknowledged, closing;
+    struct probe probes[PROBES_MAX];
     unsigned closing_count;
     uint64_t next_check_ns;
 
@@ -125,6 +136,8 @@ const char *explain_errno(int error, char text[REASON_SIZE]);
 
 /* ---- listener.c ---- */
 
+/* A socket that is ready for bind(), or -1 and errno. */
+int listener_socket(tp_port *port, int family);
 int listeners_open(tp_port *port);
 void listeners_close(tp_port *port);
 /* Accepts again after a shortage of descriptors. */
@@ -135,6 +148,9 @@ void listeners_resume(tp_port *port);
 /* A tuned, adopted TCP socket, or -1 and errno. Accepted sockets inherit the tuning. */
 int socket_open(tp_port *port, int family);
 void socket_set(int fd, int level, int name, unsigned value);
+/* Where nobody listens, the kernel may give a connect() to this host the very port number that it asks for,
+ * and TCP then connects the socket to itself. */
+bool socket_is_connected_to_itself(int fd, const union address *far);
 /* Hands the host a link for an accepted socket, or else releases it. */
 tp_accept_handler connection_accept;
 int connection_connect(tp_port *port, const unsigned char *identity, const unsigned char *route,
@@ -203,8 +219,11 @@ void receive_deactivate(struct connection *connection);
 
 /* ---- backlog.c ---- */
 
-/* Whether `fd`, which has just begun to connect to `far`, waits for a listener on this host that has no room.
- */
-bool backlog_is_full(tp_port *port, int fd, const union address *far);
+/* Has the kernel answer probes of this listener until the returned socket is released. -1 if it cannot. */
+int backlog_answer_probes(tp_port *port, int listener, const union address *address);
+/* From the one call to the other, the connection breaks with TP_RETRY if the far accept queue is full. */
+void backlog_suspect(struct connection *connection);
+void backlog_forget(struct connection *connection);
+void backlog_timer(tp_port *port);
 
 #endif

@@ -80,10 +80,10 @@ static void be_client(struct child *server, void *unused)
 }
 
 /* Returns once all clients compute, and the server has begun to close the links of some. */
-static tp_endpoint *serve_clients(struct child *clients[CLIENTS])
+static tp_endpoint *serve_clients(struct child *clients[CLIENTS], child_main *run)
 {
     for (int i = 0; i < CLIENTS; i++)
-        clients[i] = child_start(NULL, be_client, NULL);
+        clients[i] = child_start(NULL, run, NULL);
     tp_endpoint *endpoint = open_endpoint_with(TP_PEER_EVENTS, SETTINGS("TRANSPORT_TIMEOUT=2"));
     for (int i = 0; i < CLIENTS; i++) {
         if (i == CLIENTS - 1)
@@ -109,7 +109,7 @@ static void assert_all_clients_gone(tp_endpoint *endpoint, int status)
 static void a_peer_can_leave_while_its_idle_link_is_being_closed(void)
 {
     struct child *clients[CLIENTS];
-    tp_endpoint *endpoint = serve_clients(clients);
+    tp_endpoint *endpoint = serve_clients(clients, be_client);
     for (int i = 0; i < CLIENTS; i++)
         signal_step(clients[i]);
     assert_all_clients_gone(endpoint, TP_ERR_PEER_CLOSED);
@@ -121,11 +121,35 @@ static void a_peer_can_leave_while_its_idle_link_is_being_closed(void)
 static void a_death_is_reported_though_the_idle_link_was_closed(void)
 {
     struct child *clients[CLIENTS];
-    tp_endpoint *endpoint = serve_clients(clients);
+    tp_endpoint *endpoint = serve_clients(clients, be_client);
     for (int i = 0; i < CLIENTS; i++)
         child_kill(clients[i]);
     assert_all_clients_gone(endpoint, TP_ERR_PEER_DEAD);
     assert_status(tp_close(endpoint), TP_OK);
+}
+
+/* Its endpoint has no thread, so the SHUTDOWN that it is sent stays unanswered. */
+static void compute_through_the_close(struct child *server, void *unused)
+{
+    (void)unused;
+    tp_endpoint *endpoint = open_endpoint(SETTINGS(NO_THREAD));
+    tp_peer *peer = hear_card(server, endpoint);
+    finish(endpoint, tp_send(peer, NULL, 0, 0, 0, TP_SYNC, NULL));
+    signal_step(server);
+    await_step(server);
+    tp_completion outcome = await_outcome(endpoint, tp_recv(endpoint, peer, NULL, 0, 0, 0, 0, NULL));
+    assert_status_at(outcome.status, TP_ERR_PEER_CLOSED, outcome.error, __FILE__, __LINE__);
+    assert_status(tp_close(endpoint), TP_OK);
+}
+
+static void a_close_behind_an_unanswered_shutdown_is_not_taken_for_a_death(void)
+{
+    struct child *clients[CLIENTS];
+    assert_status(tp_close(serve_clients(clients, compute_through_the_close)), TP_OK);
+    for (int i = 0; i < CLIENTS; i++) {
+        signal_step(clients[i]);
+        child_join(clients[i]);
+    }
 }
 
 int main(int argc, char **argv)
@@ -135,6 +159,7 @@ int main(int argc, char **argv)
         with_and_without_thread(a_rank_is_reached_by_more_peers_than_it_has_descriptors),
         with_and_without_thread(a_peer_can_leave_while_its_idle_link_is_being_closed),
         with_and_without_thread(a_death_is_reported_though_the_idle_link_was_closed),
+        with_and_without_thread(a_close_behind_an_unanswered_shutdown_is_not_taken_for_a_death),
     };
     return run_tests_matching(tests, argc, argv);
 }

@@ -52,8 +52,8 @@ void examine_descriptors(struct doctor *doctor)
         finding(doctor, limit.rlim_cur < DESCRIPTORS_CRIPPLING ? PROBLEM : NOTE,
                 "raise it: ulimit -n 65536; \"* - nofile 65536\" in /etc/security/limits.conf; "
                 "LimitNOFILE=65536 for the launcher's service",
-                "the limit on open file descriptors is %ju (hard limit %ju), and a rank needs one for each "
-                "peer that it talks to",
+                "the limit on open file descriptors is %ju (hard limit %ju), so a rank that talks to more "
+                "peers than that keeps closing and reopening links, which is slow",
                 (uintmax_t)limit.rlim_cur, (uintmax_t)limit.rlim_max);
 }
 

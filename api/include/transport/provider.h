@@ -156,6 +156,7 @@ struct tp_host {
      * this, except connect() for its own link; calls after the first do nothing. The host calls
      * disconnect() later, and may call others before, which must do no harm. `status` is:
      *   TP_OK              the far side called goodbye()
+     *   TP_RETRY           as from connect(), for a link that never came up. Since minor version 1
      *   TP_ERR_PEER_DEAD   the far host says that nobody listens there
      *   TP_ERR_TIMEOUT     no answer came; the host will try the address again
      *   TP_ERR_PEER_CLOSED the far side closed or reset the link

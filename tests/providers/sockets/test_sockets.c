@@ -285,7 +285,8 @@ static void confined_listeners_share_one_port(void)
     host_interfaces = "wanted";
     far.first_port = far.last_port = 5000;
     assert_int_equal(host_open(&far), TP_OK);
-    shell("test \"$(ss -Hltn | awk '{print $4}' | LC_ALL=C sort | xargs)\" = '10.1.0.1:5000 [fd00::1]:5000'");
+    shell("test \"$(ss -Hltn | awk '{print $4}' | LC_ALL=C sort -u | xargs)\" = '10.1.0.1:5000 "
+          "[fd00::1]:5000'");
     near.first_port = near.last_port = 5000;
     assert_int_equal(host_open(&near), TP_ERR_SYSTEM);
     assert_contains(host_message, "TRANSPORT_PORT_RANGE=5000-5000: every port is in use");
