@@ -77,7 +77,7 @@ int tp_open(const tp_options *options, tp_endpoint **endpoint)
     REQUIRE_SET(endpoint);
     *endpoint = NULL;
     COPY_SIZED(tp_options, ours, options, settings);
-    REQUIRE_FLAGS(ours.flags, TP_THREAD_SAFE | TP_PEER_EVENTS | TP_IGNORE_CLOSED);
+    REQUIRE_FLAGS(ours.flags, TP_THREAD_SAFE | TP_PEER_EVENTS | TP_IGNORE_CLOSED | TP_KEEP_ALLOCATIONS);
     return endpoint_open(&ours, NULL, NULL, endpoint);
 }
 
@@ -364,7 +364,7 @@ int tp_register(tp_endpoint *endpoint, tp_region_spec *spec, tp_region **region)
     COPY_SIZED(tp_region_spec, ours, spec, context);
     REQUIRE_SET(region);
     REQUIRE_FLAGS(spec->flags, TP_REMOTE_READ | TP_REMOTE_WRITE | TP_CHOSEN_KEY | TP_VIRTUAL |
-                                   TP_KEEP_PINNED | TP_ASYNC_ACCESS);
+                                   TP_KEEP_PINNED | TP_ASYNC_ACCESS | TP_DIRECT_ACCESS);
     REQUIRE(spec->length == 0 || (spec->base && spec->length <= PTRDIFF_MAX &&
                                   spec->length <= UINTPTR_MAX - (uintptr_t)spec->base),
             "a region must be bounded memory, and not the whole address space");
@@ -414,6 +414,26 @@ int tp_atomic(tp_peer *peer, const tp_atomic_spec *spec, unsigned flags, void *c
     REQUIRE(atomic_is_valid(spec->kind, spec->width),
             "the kind is unknown, or not for this width, which must be 1, 2, 4 or 8");
     RETURN_LOCKED(peer->endpoint, origin_atomic(peer, &ours, flags, context));
+}
+
+int tp_invoke(tp_peer *peer, uint64_t key, const void *request, size_t length, void *reply,
+              size_t reply_length, unsigned flags, void *context)
+{
+    REQUIRE_SET(peer);
+    REQUIRE_BUFFER(request, length);
+    REQUIRE_BUFFER(reply, reply_length);
+    REQUIRE_FLAGS(flags, TP_SILENT);
+    REQUIRE(length <= TP_INVOKE_MAX && reply_length <= TP_INVOKE_MAX,
+            "a request or reply takes at most 64 KiB");
+    RETURN_LOCKED(peer->endpoint, origin_invoke(peer, key, &FLAT(request, length), &FLAT(reply, reply_length),
+                                                flags, context));
+}
+
+int tp_map(tp_peer *peer, uint64_t key, void **memory, void *context)
+{
+    REQUIRE_SET(peer);
+    REQUIRE_SET(memory);
+    RETURN_LOCKED(peer->endpoint, origin_map(peer, key, memory, context));
 }
 
 int tp_flush(tp_peer *peer, unsigned flags, void *context)

@@ -28,9 +28,11 @@ const char *dispatch_record(struct peer_state *state, const struct header *heade
     case RECORD_GOODBYE:
         goodbye_received(&state->channel);
         return NULL;
-    default: /* PUT, GET, ATOMIC and FLUSH */
-        target_serve(state, header, remote_key);
+    case RECORD_GRANT:
+        direct_on_grant(state, header, remote_key);
         return NULL;
+    default:
+        return target_serve(state, header, remote_key);
     }
 }
 
@@ -48,6 +50,7 @@ bool dispatch_needs_caller(struct peer_state *state, const struct header *header
     case RECORD_PUT:
     case RECORD_GET:
     case RECORD_ATOMIC:
+    case RECORD_INVOKE:
         return region_needs_caller(state->channel.endpoint, header->tag);
     default:
         return false;

@@ -29,6 +29,7 @@ int endpoint_open(const tp_options *options, tp_visitor *visit, void *state, tp_
     TAILQ_INIT(&endpoint->awaiting_caller);
     TAILQ_INIT(&endpoint->owing_ack);
     TAILQ_INIT(&endpoint->states);
+    TAILQ_INIT(&endpoint->allocations.with_descriptor);
     receive_init(endpoint);
     rendezvous_init(endpoint);
     wait_init(endpoint);

@@ -76,8 +76,8 @@ struct tp_endpoint {
     unsigned link_count;
     tp_peer *lost_at_close; /* failed during the close, while it may have been alive and lacked a message */
     tp_region *regions;     /* a hash by key */
-    void *allocations;      /* a tsearch() tree */
-    unsigned generation;    /* see descriptor_generation() */
+    struct allocations allocations;
+    unsigned generation; /* see descriptor_generation() */
 };
 
 /* ---- endpoint.c ---- */

@@ -16,6 +16,7 @@ struct peer_state {
     struct match_list undelivered; /* whole messages that only the caller may copy to their receives */
     unsigned awaiting_reply;       /* one-sided requests on the wire */
     int inject_status;             /* of the puts injected since the last flush */
+    struct direct direct;
     TAILQ_ENTRY(peer_state) entry;
 };
 TAILQ_HEAD(peer_state_list, peer_state);

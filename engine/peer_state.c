@@ -161,6 +161,8 @@ static void link_down(struct remote *remote)
     struct peer_state *state = peer->state;
     bool orderly = state->channel.shutdown_sent && state->channel.shutdown_received;
     rendezvous_link_down(state);
+    grant_link_down(state);
+    direct_link_down(state);
     channel_link_down(&state->channel);
     if (!orderly || state->channel.failed)
         return;

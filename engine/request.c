@@ -129,7 +129,7 @@ void request_expect(struct request *request, unsigned records)
 
 __attribute__((noinline)) static void finish(tp_endpoint *endpoint, struct request *request)
 {
-    bool served = request->kind == REQUEST_SERVE_PUT || request->kind == REQUEST_SERVE_GET;
+    bool served = request->kind >= REQUEST_SERVE_PUT && request->kind <= REQUEST_SERVE_GET;
     bool reported = !served || target_finish(request);
     detach(request);
     if (request->parent)

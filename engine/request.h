@@ -16,11 +16,14 @@ enum request_kind {
     REQUEST_EVENT,
     REQUEST_BUFFER, /* brings an unexpected message's payload over; `result.context` is the message */
     REQUEST_SERVE_PUT,
+    REQUEST_SERVE_INVOKE,
     REQUEST_SERVE_GET,
     /* The rest are one-sided, and tp_flush() orders them. */
     REQUEST_PUT,
     REQUEST_GET,
     REQUEST_ATOMIC,
+    REQUEST_INVOKE,
+    REQUEST_MAP, /* `payload.bytes` is where the caller wants the address */
     REQUEST_FLUSH
 };
 
@@ -61,7 +64,8 @@ struct request {
     STAILQ_ENTRY(request) in_rendezvous, in_unflushed;
     struct rendezvous rendezvous;
     void *exposure;
-    uint64_t remote_id; /* the peer's request */
+    uint64_t remote_id;    /* the peer's request */
+    uint64_t key, address; /* of a one-sided operation; `address` is a served invocation's reply length */
     tp_window remote_key;
     uint64_t remote_key_epoch; /* of the link that the key came on */
 };
@@ -95,6 +99,12 @@ void request_table_free(struct request_table *table);
 static inline bool request_is_callers(const struct request *request)
 {
     return request->kind < REQUEST_BUFFER || request->kind > REQUEST_SERVE_GET;
+}
+
+/* Whether its payload is a reply that the peer sends unasked, as DATA. */
+static inline bool request_gets_reply(const struct request *request)
+{
+    return request->kind == REQUEST_GET || request->kind == REQUEST_INVOKE;
 }
 
 /* Whether only the caller's own calls may touch its payload. */

@@ -66,6 +66,7 @@ static bool is_whole_library(const char *path, char *problem)
 static const char *missing_operation(const tp_provider *table)
 {
     bool bulk = table->expose || table->conceal || table->get || table->put;
+    bool direct = table->grant || table->revoke || table->transfer || table->map;
 #define NEED(operation, needed)                                                                              \
     if ((needed) && !table->operation)                                                                       \
     return #operation
@@ -82,6 +83,10 @@ static const char *missing_operation(const tp_provider *table)
     NEED(conceal, bulk);
     NEED(get, bulk);
     NEED(put, bulk);
+    NEED(grant, direct);
+    NEED(revoke, direct);
+    NEED(transfer, direct);
+    NEED(revocations, table->map);
     NEED(unpin, table->pin);
     NEED(pin, table->unpin);
 #undef NEED

@@ -28,6 +28,7 @@ extern "C" {
 #define TP_CARD_SIZE 64       /* bytes in a card */
 #define TP_CARD_TEXT_SIZE 129 /* bytes in a card's text form, with the NUL */
 #define TP_INJECT_MAX 256     /* the most bytes that TP_INJECT takes */
+#define TP_INVOKE_MAX 65536   /* the most bytes in a request or reply of tp_invoke() */
 
 /* Every status: name, value, meaning. */
 #define TP_STATUSES(X)                                                                                       \
@@ -83,7 +84,9 @@ enum {
     /* A peer that has closed is no error to a receive or a probe: the receive stays posted, and the probe
      * finds nothing. The same holds for a peer that has never had a link and cannot be reached, as it may
      * have closed. Since 1.1. */
-    TP_IGNORE_CLOSED = 1 << 2
+    TP_IGNORE_CLOSED = 1 << 2,
+    TP_KEEP_ALLOCATIONS =
+        1 << 3 /* tp_close() leaves the memory of tp_alloc() and tp_map() in place. Since 1.1 */
 };
 
 typedef struct tp_options {
@@ -285,13 +288,23 @@ int tp_cancel(tp_endpoint *endpoint, void *context);
 /* ---- Memory and one-sided operations ----
  *
  * These run in the target's endpoint, while it polls or, with TP_ASYNC_ACCESS, at any time. Atomics from one
- * peer apply in the order posted; puts and gets are ordered only by their completions and by tp_flush(). */
+ * peer apply in the order posted, and so do its invocations; puts and gets are ordered only by their
+ * completions and by tp_flush(). A broken link never makes an atomic or an invocation run twice.
+ *
+ * With TP_DIRECT_ACCESS, the reply to a peer's first operation on a region tells it how to reach the memory.
+ * Its later ones need nothing of the target, which may be stopped, for as long as the link lasts:
+ *   on this host, in memory from tp_alloc()   puts, gets and atomics are loads and stores, and return TP_OK
+ *   on this host, in other memory             puts and gets use cross-memory attach, and return TP_OK
+ *   over an RDMA adapter                      puts and gets are RDMA
+ * All else is served as with TP_ASYNC_ACCESS, and so is an operation posted behind one that is served. */
 
 /* Zeroed, page-aligned memory that is the fastest to send: peers on this host map it, and adapters
- * keep it registered. A forked child does not inherit it. Meant for few, long-lived buffers. */
+ * keep it registered. A forked child does not inherit it. Meant for few, long-lived buffers: each takes a
+ * descriptor, and once they have an eighth of `ulimit -n`, the oldest gives up its own and can no longer be
+ * mapped. */
 int tp_alloc(tp_endpoint *endpoint, size_t length, void **memory);
 
-/* Frees what tp_alloc() gave. No operation or region may still use it. */
+/* Frees what tp_alloc() or tp_map() gave. No operation or region may still use it. */
 int tp_free(tp_endpoint *endpoint, void *memory);
 
 /* Flags of tp_region_spec. */
@@ -301,7 +314,9 @@ enum {
     TP_CHOSEN_KEY = 1 << 2,   /* `key` is the caller's choice; otherwise it is made at random */
     TP_VIRTUAL = 1 << 3,      /* peers name bytes by their address here, not by offset from `base` */
     TP_KEEP_PINNED = 1 << 4,  /* adapters keep it registered: it must stay mapped until deregistered */
-    TP_ASYNC_ACCESS = 1 << 5  /* the endpoint's thread serves peers while the owner is away. Since 1.1 */
+    TP_ASYNC_ACCESS = 1 << 5, /* the endpoint's thread serves peers while the owner is away. Since 1.1 */
+    TP_DIRECT_ACCESS =
+        1 << 6 /* the same, and peers may bypass the endpoint. It must stay mapped. Since 1.1 */
 };
 
 enum { TP_MEMORY_HOST = 0 };
@@ -313,14 +328,20 @@ typedef struct tp_region_spec {
     unsigned flags;
     unsigned memory_type; /* TP_MEMORY_HOST */
     uint64_t key;         /* in with TP_CHOSEN_KEY, otherwise out */
-    void *context;        /* for TP_REMOTE_PUT completions */
+    void *context;        /* for TP_REMOTE_PUT completions, and for `handler` */
+    /* NULL, or what serves tp_invoke(): it fills the reply, or returns an error to refuse. Both buffers are
+     * aligned as by malloc(). It runs wherever a put would be served, and must not call this library. Since
+     * 1.1. */
+    int (*handler)(void *context, const void *request, size_t length, void *reply, size_t reply_length);
 } tp_region_spec;
 
 /* Opens memory to peers that know the key, or with TP_KEEP_PINNED alone speeds up its reuse. Regions
  * may overlap. One that starts at NULL and is not empty is refused. */
 int tp_register(tp_endpoint *endpoint, tp_region_spec *spec, tp_region **region);
 
-/* Once this returns, the key is dead and no peer's operation touches the memory. */
+/* Once this returns, the key is dead and no peer's operation touches the memory. With TP_DIRECT_ACCESS that
+ * holds for operations posted afterwards: one that is under way on this host may still finish, and one that
+ * is served may be waited for. Memory that a peer got from tp_map() stays shared with it. */
 int tp_deregister(tp_region *region);
 
 /* Writes to a peer's region, and completes once the bytes are there. With TP_INJECT it finishes at
@@ -371,7 +392,18 @@ typedef struct tp_atomic_spec {
 /* Changes a number in a peer's region, atomically also against that host's CPUs. Flags: TP_SILENT. */
 int tp_atomic(tp_peer *peer, const tp_atomic_spec *spec, unsigned flags, void *context);
 
-/* Completes once every put, get and atomic posted to this peer before it has. Flags: TP_SILENT. */
+/* Has the handler of a peer's region run on `request`, and completes once its reply is here. Each is at most
+ * TP_INVOKE_MAX bytes. TP_ERR_ACCESS if there is no handler, or it refuses. Flags: TP_SILENT. Since 1.1. */
+int tp_invoke(tp_peer *peer, uint64_t key, const void *request, size_t length, void *reply,
+              size_t reply_length, unsigned flags, void *context);
+
+/* Maps a peer's region, which must have TP_DIRECT_ACCESS and TP_REMOTE_READ and lie in memory from tp_alloc()
+ * on this host. Posts an operation, which sets `*memory` to the region's first byte or fails with
+ * TP_ERR_UNSUPPORTED. Only the region's pages are mapped, writable with TP_REMOTE_WRITE. They last until
+ * tp_free(), whatever becomes of the region and the peer. Since 1.1. */
+int tp_map(tp_peer *peer, uint64_t key, void **memory, void *context);
+
+/* Completes once every one-sided operation posted to this peer before it has. Flags: TP_SILENT. */
 int tp_flush(tp_peer *peer, unsigned flags, void *context);
 
 /* ---- Looking at the configuration ---- */

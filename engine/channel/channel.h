@@ -128,8 +128,12 @@ void channel_finish_inline(struct channel *channel, const struct header *header,
                            const struct payload *payload, struct request *request);
 /* Sends or queues a reply, which overtakes messages. Without memory it gives the peer up. */
 void channel_send_control(struct channel *channel, const struct header *header);
+/* Queues a reply that has a remote key or a payload. */
+void channel_queue_control(struct channel *channel, struct record *record);
 /* Queues a message or a one-sided request, and sends it at once unless it can be coalesced with the next. */
 void channel_send_ordered(struct channel *channel, struct record *record);
+/* The same, but only queues it, which is allowed within a provider's call. */
+void channel_queue_ordered(struct channel *channel, struct record *record);
 /* Writes and flushes an ACK at once, if that is possible between two records. Allowed in a record's handler.
  */
 void channel_ack_now(struct channel *channel);

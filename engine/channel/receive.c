@@ -94,7 +94,7 @@ __attribute__((noinline)) static const char *receive_record(struct channel *chan
     size_t part = length - size - key_size, payload = header_has_payload(&header) ? header.length : 0;
     if (part > payload)
         return TOO_LONG;
-    if (type >= RECORD_ACK)
+    if (type == RECORD_ACK || type == RECORD_SHUTDOWN)
         return ack_received(channel, &header);
     if (!is_in_sequence(channel, header.sequence) || defer_record(channel, &header, frame, length))
         return NULL;

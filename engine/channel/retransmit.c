@@ -75,6 +75,8 @@ bool retransmit_resume(struct channel *channel, const struct link_parameters *th
     if ((was_begun ? first->number : channel->sent) != theirs->records ||
         (theirs->partial && (!was_begun || theirs->partial > first->length)))
         return false;
+    STAILQ_FOREACH (record, &channel->control, entry)
+        record->header.flags &= (uint8_t)~WIRE_REMOTE_KEY;
     STAILQ_FOREACH (record, &channel->retransmit, entry) {
         record->header.flags &= (uint8_t)~WIRE_REMOTE_KEY; /* the key died with the old link */
         record->begun = record->direct = false;

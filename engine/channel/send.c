@@ -239,11 +239,22 @@ __attribute__((noinline)) void channel_send_control(struct channel *channel, con
         return;
     }
     struct record *record = record_new(channel, header, NULL);
-    if (!record) {
+    if (record)
+        channel_queue_control(channel, record);
+    else
         peer_fail_memory(channel->peer);
-        return;
-    }
+}
+
+void channel_queue_control(struct channel *channel, struct record *record)
+{
     STAILQ_INSERT_TAIL(&channel->control, record, entry);
+    channel_schedule(channel);
+}
+
+void channel_queue_ordered(struct channel *channel, struct record *record)
+{
+    STAILQ_INSERT_TAIL(&channel->ordered, record, entry);
+    channel->inline_below = 0;
     channel_schedule(channel);
 }
 

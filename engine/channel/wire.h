@@ -25,9 +25,12 @@ enum record_type {
     RECORD_CREDIT_RETURN,  /* `tag` bytes of it */
     RECORD_INJECT_BLOCKED, /* I am throttled, and have an injected message, which cannot wait to be matched */
     RECORD_GOODBYE,
-    /* The rest have no number. */
+    /* These two have no number. */
     RECORD_ACK,      /* `tag` records have arrived, and `data` more may follow them */
     RECORD_SHUTDOWN, /* an ACK that is my last frame on this link, which is to close while it is idle */
+    RECORD_INVOKE,   /* a request for the handler of region `tag`, which is to reply with `address` bytes */
+    RECORD_GRANT,    /* direct access `data` to region `tag`, with its length and first address; 0 revokes */
+    RECORD_MAP,      /* grant region `tag` now, and then reply */
     RECORD_TYPES
 };
 
@@ -35,9 +38,10 @@ enum {
     WIRE_UNTAGGED = TP_UNTAGGED,
     WIRE_DATA = TP_DATA, /* also ATOMIC: reply with the earlier value */
     WIRE_MESSAGE_FLAGS = WIRE_UNTAGGED | WIRE_DATA,
-    WIRE_SYNC = 1 << 2,       /* EAGER: reply with FIN when it is matched */
-    WIRE_ACK_NOW = 1 << 3,    /* the sender is waiting for an ACK */
-    WIRE_REMOTE_KEY = 1 << 4, /* RTS, PUT, GET: a provider's remote key (tp_window) follows the header */
+    WIRE_SYNC = 1 << 2,    /* EAGER: reply with FIN when it is matched */
+    WIRE_ACK_NOW = 1 << 3, /* the sender is waiting for an ACK */
+    WIRE_REMOTE_KEY =
+        1 << 4, /* RTS, PUT, GET, GRANT: a provider's remote key (tp_window) follows the header */
     WIRE_RENDEZVOUS = 1 << 5, /* PUT: the payload waits at the sender */
     WIRE_QUEUE_FULL = 1 << 6, /* ACK: no more unexpected messages fit */
     WIRE_THROTTLED = 1 << 6,  /* EAGER: sent to a full queue, so the send waits for a FIN */
@@ -68,11 +72,14 @@ static inline size_t header_size(enum record_type type)
     case RECORD_RTS:
     case RECORD_FIN:
     case RECORD_FLUSH:
+    case RECORD_MAP:
         return offsetof(struct header, address);
     case RECORD_CTS:
     case RECORD_DATA:
     case RECORD_PUT:
     case RECORD_GET:
+    case RECORD_INVOKE:
+    case RECORD_GRANT:
         return offsetof(struct header, operand);
     case RECORD_ATOMIC:
         return sizeof(struct header);
@@ -84,7 +91,7 @@ static inline size_t header_size(enum record_type type)
 /* Whether `length` bytes of payload follow. A SHORT record has no `length`. */
 static inline bool header_has_payload(const struct header *header)
 {
-    return header->type == RECORD_EAGER || header->type == RECORD_DATA ||
+    return header->type == RECORD_EAGER || header->type == RECORD_DATA || header->type == RECORD_INVOKE ||
            (header->type == RECORD_PUT && !(header->flags & WIRE_RENDEZVOUS));
 }
 

@@ -37,9 +37,11 @@ bool atomic_is_valid(uint32_t kind, uint64_t width)
     return !(kind & TP_ATOMIC_FLOAT) || (!bitwise && !(kind & TP_ATOMIC_SIGNED) && width >= sizeof(float));
 }
 
-bool atomic_only_reads(uint32_t kind)
+unsigned atomic_access(uint32_t kind, bool fetches)
 {
-    return without_modifier(kind) == TP_ATOMIC_READ;
+    if (without_modifier(kind) == TP_ATOMIC_READ)
+        return TP_REMOTE_READ;
+    return fetches ? TP_REMOTE_READ | TP_REMOTE_WRITE : TP_REMOTE_WRITE;
 }
 
 static double to_real(const struct operation *op, uint64_t bits)

@@ -8,8 +8,8 @@
 /* `kind` is a tp_atomic_kind with its modifier. Both arguments may come from a peer. */
 bool atomic_is_valid(uint32_t kind, uint64_t width);
 
-/* Whether the target may be memory that cannot be written. */
-bool atomic_only_reads(uint32_t kind);
+/* Which of TP_REMOTE_READ and TP_REMOTE_WRITE it needs. */
+unsigned atomic_access(uint32_t kind, bool fetches);
 
 /* Runs a valid operation on a target that is aligned to `width`, and returns the earlier value. */
 uint64_t atomic_apply(void *target, uint32_t kind, unsigned width, uint64_t operand, uint64_t expected);

@@ -2,6 +2,11 @@
 #include "engine/endpoint.h"
 #include "engine/rma/arithmetic.h"
 
+static bool has_grants(const tp_peer *peer)
+{
+    return peer->state && peer->state->direct.grants;
+}
+
 int origin_put(tp_peer *peer, struct payload *payload, uint64_t key, uint64_t address, uint32_t data,
                unsigned flags, void *context)
 {
@@ -11,14 +16,21 @@ int origin_put(tp_peer *peer, struct payload *payload, uint64_t key, uint64_t ad
                             .tag = key,
                             .length = payload->length,
                             .address = address};
-    return send_request(peer, REQUEST_PUT, &header, payload, flags, context);
+    int status = has_grants(peer) ? direct_transfer(peer->state, &header, payload, flags, context) : TP_NONE;
+    if (status != TP_NONE)
+        return status;
+    status = send_request(peer, REQUEST_PUT, &header, payload, flags, context);
+    if (status == TP_OK && (flags & TP_INJECT))
+        peer->state->direct.injected = true;
+    return status;
 }
 
 int origin_get(tp_peer *peer, struct payload *payload, uint64_t key, uint64_t address, unsigned flags,
                void *context)
 {
     struct header header = {.type = RECORD_GET, .tag = key, .length = payload->length, .address = address};
-    return send_request(peer, REQUEST_GET, &header, payload, flags, context);
+    int status = has_grants(peer) ? direct_transfer(peer->state, &header, payload, flags, context) : TP_NONE;
+    return status != TP_NONE ? status : send_request(peer, REQUEST_GET, &header, payload, flags, context);
 }
 
 int origin_atomic(tp_peer *peer, const tp_atomic_spec *spec, unsigned flags, void *context)
@@ -31,14 +43,36 @@ int origin_atomic(tp_peer *peer, const tp_atomic_spec *spec, unsigned flags, voi
                             .address = spec->address,
                             .operand = spec->operand,
                             .expected = spec->expected};
+    if (has_grants(peer) && direct_atomic(peer->state, &header, spec->previous))
+        return TP_OK;
     struct payload previous = {.bytes = spec->previous, .length = spec->previous ? spec->width : 0};
     return send_request(peer, REQUEST_ATOMIC, &header, &previous, flags, context);
 }
 
+int origin_invoke(tp_peer *peer, uint64_t key, const struct payload *request, struct payload *reply,
+                  unsigned flags, void *context)
+{
+    struct header header = {
+        .type = RECORD_INVOKE, .tag = key, .length = request->length, .address = reply->length};
+    return send_request_from(peer, REQUEST_INVOKE, &header, request, reply, flags, context);
+}
+
+int origin_map(tp_peer *peer, uint64_t key, void **memory, void *context)
+{
+    return send_request(peer, REQUEST_MAP, &(struct header){.type = RECORD_MAP, .tag = key},
+                        &(struct payload){.bytes = (char *)memory}, 0, context);
+}
+
 int origin_flush(tp_peer *peer, unsigned flags, void *context)
 {
-    return send_request(peer, REQUEST_FLUSH, &(struct header){.type = RECORD_FLUSH}, &(struct payload){0},
-                        flags, context);
+    int status = has_grants(peer) ? direct_flush(peer->state, flags, context) : TP_NONE;
+    if (status != TP_NONE)
+        return status;
+    status = send_request(peer, REQUEST_FLUSH, &(struct header){.type = RECORD_FLUSH}, &(struct payload){0},
+                          flags, context);
+    if (status >= 0)
+        peer->state->direct.injected = false;
+    return status;
 }
 
 void origin_on_reply(struct peer_state *state, struct request *request, const struct header *fin)
@@ -50,6 +84,8 @@ void origin_on_reply(struct peer_state *state, struct request *request, const st
     } else if (request->kind == REQUEST_ATOMIC) {
         if (request->payload.length)
             atomic_copy_out(request->payload.bytes, (unsigned)request->payload.length, fin->tag);
+    } else if (request->kind == REQUEST_MAP) {
+        request->result.status = direct_map(state, request->key, (void **)request->payload.bytes);
     } else if (request->kind == REQUEST_FLUSH) {
         request->result.status = state->inject_status;
         state->inject_status = TP_OK;

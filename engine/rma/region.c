@@ -5,16 +5,16 @@
 
 #include "engine/endpoint.h"
 
-static tp_region *find_region(const tp_endpoint *endpoint, uint64_t key)
+tp_region *region_find(const tp_endpoint *endpoint, uint64_t key)
 {
     tp_region *region;
     HASH_FIND(hh, endpoint->regions, &key, sizeof key, region);
     return region;
 }
 
-static bool is_pinned(const tp_region *region)
+uint64_t region_first_address(const tp_region *region)
 {
-    return (region->spec.flags & TP_KEEP_PINNED) && region->spec.length > 0;
+    return region->spec.flags & TP_VIRTUAL ? (uintptr_t)region->spec.base : 0;
 }
 
 int region_register(tp_endpoint *endpoint, tp_region_spec *spec, tp_region **registered)
@@ -22,8 +22,8 @@ int region_register(tp_endpoint *endpoint, tp_region_spec *spec, tp_region **reg
     if (!(spec->flags & TP_CHOSEN_KEY)) {
         do
             randombytes_buf(&spec->key, sizeof spec->key);
-        while (find_region(endpoint, spec->key));
-    } else if (find_region(endpoint, spec->key)) {
+        while (region_find(endpoint, spec->key));
+    } else if (region_find(endpoint, spec->key)) {
         return error_set(TP_ERR_KEY_IN_USE, "another region has the key %" PRIu64, spec->key);
     }
     tp_region *region = malloc(sizeof *region);
@@ -35,7 +35,11 @@ int region_register(tp_endpoint *endpoint, tp_region_spec *spec, tp_region **reg
         free(region);
         return error_set(TP_ERR_MEMORY, "no memory for another region");
     }
-    if (is_pinned(region))
+    if (spec->flags & TP_DIRECT_ACCESS)
+        region->spec.flags |= TP_ASYNC_ACCESS;
+    region->pinned = (spec->flags & TP_KEEP_PINNED) && spec->length > 0 &&
+                     !allocation_contains(endpoint, spec->base, spec->length);
+    if (region->pinned)
         context_pin(&endpoint->context, spec->base, spec->length, -1);
     *registered = region;
     return TP_OK;
@@ -43,7 +47,7 @@ int region_register(tp_endpoint *endpoint, tp_region_spec *spec, tp_region **reg
 
 bool region_needs_caller(const tp_endpoint *endpoint, uint64_t key)
 {
-    const tp_region *region = find_region(endpoint, key);
+    const tp_region *region = region_find(endpoint, key);
     return !region || !(region->spec.flags & TP_ASYNC_ACCESS);
 }
 
@@ -54,16 +58,23 @@ void region_leave(struct request *request)
     request->region = NULL;
 }
 
-/* Refuses what is left of each request on the region. Returns false if a provider is still copying for one.
- */
+bool region_waits_for(const struct request *request)
+{
+    return request->rendezvous.transferring ||
+           (request->kind == REQUEST_SERVE_GET && request->rendezvous.total > REGION_DATA_SIZE &&
+            request->region && (request->region->spec.flags & TP_DIRECT_ACCESS));
+}
+
+/* Refuses what is left of each request on the region. Returns false if some must be waited for. */
 static bool evict_requests(tp_region *region)
 {
     for (struct request *request = LIST_FIRST(&region->requests), *next; request; request = next) {
         next = LIST_NEXT(request, in_region);
-        if (request->rendezvous.transferring)
+        if (region_waits_for(request))
             continue;
         region_leave(request);
-        request->payload = (struct payload){0};
+        if (request->kind != REQUEST_SERVE_INVOKE) /* whose buffer is its own */
+            request->payload = (struct payload){0};
         request->result.status = TP_ERR_ACCESS;
     }
     return LIST_EMPTY(&region->requests);
@@ -73,9 +84,10 @@ void region_deregister(tp_region *region)
 {
     tp_endpoint *endpoint = region->endpoint;
     HASH_DEL(endpoint->regions, region);
+    grant_revoke_region(region);
     while (!evict_requests(region))
         progress_or_sleep(endpoint, 100 * MICROSECOND);
-    if (is_pinned(region))
+    if (region->pinned)
         context_unpin(&endpoint->context, region->spec.base, region->spec.length);
     free(region);
 }
@@ -83,12 +95,12 @@ void region_deregister(tp_region *region)
 tp_region *region_resolve(tp_endpoint *endpoint, uint64_t key, uint64_t address, uint64_t length,
                           unsigned access, char **bytes)
 {
-    tp_region *region = find_region(endpoint, key);
+    tp_region *region = region_find(endpoint, key);
     if (!region || (region->spec.flags & access) != access)
         return NULL;
     const tp_region_spec *spec = &region->spec;
-    uint64_t offset = address - (spec->flags & TP_VIRTUAL ? (uintptr_t)spec->base : 0);
-    if (offset > spec->length || length > spec->length - offset)
+    uint64_t offset = address - region_first_address(region);
+    if (!range_is_within(offset, length, spec->length))
         return NULL;
     *bytes = spec->base ? (char *)spec->base + offset : NULL;
     return region;

@@ -11,8 +11,7 @@ enum {
     /* From this size on, memory from tp_alloc() is faster by remote key than eagerly. */
     ALLOCATED_MINIMUM = 16 << 10,
     /* Replies and other messages get their turn between the DATA records of a large payload. */
-    DATA_SIZE = 4 << 20,
-    REGION_DATA_SIZE = 64 << 10
+    DATA_SIZE = 4 << 20
 };
 
 enum { METHOD_FETCH, METHOD_PUSH };
@@ -146,8 +145,7 @@ struct record *rendezvous_next_data(struct peer_state *state)
     struct request *request = first_stream(state);
     if (!request || request_awaits_caller(request))
         return NULL;
-    /* A region may be deregistered at any time, so its records carry copies. */
-    bool copied = request->kind == REQUEST_SERVE_GET;
+    bool copied = request->kind == REQUEST_SERVE_GET && !region_waits_for(request);
     size_t at = request->rendezvous.moved, left = request->rendezvous.total - at;
     struct header header = {.type = RECORD_DATA,
                             .length = MIN(left, copied ? REGION_DATA_SIZE : DATA_SIZE),
@@ -245,7 +243,7 @@ const char *rendezvous_on_data(struct peer_state *state, const struct header *he
     state->channel.incoming = (struct incoming){.request = request, .offset = rendezvous->moved};
     request->references++;
     rendezvous->moved += header->length;
-    if (request->kind != REQUEST_GET)
+    if (!request_gets_reply(request))
         state->rendezvous.bytes_expected -= header->length;
     if (rendezvous->moved == rendezvous->total)
         request_expect(request, 0);
@@ -255,7 +253,7 @@ const char *rendezvous_on_data(struct peer_state *state, const struct header *he
 void rendezvous_payload_arrived(struct request *request)
 {
     if (request->rendezvous.moved > 0 && request->rendezvous.moved == request->rendezvous.total &&
-        request->kind != REQUEST_GET)
+        !request_gets_reply(request))
         note_arrival(request, METHOD_PUSH);
     request_release(request->state->channel.endpoint, request);
 }
@@ -286,7 +284,7 @@ void rendezvous_start(struct request *request, size_t total, const struct header
     }
 }
 
-static void set_transferring(struct request *request, bool transferring)
+void rendezvous_set_transferring(struct request *request, bool transferring)
 {
     request->state->rendezvous.transferring += (int)transferring - (int)request->rendezvous.transferring;
     request->rendezvous.transferring = transferring;
@@ -300,7 +298,11 @@ bool rendezvous_is_transferring(const struct peer_state *state)
 void rendezvous_transferred(void *token, int status)
 {
     struct request *request = token;
-    set_transferring(request, false);
+    rendezvous_set_transferring(request, false);
+    if (request->kind == REQUEST_PUT || request->kind == REQUEST_GET) {
+        direct_transferred(request, status);
+        return;
+    }
     if (status == TP_OK) {
         progress_count_bytes(request->state->channel.endpoint, request->rendezvous.total);
         note_arrival(request, METHOD_FETCH);
@@ -334,21 +336,25 @@ bool rendezvous_start_transfers(struct peer_state *state, int *started)
             return false;
         STAILQ_REMOVE_HEAD(&state->rendezvous.transfers, in_rendezvous);
         if (status == TP_PENDING)
-            set_transferring(request, true);
+            rendezvous_set_transferring(request, true);
         else
             rendezvous_transferred(request, status);
     }
     return true;
 }
 
-void rendezvous_link_down(struct peer_state *state)
+static void end_transfers(struct request_list *list)
 {
     struct request *request, *next;
-    TAILQ_FOREACH (request, &state->one_sided, entry)
-        rendezvous_withdraw_key(request);
-    TAILQ_FOREACH_SAFE (request, &state->requests, entry, next) {
+    TAILQ_FOREACH_SAFE (request, list, entry, next) {
         rendezvous_withdraw_key(request);
         if (request->rendezvous.transferring)
             rendezvous_transferred(request, TP_ERR_PEER_CLOSED);
     }
+}
+
+void rendezvous_link_down(struct peer_state *state)
+{
+    end_transfers(&state->one_sided);
+    end_transfers(&state->requests);
 }

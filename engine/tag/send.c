@@ -59,7 +59,8 @@ bool send_choose_protocol(struct peer_state *state, struct record *record)
         return false;
     state->awaiting_reply++;
     request->awaits_reply = true;
-    if (request->kind != REQUEST_GET && record->length <= SMALL_MESSAGE_MAX)
+    if (request->kind == REQUEST_INVOKE ||
+        (request->kind != REQUEST_GET && record->length <= SMALL_MESSAGE_MAX))
         return true;
     bool fetch = rendezvous_is_faster(request) ||
                  (request->kind == REQUEST_PUT && rendezvous_is_preferred_by_provider(request));
@@ -160,8 +161,19 @@ static int inject(struct channel *channel, struct header *header, const struct p
     return TP_OK;
 }
 
-int send_request(tp_peer *peer, enum request_kind kind, struct header *header, struct payload *payload,
-                 unsigned flags, void *context)
+static void start_with(struct request *request, struct record *record, const struct payload *source)
+{
+    request->references++;
+    record->request = request;
+    record->header.id = request->id;
+    record->source = *source;
+    record->length = source->length;
+    if (request->kind != REQUEST_SEND || (request->flags & TP_SYNC))
+        request_expect(request, request_gets_reply(request) ? EXPECT_DATA | EXPECT_FIN : EXPECT_FIN);
+}
+
+int send_request_from(tp_peer *peer, enum request_kind kind, struct header *header,
+                      const struct payload *source, struct payload *payload, unsigned flags, void *context)
 {
     int status = peer_need_link(peer, 0);
     if (status != TP_OK || (flags & TP_INJECT)) {
@@ -180,17 +192,34 @@ int send_request(tp_peer *peer, enum request_kind kind, struct header *header, s
         return request_no_memory(payload);
     }
     request->payload = *payload;
-    request->references++;
-    record->request = request;
-    record->header.id = request->id;
-    if (kind != REQUEST_SEND || (flags & TP_SYNC))
-        request_expect(request, kind == REQUEST_GET ? EXPECT_DATA | EXPECT_FIN : EXPECT_FIN);
-    if (kind == REQUEST_SEND || kind == REQUEST_PUT) {
-        record->source = *payload;
-        record->length = payload->length;
-    }
+    request->key = header->tag;
+    start_with(request, record, source);
     channel_send_ordered(channel, record);
     return request_posted(peer->endpoint, request);
+}
+
+static const struct payload *source_of(enum request_kind kind, const struct payload *payload)
+{
+    static const struct payload none;
+    return kind == REQUEST_SEND || kind == REQUEST_PUT ? payload : &none;
+}
+
+int send_request(tp_peer *peer, enum request_kind kind, struct header *header, struct payload *payload,
+                 unsigned flags, void *context)
+{
+    return send_request_from(peer, kind, header, source_of(kind, payload), payload, flags, context);
+}
+
+void send_again(struct request *request, const struct header *header)
+{
+    struct channel *channel = &request->state->channel;
+    struct record *record = record_new(channel, header, NULL);
+    if (!record) {
+        request->result.status = TP_ERR_MEMORY;
+        return;
+    }
+    start_with(request, record, source_of(request->kind, &request->payload));
+    channel_queue_ordered(channel, record);
 }
 
 int send_message(tp_peer *peer, struct payload *payload, uint64_t tag, uint32_t data, unsigned flags,

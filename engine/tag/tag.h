@@ -83,6 +83,11 @@ int send_message(tp_peer *peer, struct payload *payload, uint64_t tag, uint32_t 
 /* Posts a message or a one-sided operation that starts with this record. */
 int send_request(tp_peer *peer, enum request_kind kind, struct header *header, struct payload *payload,
                  unsigned flags, void *context);
+/* The same, where the record carries `source`, and the payload is for the reply. */
+int send_request_from(tp_peer *peer, enum request_kind kind, struct header *header,
+                      const struct payload *source, struct payload *payload, unsigned flags, void *context);
+/* Queues the record of a put or get whose direct transfer has failed. Without memory the request fails. */
+void send_again(struct request *request, const struct header *header);
 /* Chooses eager or rendezvous for a queued record whose turn has come. False if it must wait for replies. */
 bool send_choose_protocol(struct peer_state *state, struct record *record);
 /* A one-sided request that was on the wire has finished. */
@@ -235,6 +240,7 @@ void rendezvous_payload_arrived(struct request *request);
 struct record *rendezvous_next_data(struct peer_state *state);
 /* Starts queued transfers, and adds their number to `*started`. Returns false if some must wait. */
 bool rendezvous_start_transfers(struct peer_state *state, int *started);
+void rendezvous_set_transferring(struct request *request, bool transferring);
 bool rendezvous_is_transferring(const struct peer_state *state);
 /* As tp_host's transferred(). */
 void rendezvous_transferred(void *token, int status);

@@ -139,13 +139,14 @@ static int region_reg(struct fid *fid, const void *base, size_t length, uint64_t
     bool makes_key = domain->mr_mode & (DEPRECATED_MR_BASIC | FI_MR_PROV_KEY);
     domain_lock(domain);
     region->domain = domain;
-    region->spec = (tp_region_spec){.size = sizeof region->spec,
-                                    .base = (void *)base,
-                                    .length = length,
-                                    .flags = TP_CHOSEN_KEY | (by_address ? TP_VIRTUAL : 0U) |
-                                             (access & FI_REMOTE_READ ? TP_REMOTE_READ : 0U) |
-                                             (access & FI_REMOTE_WRITE ? TP_REMOTE_WRITE : 0U),
-                                    .key = makes_key ? ++domain->last_key : key};
+    region->spec =
+        (tp_region_spec){.size = sizeof region->spec,
+                         .base = (void *)base,
+                         .length = length,
+                         .flags = TP_CHOSEN_KEY | TP_DIRECT_ACCESS | (by_address ? TP_VIRTUAL : 0U) |
+                                  (access & FI_REMOTE_READ ? TP_REMOTE_READ : 0U) |
+                                  (access & FI_REMOTE_WRITE ? TP_REMOTE_WRITE : 0U),
+                         .key = makes_key ? ++domain->last_key : key};
     int error = is_remote(region) ? publish(region) : 0;
     domain_unlock(domain);
     if (error) {

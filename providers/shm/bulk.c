@@ -11,6 +11,9 @@ enum {
     CMA_CALL_MAX = 16 << 20          /* a peer that closes has to wait for one write */
 };
 
+/* No pid passes to another process this soon after it was last seen to be the peer's. */
+static const uint64_t PID_TRUSTED_NS = 100 * TP_MICROSECOND;
+
 _Static_assert(sizeof(struct remote_key) <= sizeof(tp_window), "a remote key travels as a tp_window");
 
 /* ---- The side that owns the memory ---- */
@@ -52,6 +55,7 @@ void bulk_close(struct shm_link *link)
     *(volatile uint64_t *)&link->token = 0;
     if (!link->ready || link->broken)
         return;
+    atomic_store(&link->ours->token, 0);
     atomic_thread_fence(memory_order_seq_cst);
     uint64_t deadline = now_ns(port) + port->port->timeout_ms * TP_MILLISECOND;
     struct pollfd peer_ends = {link->socket.fd, POLLRDHUP, 0};
@@ -74,28 +78,54 @@ static int copy_exported(struct shm_link *link, char *memory, size_t length, str
     return TP_OK;
 }
 
-/* Reads some of the peer's memory and then its token, which shows that the pid is still the peer's, and that
- * the peer has not closed the link and reused the memory. */
+static bool move_bytes(const struct shm_link *link, void *memory, size_t length, uint64_t address,
+                       bool writes)
+{
+    struct iovec ours = {memory, length}, theirs = {(void *)(uintptr_t)address, length};
+    return (writes ? process_vm_writev : process_vm_readv)(link->pid, &ours, 1, &theirs, 1, 0) ==
+           (ssize_t)length;
+}
+
+/* Whether the pid is still the peer's, and the peer has not closed the link and reused its memory. */
+static bool peer_is_there(struct shm_link *link)
+{
+    uint64_t expected = atomic_load(&link->theirs->token), token = 0, now = now_ns(shm_port_of(link));
+    if (!expected || now < link->pid_trusted_until_ns)
+        return expected;
+    if (!move_bytes(link, &token, sizeof token, link->theirs->token_address, false) || token != expected)
+        return false;
+    link->pid_trusted_until_ns = now + PID_TRUSTED_NS;
+    return true;
+}
+
 static bool cma_read(struct shm_link *link, char *memory, size_t length, uint64_t address)
 {
-    uint64_t token = 0;
-    struct iovec ours[] = {{memory, length}, {&token, sizeof token}};
-    struct iovec theirs[] = {{(void *)(uintptr_t)address, length},
-                             {(void *)(uintptr_t)link->theirs->token_address, sizeof token}};
-    return process_vm_readv(link->pid, ours, 2, theirs, 2, 0) == (ssize_t)(length + sizeof token) &&
-           token == link->theirs->token;
+    return move_bytes(link, memory, length, address, false) && peer_is_there(link);
 }
 
 static bool cma_write(struct shm_link *link, char *memory, size_t length, uint64_t address)
 {
-    atomic_store(&link->ours->cma_writing, true);
-    atomic_thread_fence(memory_order_seq_cst); /* pairs with the one in bulk_close() */
-    bool written =
-        cma_read(link, NULL, 0, 0) &&
-        process_vm_writev(link->pid, &(struct iovec){memory, length}, 1,
-                          &(struct iovec){(void *)(uintptr_t)address, length}, 1, 0) == (ssize_t)length;
+    atomic_store(&link->ours->cma_writing, true); /* its fence pairs with the one in bulk_close() */
+    bool written = peer_is_there(link) && move_bytes(link, memory, length, address, true);
     atomic_store_explicit(&link->ours->cma_writing, false, memory_order_release);
     return written;
+}
+
+int bulk_copy_by_cma(struct shm_link *link, char *memory, size_t length, uint64_t address, bool writes)
+{
+    if (!link->pid || !shm_port_of(link)->may_use_cma || link->ours->cma_fails)
+        return TP_ERR_UNSUPPORTED;
+    for (size_t done = 0; done < length; done += CMA_CALL_MAX) {
+        errno = 0;
+        if ((writes ? cma_write : cma_read)(link, memory + done, MIN(length - done, CMA_CALL_MAX),
+                                            address + done))
+            continue;
+        /* A fault is that one buffer's, such as device memory; anything else would happen again. */
+        if (errno != 0 && errno != EFAULT)
+            link->ours->cma_fails = true;
+        return TP_ERR_SYSTEM;
+    }
+    return TP_OK;
 }
 
 static int copy(tp_link *base, char *memory, size_t length, const tp_window *window, bool writes, void *token)
@@ -105,21 +135,8 @@ static int copy(tp_link *base, char *memory, size_t length, const tp_window *win
     memcpy(&key, window->bytes, sizeof key);
     if (!link->ready)
         return TP_ERR_UNSUPPORTED;
-    if (key.buffer)
-        return copy_exported(link, memory, length, key, writes, token);
-    if (!link->pid || !shm_port_of(link)->may_use_cma)
-        return TP_ERR_UNSUPPORTED;
-    for (size_t done = 0; done < length; done += CMA_CALL_MAX) {
-        errno = 0;
-        if ((writes ? cma_write : cma_read)(link, memory + done, MIN(length - done, CMA_CALL_MAX),
-                                            key.address + done))
-            continue;
-        /* A fault is that one buffer's, such as device memory; anything else would happen again. */
-        if (errno != 0 && errno != EFAULT)
-            link->ours->cma_fails = true;
-        return TP_ERR_SYSTEM;
-    }
-    return TP_OK;
+    return key.buffer ? copy_exported(link, memory, length, key, writes, token)
+                      : bulk_copy_by_cma(link, memory, length, key.address, writes);
 }
 
 int bulk_get(tp_link *link, void *memory, size_t length, const tp_window *window, void *token)

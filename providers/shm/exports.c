@@ -111,10 +111,16 @@ static bool pass_descriptor(struct shm_link *link, const struct buffer *buffer)
            control_send(link, (struct control){.type = CONTROL_EXPORT, .id = buffer->id}, buffer->file.fd);
 }
 
+const struct buffer *exports_buffer_holding(const struct shm_port *port, const char *memory, size_t length)
+{
+    const struct buffer *buffer = find_address(port, memory);
+    return buffer && length <= buffer->length - (size_t)(memory - buffer->bytes) ? buffer : NULL;
+}
+
 bool exports_add(struct shm_link *link, const char *memory, size_t length, struct remote_key *key)
 {
-    const struct buffer *buffer = find_address(shm_port_of(link), memory);
-    if (!buffer || length > buffer->length - (size_t)(memory - buffer->bytes))
+    const struct buffer *buffer = exports_buffer_holding(shm_port_of(link), memory, length);
+    if (!buffer)
         return false;
     *key = (struct remote_key){buffer->id, (uint64_t)(memory - buffer->bytes),
                                link->peer_asked ? (struct file_name){.fd = -1} : buffer->file};

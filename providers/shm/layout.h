@@ -87,9 +87,10 @@ struct channel {
     /* The peer reads this line with every frame, so it seldom changes. */
     _Alignas(LINE_PAIR) _Atomic uint32_t ring_for;
     _Atomic uint32_t said_goodbye;
+    _Atomic uint32_t revocations; /* of direct access */
     _Atomic uint32_t read_cost[STORE_KINDS];
     _Atomic uint32_t cma_fails;            /* this side cannot use cross-memory attach */
-    _Atomic uint64_t token_address, token; /* proves that a pid is still this side's process */
+    _Atomic uint64_t token_address, token; /* proves that a pid is still this side's process; 0 once closed */
     /* An even serial number while the channel is on offer; the peer adds 1 when it maps the segment, and
      * stores 0 when it is done with the channel. */
     _Atomic uint64_t attachment;

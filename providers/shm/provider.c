@@ -129,4 +129,9 @@ const tp_provider tp_provider_entry = {.size = sizeof(tp_provider),
                                        .pin = exports_pin,
                                        .unpin = exports_unpin,
                                        .prefers_rendezvous = pool_prefers_rendezvous,
-                                       .goodbye = link_goodbye};
+                                       .goodbye = link_goodbye,
+                                       .grant = direct_grant,
+                                       .revoke = direct_revoke,
+                                       .transfer = direct_transfer,
+                                       .revocations = direct_revocations,
+                                       .map = direct_map};

@@ -34,14 +34,21 @@ int open_peer_file(const struct shm_link *link, struct file_name name)
     return -1;
 }
 
-void *map_sealed(int fd, size_t *size)
+bool sealed_size(int fd, size_t *size)
 {
     struct stat status;
     int seals = fcntl(fd, F_GET_SEALS);
     errno = EINVAL;
-    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &status) < 0) /* or a touch could raise SIGBUS */
-        return NULL;
+    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &status) < 0)
+        return false;
     *size = (size_t)status.st_size;
+    return true;
+}
+
+void *map_sealed(int fd, size_t *size)
+{
+    if (!sealed_size(fd, size))
+        return NULL;
     void *memory = mmap(NULL, *size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (memory == MAP_FAILED)
         return NULL;

@@ -23,10 +23,11 @@ static void fill_channel(struct shm_link *link)
 {
     struct shm_port *port = shm_port_of(link);
     struct channel *ours = link->ours;
-    link->token = now_ns(port) ^ (uintptr_t)link << 16;
+    link->token = (now_ns(port) ^ (uintptr_t)link << 16) | 1;
     link->attachment = port->attachments += 2;
     ours->consumed = link->in.received;
     ours->ring_for = RING_FOR_FRAMES;
+    ours->revocations = 0;
     ours->token = link->token;
     ours->token_address = (uintptr_t)&link->token;
     ours->cma_fails = !link->pid || !port->may_use_cma;

@@ -132,6 +132,7 @@ struct shm_link {
 
     bool invited_writes; /* the peer has had a key to write our memory by cross-memory attach */
     uint64_t token, copy_deadline_ns;
+    uint64_t pid_trusted_until_ns;
     void *exported, *attached; /* tsearch() trees of struct buffer, by id */
 };
 
@@ -273,6 +274,9 @@ uint32_t segment_reserve_of(const struct shm_link *link);
 struct file_name file_name_of(int fd);
 /* Opens a memory file of the peer's, or returns -1. */
 int open_peer_file(const struct shm_link *link, struct file_name name);
+/* Stores the size of a memory file. False with errno if it could shrink, so that a touch might raise SIGBUS.
+ */
+bool sealed_size(int fd, size_t *size);
 /* Maps a memory file that cannot shrink, and stores its size. NULL with errno. */
 void *map_sealed(int fd, size_t *size);
 
@@ -347,6 +351,8 @@ void doorbell_timer(struct shm_port *port, uint64_t now);
 
 void exports_pin(tp_port *port, void *memory, size_t length, int fd);
 void exports_unpin(tp_port *port, void *memory, size_t length);
+/* Our buffer that holds this memory, or NULL. */
+const struct buffer *exports_buffer_holding(const struct shm_port *port, const char *memory, size_t length);
 /* Lets the peer map the buffer that holds this memory. False if there is none, or it cannot be passed. */
 bool exports_add(struct shm_link *link, const char *memory, size_t length, struct remote_key *key);
 /* Where these bytes are, in a buffer that we have exported or in one of the peer's; NULL if they are not. */
@@ -364,8 +370,20 @@ int bulk_expose(tp_link *link, void *memory, size_t length, bool writable, tp_wi
 void bulk_conceal(tp_link *link, void *handle);
 int bulk_get(tp_link *link, void *memory, size_t length, const tp_window *window, void *token);
 int bulk_put(tp_link *link, const void *memory, size_t length, const tp_window *window, void *token);
+/* Copies to or from an address of the peer's. TP_OK or an error. */
+int bulk_copy_by_cma(struct shm_link *link, char *memory, size_t length, uint64_t address, bool writes);
 /* Ends the peer's access to our memory, and waits for a write that it has begun. */
 void bulk_close(struct shm_link *link);
+
+/* ---- direct.c: the provider's operations of those names ---- */
+
+int direct_grant(tp_link *link, void *memory, size_t length, unsigned access, tp_window *window,
+                 void **handle);
+void direct_revoke(tp_link *link, void *handle);
+uint32_t direct_revocations(tp_link *link);
+void *direct_map(tp_link *link, const tp_window *window, size_t length, bool writable);
+int direct_transfer(tp_link *link, void *memory, size_t length, const tp_window *window, size_t offset,
+                    bool writes, void *token);
 
 /* ---- cooperative.c: both processes copy half ---- */
 

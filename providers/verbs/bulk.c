@@ -29,7 +29,7 @@ static struct registration *describe_range(void *memory, size_t length)
 static bool lock_range(struct verbs_port *port, struct registration *registration, unsigned access)
 {
     registration->region = ibv_reg_mr(port->pd, registration->start, registration->length, access);
-    registration->writable = access & IBV_ACCESS_LOCAL_WRITE;
+    registration->access = access;
     return registration->region != NULL;
 }
 
@@ -63,7 +63,7 @@ static struct registration *use_pin(struct verbs_port *port, const void *memory,
             continue;
         pin->refused =
             !pin->region && !lock_range(port, pin, READABLE | WRITABLE) && !lock_range(port, pin, READABLE);
-        if (!pin->refused && (pin->writable || !writable)) {
+        if (!pin->refused && ((pin->access & IBV_ACCESS_LOCAL_WRITE) || !writable)) {
             TAILQ_REMOVE(&port->pins, pin, next);
             TAILQ_INSERT_HEAD(&port->pins, pin, next);
             pin->users++;
@@ -73,27 +73,38 @@ static struct registration *use_pin(struct verbs_port *port, const void *memory,
     return NULL;
 }
 
-static struct registration *acquire(struct verbs_link *link, void *memory, size_t length, unsigned access)
+bool bulk_is_possible(const struct verbs_link *link)
 {
-    struct verbs_port *port = link->port;
-    if (link->state != LINK_READY || !port->fork_safe || length == 0)
+    return link->state == LINK_READY && link->port->fork_safe;
+}
+
+struct registration *bulk_register(struct verbs_link *link, void *memory, size_t length, unsigned access,
+                                   size_t minimum)
+{
+    if (!bulk_is_possible(link) || length == 0)
         return NULL;
-    struct registration *pin = use_pin(port, memory, length, access & IBV_ACCESS_LOCAL_WRITE);
-    return pin || length < port->register_minimum ? pin : registration_create(port, memory, length, access);
+    struct registration *pin = use_pin(link->port, memory, length, access & IBV_ACCESS_LOCAL_WRITE);
+    return pin || length < minimum ? pin : registration_create(link->port, memory, length, access);
+}
+
+void bulk_write_window(tp_window *window, const struct registration *registration, void *memory,
+                       size_t length)
+{
+    struct remote_key wire = {htole64((uintptr_t)memory), htole64(length),
+                              htole64(registration->region->rkey)};
+    memcpy(window, &wire, sizeof wire);
 }
 
 int bulk_expose(tp_link *outer, void *memory, size_t length, bool writable, tp_window *window, void **handle)
 {
     struct verbs_link *link = (struct verbs_link *)outer;
-    struct registration *registration =
-        acquire(link, memory, length, writable ? READABLE | WRITABLE : READABLE);
+    struct registration *registration = bulk_register(
+        link, memory, length, writable ? READABLE | WRITABLE : READABLE, link->port->register_minimum);
     if (!registration || link_allow_access(link, true) != 0) {
         registration_release(registration);
         return TP_ERR_SYSTEM;
     }
-    struct remote_key wire = {htole64((uintptr_t)memory), htole64(length),
-                              htole64(registration->region->rkey)};
-    memcpy(window, &wire, sizeof wire);
+    bulk_write_window(window, registration, memory, length);
     *handle = registration;
     return TP_OK;
 }
@@ -104,27 +115,39 @@ void bulk_conceal(tp_link *outer, void *handle)
     registration_release(handle);
 }
 
-static int transfer(struct verbs_link *link, struct work plan, const tp_window *window)
+void bulk_release(struct verbs_link *link, const struct work *work)
+{
+    registration_release(work->registration);
+    if (work->bounce)
+        buffers_give(&link->port->buffers, work->bounce);
+}
+
+int bulk_submit(struct verbs_link *link, struct work plan, const tp_window *window, size_t offset)
 {
     struct remote_key wire;
     memcpy(&wire, window, sizeof wire);
-    if (plan.length > le64toh(wire.length))
-        return TP_ERR_ACCESS;
-    if (link->planned - link->completed >= SEND_DEPTH)
-        return TP_RETRY;
     plan.piece = MIN(PIECE_SIZE, link->port->attributes.max_msg_sz);
-    plan.remote_address = le64toh(wire.address);
+    plan.remote_address = le64toh(wire.address) + offset;
     plan.remote_key = (uint32_t)le64toh(wire.key);
-    plan.registration =
-        acquire(link, plan.bytes, plan.length, plan.kind == WORK_GET ? IBV_ACCESS_LOCAL_WRITE : 0);
-    struct work *work = plan.registration ? malloc(sizeof *work) : NULL;
+    bool within = offset + plan.length <= le64toh(wire.length);
+    struct work *work = within ? malloc(sizeof *work) : NULL;
     if (!work) {
-        registration_release(plan.registration);
-        return TP_ERR_SYSTEM;
+        bulk_release(link, &plan);
+        return within ? TP_ERR_MEMORY : TP_ERR_ACCESS;
     }
     *work = plan;
     link_submit(link, work);
     return TP_PENDING;
+}
+
+static int transfer(struct verbs_link *link, struct work plan, const tp_window *window)
+{
+    if (link->planned - link->completed >= SEND_DEPTH)
+        return TP_RETRY;
+    plan.registration =
+        bulk_register(link, plan.bytes, plan.length, plan.kind == WORK_GET ? IBV_ACCESS_LOCAL_WRITE : 0,
+                      link->port->register_minimum);
+    return plan.registration ? bulk_submit(link, plan, window, 0) : TP_ERR_SYSTEM;
 }
 
 int bulk_get(tp_link *outer, void *memory, size_t length, const tp_window *window, void *token)

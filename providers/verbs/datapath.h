@@ -36,6 +36,8 @@ struct work {
     size_t piece;                      /* the most that one request takes */
     uint64_t last_request;             /* its number on the link, once posted */
     struct registration *registration; /* of a get or put, or a heap packet that cannot go inline */
+    struct work *bounce;               /* the buffer that a get or put goes through instead, or NULL */
+    void *destination;                 /* of a get through such a buffer */
     uint64_t remote_address;
     uint32_t remote_key;
     void *token;
@@ -63,7 +65,7 @@ struct verbs_port {
     unsigned open_links;
     LIST_HEAD(, verbs_link) closing;
     struct buffers buffers;
-    TAILQ_HEAD(, registration) pins;
+    TAILQ_HEAD(, registration) pins, grants;
     size_t register_minimum;
     bool fork_safe; /* the caller's memory may be registered */
 
@@ -236,12 +238,12 @@ void link_drop_work(struct verbs_link *link);
 /* ---- bulk.c ---- */
 
 struct registration {
-    TAILQ_ENTRY(registration) next; /* pins only */
+    TAILQ_ENTRY(registration) next; /* pins and grants only */
     unsigned char *start;
     size_t length;
     struct ibv_mr *region; /* a pin has none until its first use */
-    unsigned users;
-    bool writable, refused;
+    unsigned users, access;
+    bool refused;
 };
 
 /* Registers memory for one user, or gives NULL. */
@@ -249,6 +251,16 @@ struct registration *registration_create(struct verbs_port *port, void *memory, 
                                          unsigned access);
 /* NULL is allowed. */
 void registration_release(struct registration *registration);
+bool bulk_is_possible(const struct verbs_link *link);
+/* A registration for one user: a pin's, or a new one if there are `minimum` bytes. NULL if there is none. */
+struct registration *bulk_register(struct verbs_link *link, void *memory, size_t length, unsigned access,
+                                   size_t minimum);
+void bulk_write_window(tp_window *window, const struct registration *registration, void *memory,
+                       size_t length);
+/* Starts a get or put, and takes over its registration or buffer. TP_PENDING or an error. */
+int bulk_submit(struct verbs_link *link, struct work plan, const tp_window *window, size_t offset);
+/* Releases that registration or buffer. */
+void bulk_release(struct verbs_link *link, const struct work *work);
 int bulk_expose(tp_link *outer, void *memory, size_t length, bool writable, tp_window *window, void **handle);
 void bulk_conceal(tp_link *outer, void *handle);
 int bulk_get(tp_link *outer, void *memory, size_t length, const tp_window *window, void *token);
@@ -256,12 +268,21 @@ int bulk_put(tp_link *outer, const void *memory, size_t length, const tp_window 
 void bulk_pin(tp_port *outer, void *memory, size_t length, int fd);
 void bulk_unpin(tp_port *outer, void *memory, size_t length);
 
+/* ---- direct.c ---- */
+
+int direct_grant(tp_link *outer, void *memory, size_t length, unsigned access, tp_window *window,
+                 void **handle);
+void direct_revoke(tp_link *outer, void *handle);
+int direct_transfer(tp_link *outer, void *memory, size_t length, const tp_window *window, size_t offset,
+                    bool writes, void *token);
+
 /* The part of tp_provider_entry that both modules have. */
 #define DATAPATH_OPERATIONS                                                                                  \
     .size = sizeof(tp_provider), .abi_major = TP_PROVIDER_ABI_MAJOR, .abi_minor = TP_PROVIDER_ABI_MINOR,     \
     .settings = port_settings, .close = port_close, .disconnect = link_disconnect, .reserve = link_reserve,  \
     .commit = link_commit, .flush = link_flush, .progress = port_progress, .arm = port_arm,                  \
     .timer = port_timer, .delivered = link_delivered, .expose = bulk_expose, .conceal = bulk_conceal,        \
-    .get = bulk_get, .put = bulk_put, .pin = bulk_pin, .unpin = bulk_unpin
+    .get = bulk_get, .put = bulk_put, .pin = bulk_pin, .unpin = bulk_unpin, .grant = direct_grant,           \
+    .revoke = direct_revoke, .transfer = direct_transfer
 
 #endif

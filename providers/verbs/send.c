@@ -23,7 +23,7 @@ static void release(struct verbs_link *link, struct work *work)
     if (work->kind == WORK_BUFFER) {
         buffers_give(&link->port->buffers, work);
     } else {
-        registration_release(work->registration);
+        bulk_release(link, work);
         free(work);
     }
 }
@@ -210,6 +210,8 @@ void link_complete(struct verbs_link *link, uint64_t request)
     for (struct work *work; (work = STAILQ_FIRST(&link->in_flight)) && work->last_request <= request;) {
         bool report = is_transfer(work);
         void *token = work->token;
+        if (work->destination)
+            memcpy(work->destination, work->bytes, work->length);
         STAILQ_REMOVE_HEAD(&link->in_flight, next);
         release(link, work);
         if (report)

@@ -16,6 +16,7 @@ static struct operation {
 static struct mock_link *wire;
 static tp_region *region;
 static char *region_bytes;
+static void *mapping;
 
 static void release(struct operation *operation)
 {
@@ -75,7 +76,10 @@ static int start(struct operation *operation, uint8_t kind, size_t length, uint8
     case 6:
         return tp_atomic(peer, &atomic, 0, operation);
     default:
-        return tp_flush(peer, 0, operation);
+        return flags & 1
+                   ? tp_invoke(peer, KEY, buffer, length / 2, buffer + length / 2, length / 2, 0, operation)
+               : flags & 2 ? tp_map(peer, KEY, &mapping, operation)
+                           : tp_flush(peer, 0, operation);
     }
 }
 
@@ -140,6 +144,14 @@ static void end_transfer(int status)
         mock.port->public.host->transferred(token, status);
 }
 
+static int handle(void *context, const void *request, size_t length, void *reply, size_t reply_length)
+{
+    (void)context;
+    if (reply_length)
+        memset(reply, length ? ((const char *)request)[length - 1] : 0, reply_length);
+    return length == 1 ? TP_ERR_ARGUMENT : TP_OK;
+}
+
 static void toggle_region(void)
 {
     if (region) {
@@ -150,8 +162,9 @@ static void toggle_region(void)
         return;
     }
     region_bytes = calloc(1, LONGEST);
-    tp_region_spec spec = {sizeof spec, region_bytes, LONGEST,
-                           TP_REMOTE_READ | TP_REMOTE_WRITE | TP_CHOSEN_KEY, .key = KEY};
+    tp_region_spec spec = {sizeof spec, region_bytes,
+                           LONGEST,     TP_REMOTE_READ | TP_REMOTE_WRITE | TP_CHOSEN_KEY | TP_DIRECT_ACCESS,
+                           .key = KEY,  .handler = handle};
     CHECK(tp_register(mock.endpoint, &spec, &region) == TP_OK);
 }
 

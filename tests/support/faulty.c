@@ -46,6 +46,8 @@ struct transfer {
     void *memory, *token;
     size_t length;
     tp_window window;
+    bool direct;
+    size_t offset;
 };
 
 struct faulty {
@@ -226,6 +228,9 @@ static int copy(const struct transfer *transfer, bool fails)
         memset(transfer->memory, 0xee, transfer->length / 2);
     if (fails)
         return TP_ERR_SYSTEM;
+    if (transfer->direct)
+        return real->transfer(transfer->link, transfer->memory, transfer->length, &transfer->window,
+                              transfer->offset, transfer->writes, transfer->token);
     if (transfer->writes)
         return real->put(transfer->link, transfer->memory, transfer->length, &transfer->window,
                          transfer->token);
@@ -238,7 +243,7 @@ static int start_transfer(const struct transfer *transfer)
     struct faulty *faulty = faulty_of(port);
     enum fate fate = draw_fate(faults_of(transfer->link));
     if (fate == TURNED_AWAY)
-        return TP_RETRY;
+        return transfer->direct ? TP_ERR_SYSTEM : TP_RETRY;
     struct transfer *delayed = faulty->stall_every && one_in(faulty, 2) ? malloc(sizeof *delayed) : NULL;
     if (!delayed)
         return copy(transfer, fate == SWALLOWED || (faulty->stall_every && one_in(faulty, 8)));
@@ -250,12 +255,39 @@ static int start_transfer(const struct transfer *transfer)
 
 static int get(tp_link *link, void *memory, size_t length, const tp_window *window, void *token)
 {
-    return start_transfer(&(struct transfer){{0}, link, false, memory, token, length, *window});
+    return start_transfer(&(struct transfer){{0}, link, false, memory, token, length, *window, false, 0});
 }
 
 static int put(tp_link *link, const void *memory, size_t length, const tp_window *window, void *token)
 {
-    return start_transfer(&(struct transfer){{0}, link, true, (void *)memory, token, length, *window});
+    return start_transfer(
+        &(struct transfer){{0}, link, true, (void *)memory, token, length, *window, false, 0});
+}
+
+static int grant(tp_link *link, void *memory, size_t length, unsigned access, tp_window *window,
+                 void **handle)
+{
+    const tp_provider *real = faulty_of(link->port)->real;
+    return real->grant && draw_fate(faults_of(link)) == PASSES
+               ? real->grant(link, memory, length, access, window, handle)
+               : TP_ERR_SYSTEM;
+}
+
+static void revoke_grant(tp_link *link, void *handle)
+{
+    faulty_of(link->port)->real->revoke(link, handle);
+}
+
+static uint32_t revocations(tp_link *link)
+{
+    return faulty_of(link->port)->real->revocations(link);
+}
+
+static int transfer_directly(tp_link *link, void *memory, size_t length, const tp_window *window,
+                             size_t offset, bool writes, void *token)
+{
+    return start_transfer(
+        &(struct transfer){{0}, link, writes, memory, token, length, *window, true, offset});
 }
 
 /* Ends the delayed transfers of a link that is going, unreported; with NULL, carries all of them out. */
@@ -444,4 +476,8 @@ const tp_provider tp_provider_entry = {.size = sizeof(tp_provider),
                                        .get = get,
                                        .put = put,
                                        .pin = pin,
-                                       .unpin = unpin};
+                                       .unpin = unpin,
+                                       .grant = grant,
+                                       .revoke = revoke_grant,
+                                       .transfer = transfer_directly,
+                                       .revocations = revocations};

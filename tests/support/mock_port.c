@@ -119,6 +119,19 @@ static int get(tp_link *link, void *memory, size_t length, const tp_window *wind
     return put(link, memory, length, window, token);
 }
 
+static int grant(tp_link *link, void *memory, size_t length, unsigned access, tp_window *window,
+                 void **handle)
+{
+    return expose(link, memory, length, access & TP_REMOTE_WRITE, window, handle);
+}
+
+static int transfer_directly(tp_link *link, void *memory, size_t length, const tp_window *window,
+                             size_t offset, bool writes, void *token)
+{
+    (void)offset, (void)writes;
+    return put(link, memory, length, window, token);
+}
+
 /* shm's port is opened for its sake, and then loses all that would reach another process. */
 void mock_open(unsigned port_flags)
 {
@@ -146,6 +159,9 @@ void mock_open(unsigned port_flags)
                               .commit = commit,
                               .flush = flush,
                               .send_direct = send_direct,
+                              .grant = grant,
+                              .revoke = conceal,
+                              .transfer = transfer_directly,
                               .expose = expose,
                               .conceal = conceal,
                               .get = get,

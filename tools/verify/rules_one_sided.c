@@ -64,12 +64,13 @@ static void put_then_get(struct side *side, const struct target *target, size_t 
 
 static void puts_and_gets(struct side *side)
 {
-    const unsigned kinds[] = {0, TP_VIRTUAL, TP_CHOSEN_KEY | TP_KEEP_PINNED, 0};
+    const unsigned kinds[] = {
+        0, TP_VIRTUAL, TP_CHOSEN_KEY | TP_KEEP_PINNED, TP_DIRECT_ACCESS | TP_VIRTUAL, TP_DIRECT_ACCESS, 0};
     size_t longest = side->large + scaled(side, 512 * KIB), size = longest + 3 * GUARD;
     const size_t lengths[] = {0, 1, 8, TP_INJECT_MAX + 1, 5000, side->eager_limit + 1, longest};
     for (size_t kind = 0; kind < LENGTH_OF(kinds); kind++) {
         void *memory = scratch(side, size);
-        if (kind == LENGTH_OF(kinds) - 1)
+        if (kind >= LENGTH_OF(kinds) - 2)
             EXPECT(side, TP_OK, tp_alloc(side->endpoint, size, &memory));
         struct target target = expose(side, memory, size, READ_WRITE | kinds[kind]);
         for (size_t i = 0; i < LENGTH_OF(lengths); i++)
@@ -93,6 +94,11 @@ static void try_access(struct side *side, const struct target *open, const struc
     const size_t lengths[] = {8, size};
     uint64_t previous;
     struct op op;
+    const struct target *const all[] = {open, readable, writable};
+    for (size_t i = 0; i < LENGTH_OF(all); i++) /* which brings direct access, where there is any */
+        FINISH(side, TP_OK, &op,
+               all[i] == writable ? tp_put(side->peer, bytes, 0, writable->key, 0, 0, 0, &op)
+                                  : tp_get(side->peer, bytes, 0, all[i]->key, all[i]->start, 0, &op));
     for (size_t i = 0; i < LENGTH_OF(lengths); i++) {
         size_t length = lengths[i];
         set_scene(side, "%zu bytes", length);
@@ -121,13 +127,13 @@ static void try_access(struct side *side, const struct target *open, const struc
     require_all(side, bytes, size, 0);
 }
 
-static void guards_regions(struct side *side)
+static void guard_regions(struct side *side, unsigned flags)
 {
     size_t size = side->large / 8 * 8;
     unsigned char *memory = scratch(side, size + 2 * GUARD);
-    struct target open = expose(side, memory + GUARD, size, READ_WRITE | TP_VIRTUAL | TP_CHOSEN_KEY);
-    struct target readable = expose(side, memory + GUARD, size, TP_REMOTE_READ);
-    struct target writable = expose(side, memory + GUARD, size, TP_REMOTE_WRITE);
+    struct target open = expose(side, memory + GUARD, size, flags | READ_WRITE | TP_VIRTUAL | TP_CHOSEN_KEY);
+    struct target readable = expose(side, memory + GUARD, size, flags | TP_REMOTE_READ);
+    struct target writable = expose(side, memory + GUARD, size, flags | TP_REMOTE_WRITE);
     if (side->rank == 1) {
         try_access(side, &open, &readable, &writable, size);
         tell(side, side->peer, 0);
@@ -140,6 +146,13 @@ static void guards_regions(struct side *side)
     REQUIRE(side, tp_register(side->endpoint, &everything, &region) < 0);
     hear(side, side->peer);
     require_all(side, memory, size + 2 * GUARD, 0);
+    EXPECT(side, TP_OK, tp_deregister(open.region));
+}
+
+static void guards_regions(struct side *side)
+{
+    guard_regions(side, 0);
+    guard_regions(side, TP_DIRECT_ACCESS);
 }
 
 static void notifies(struct side *side)
@@ -268,8 +281,9 @@ static void atomics(struct side *side)
 static void contended(struct side *side)
 {
     size_t count = scaled(side, 1000);
-    atomic_ullong *counter = scratch(side, sizeof *counter);
-    struct target target = expose(side, counter, sizeof *counter, READ_WRITE);
+    atomic_ullong *counter;
+    EXPECT(side, TP_OK, tp_alloc(side->endpoint, sizeof *counter, (void **)&counter));
+    struct target target = expose(side, counter, sizeof *counter, READ_WRITE | TP_DIRECT_ACCESS);
     uint64_t previous = 0, least = 0;
     tp_atomic_spec spec = {sizeof spec, TP_ATOMIC_ADD, 8, target.key, .operand = 1, .previous = &previous};
     for (size_t i = 0; i < count; i++, least = previous + 1) {
@@ -344,6 +358,76 @@ static void deregisters(struct side *side)
     }
 }
 
+/* Each region lies in other memory than the last, under the same key. */
+static void reuses_keys(struct side *side)
+{
+    enum { LENGTH = 5000, SIZE = LENGTH + 2 * GUARD };
+    for (int round = 0; round < 4; round++) {
+        void *memory = scratch(side, SIZE);
+        if (round % 2)
+            EXPECT(side, TP_OK, tp_alloc(side->endpoint, SIZE, &memory));
+        struct target target = expose(side, memory, SIZE, READ_WRITE | TP_DIRECT_ACCESS | TP_CHOSEN_KEY);
+        put_then_get(side, &target, GUARD, LENGTH);
+        put_then_get(side, &target, GUARD, LENGTH);
+        if (side->rank == 0) {
+            withdraw(side, &target, SIZE, 0);
+            continue;
+        }
+        tell(side, side->peer, 0);
+        hear(side, side->peer);
+        require_refused(side, memory, LENGTH, target.key, 0);
+        tell(side, side->peer, 0);
+    }
+}
+
+/* Replies with the request's bytes, over and over, plus the count of calls so far. Refuses an empty request.
+ */
+static int count_and_echo(void *calls, const void *request, size_t length, void *reply, size_t reply_length)
+{
+    if (length == 0)
+        return TP_ERR_ARGUMENT;
+    unsigned char count = (*(unsigned char *)calls)++;
+    for (size_t i = 0; i < reply_length; i++)
+        ((unsigned char *)reply)[i] = (unsigned char)(((const unsigned char *)request)[i % length] + count);
+    return TP_OK;
+}
+
+static void invokes(struct side *side)
+{
+    enum { KEY = 7, COUNT = 5 };
+    const size_t lengths[COUNT] = {1, 300, side->frame_size, TP_INVOKE_MAX, 8};
+    const size_t reply_lengths[COUNT] = {TP_INVOKE_MAX, 0, side->frame_size, TP_INVOKE_MAX, 1};
+    tp_region *region;
+    tp_region_spec spec = {sizeof spec, .flags = TP_CHOSEN_KEY, .key = KEY, .context = scratch(side, 1),
+                           .handler = count_and_echo};
+    EXPECT(side, TP_OK, tp_register(side->endpoint, &spec, &region));
+    struct target plain = expose(side, NULL, 0, READ_WRITE);
+    meet(side);
+    struct op ops[COUNT];
+    unsigned char *request = filled(side, TP_INVOKE_MAX, 1), *replies = scratch(side, COUNT * TP_INVOKE_MAX);
+    for (size_t i = 0; i < COUNT; i++)
+        POST(side, &ops[i],
+             tp_invoke(side->peers[0], KEY, request, lengths[i], replies + i * TP_INVOKE_MAX,
+                       reply_lengths[i], 0, &ops[i]));
+    await_all(side, ops, COUNT);
+    /* Both ranks call rank 0, so the count may rise by more than one. */
+    for (size_t i = 0, least = 0; i < COUNT; i++, least++) {
+        const unsigned char *reply = replies + i * TP_INVOKE_MAX;
+        if (reply_lengths[i] == 0)
+            continue;
+        size_t count = (unsigned char)(reply[0] - request[0]);
+        REQUIRE(side, count >= least && count < 2 * COUNT);
+        least = count;
+        for (size_t at = 0; at < reply_lengths[i]; at++)
+            REQUIRE_EQUAL(side, reply[at], (unsigned char)(request[at % lengths[i]] + count));
+    }
+    FINISH(side, TP_ERR_ACCESS, ops, tp_invoke(side->peers[0], KEY, NULL, 0, replies, 8, 0, ops));
+    FINISH(side, TP_ERR_ACCESS, ops, tp_invoke(side->peers[0], plain.key, request, 8, NULL, 0, 0, ops));
+    meet(side);
+    if (side->rank == 0)
+        REQUIRE_EQUAL(side, *(unsigned char *)spec.context, 2 * COUNT);
+}
+
 const struct rule one_sided_rules[] = {
     {"put-get", "puts and gets of any length reach every kind of region", .play = puts_and_gets},
     {"access", "a wrong key, range or access fails that operation alone", .play = guards_regions},
@@ -353,4 +437,7 @@ const struct rule one_sided_rules[] = {
     {"contention", "several peers' atomics on one word each apply once", contended, .ranks = 3},
     {"deregister", "a deregistered region is never touched, even by transfers under way",
      .play = deregisters},
+    {"revoke", "direct access ends with its region, and a reused key reaches the new one",
+     .play = reuses_keys},
+    {"invoke", "invocations run once and in order, and bring their replies", .play = invokes},
     {0}};

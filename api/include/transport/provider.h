@@ -10,8 +10,8 @@
  * - Calls on one port never overlap, but one call and the next may come from different threads.
  * - Nothing from the fabric is trusted: check lengths and indices, in shared memory too.
  * - Call link->receive, and the host's accepted and transferred, only from progress, timer or a
- *   watch. Within link->receive the host may call reserve, commit, flush and conceal, on any link,
- *   and no other operation.
+ *   watch. Within link->receive the host may call reserve, commit, flush, conceal, grant and map, on
+ *   any link, and no other operation.
  * - A forked child makes no call on a port that it inherited, but may open new ones.
  * - What a provider puts on the wire is little-endian. */
 #ifndef TRANSPORT_PROVIDER_H
@@ -168,7 +168,8 @@ struct tp_host {
      * the place until disconnect() if `hold` is true; then pass that same address to link->receive.
      * Asking commits to nothing. */
     void *(*landing)(tp_link *link, size_t *room, bool hold);
-    /* A get() or put() that returned TP_PENDING has ended. After an error the host sends frames instead. */
+    /* A get(), put() or transfer() that was TP_PENDING has ended. After an error the host sends frames
+     * instead. */
     void (*transferred)(void *token, int status);
 
     /* As memcpy(), but with stores that go to memory rather than the cache, where the CPU has them. */
@@ -278,6 +279,26 @@ typedef struct tp_provider {
      * The far side delivers all frames and then calls broken() with TP_OK, so that an orderly close behind
      * a full link is not taken for a death. Since minor version 1. */
     void (*goodbye)(tp_link *link);
+
+    /* Direct access, since minor version 1: all of grant, revoke and transfer, or none. Every error here
+     * merely makes the far host serve the operation instead. */
+
+    /* Lets the far side reach this memory, and no other, until revoke(). `access` is TP_REMOTE_READ,
+     * TP_REMOTE_WRITE or both. The same memory may be granted over many links. */
+    int (*grant)(tp_link *link, void *memory, size_t length, unsigned access, tp_window *window,
+                 void **handle);
+    /* Ends a grant(). It comes before the link's disconnect(). A transfer() that starts afterwards must fail
+     * or break the link, unless there is revocations(). */
+    void (*revoke)(tp_link *link, void *handle);
+    /* Copies to or from `offset` in granted memory, without the far process. Returns as get() does, but never
+     * TP_RETRY. A write is done once the bytes are there. */
+    int (*transfer)(tp_link *link, void *memory, size_t length, const tp_window *window, size_t offset,
+                    bool writes, void *token);
+    /* How often the far side has called revoke() on this link, up to this very moment. */
+    uint32_t (*revocations)(tp_link *link);
+    /* A new mapping of granted memory, as the address of its first byte; or NULL. The host unmaps the pages,
+     * perhaps long after the link has gone. It needs revocations(). */
+    void *(*map)(tp_link *link, const tp_window *window, size_t length, bool writable);
 } tp_provider;
 
 /* A module's one exported symbol. */

@@ -1,2 +1,3 @@
 transport_add_library_test(async_access LABELS threads)
 transport_add_library_test(regions)
+transport_add_library_test(direct_access)
