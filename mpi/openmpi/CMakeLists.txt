@@ -1,8 +1,8 @@
 set(TRANSPORT_OPENMPI_TREES "" CACHE STRING
   "Folders in which a site's Open MPI 4.1 or 5 was configured; each gets components in place of the system's")
 
-# Builds the components against an imported target, unless that series has them already. The targets are
-# mca_pml_transportSUFFIX and mca_osc_transportSUFFIX.
+# Builds the components against an imported target, unless that series has them already. The target is
+# mca_pml_transportSUFFIX.
 function(add_components openmpi version suffix)
   if(version MATCHES "^4\\.1\\.")
     set(folder ${TRANSPORT_MODULE_DIR}/openmpi)
@@ -18,23 +18,25 @@ function(add_components openmpi version suffix)
   set(component_folders ${component_folders} ${folder} PARENT_SCOPE)
   message(STATUS "Building ${folder} for Open MPI ${version}")
 
-  set(pml_sources communicator.c component.c cuda.c fit.c receive.c request.c send.c wait.c yama.c)
-  set(osc_sources access.c accumulate.c component.c dynamic.c epoch.c mapped.c message.c origin.c serve.c)
-  foreach(framework pml osc)
-    set(target mca_${framework}_transport${suffix})
-    list(TRANSFORM ${framework}_sources PREPEND ${framework}/)
-    add_library(${target} MODULE ${${framework}_sources} common/packer.c common/typed_buffer.c)
-    target_link_libraries(${target} PRIVATE ${openmpi})
-    # Open MPI's inline free lists use a 16-byte compare-and-swap.
-    target_compile_options(${target} PRIVATE $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>:-mcx16>)
-    transport_optimise(${target})
-    target_link_options(${target} PRIVATE LINKER:-z,nodelete)
-    set_target_properties(${target} PROPERTIES
-      OUTPUT_NAME mca_${framework}_transport PREFIX "" C_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN/../.."
-      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
-    install(TARGETS ${target} LIBRARY DESTINATION ${folder} COMPONENT openmpi)
+  # The components share one endpoint, so they are one file with a name for each framework.
+  set(target mca_pml_transport${suffix})
+  file(GLOB sources CONFIGURE_DEPENDS common/*.c coll/*.c osc/*.c pml/*.c)
+  add_library(${target} MODULE ${sources})
+  target_link_libraries(${target} PRIVATE ${openmpi} transport PkgConfig::SODIUM ${CMAKE_DL_LIBS})
+  # Open MPI's inline free lists use a 16-byte compare-and-swap.
+  target_compile_options(${target} PRIVATE $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>:-mcx16>)
+  transport_optimise(${target})
+  target_link_options(${target} PRIVATE LINKER:-z,nodelete)
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME mca_pml_transport PREFIX "" C_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN/../.."
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
+  install(TARGETS ${target} LIBRARY DESTINATION ${folder} COMPONENT openmpi)
+  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
+  foreach(framework mpool osc)
+    set(link ${PROJECT_BINARY_DIR}/${folder}/mca_${framework}_transport.so)
+    file(CREATE_LINK mca_pml_transport.so ${link} SYMBOLIC)
+    install(FILES ${link} DESTINATION ${folder} COMPONENT openmpi)
   endforeach()
-  target_link_libraries(mca_pml_transport${suffix} PRIVATE transport ${CMAKE_DL_LIBS})
 endfunction()
 
 include(configured_tree.cmake)

@@ -21,7 +21,7 @@ union convertor {
     char room[sizeof(opal_convertor_t) + 2 * sizeof(void *)];
 };
 
-/* has_device_support(), as each component found it when it opened. */
+/* has_device_support(), as it was when the PML opened. */
 extern bool devices_in_use;
 
 static inline struct typed_buffer bytes_at(const void *base, size_t size)

@@ -87,6 +87,7 @@ static int close_component(void)
 {
     opal_progress_unregister(pml_progress);
     pml_waits_remove();
+    pml_memory_close();
     if (tp_close(pml_endpoint) < 0)
         pml_report(tp_last_error());
     pml_endpoint = NULL;
@@ -122,15 +123,15 @@ static mca_pml_base_module_t *open_component(int *priority, bool progress_thread
     }
     tp_options options = {.size = sizeof options,
                           .settings = pml_ptracer_settings(),
-                          .flags =
-                              TP_IGNORE_CLOSED | (progress_threads || mpi_threads ? TP_THREAD_SAFE : 0U)};
+                          .flags = TP_IGNORE_CLOSED | TP_KEEP_ALLOCATIONS |
+                                   (progress_threads || mpi_threads ? TP_THREAD_SAFE : 0U)};
     if (tp_open(&options, &pml_endpoint) < 0) {
         pml_report(tp_last_error());
         return NULL;
     }
-    int table_result = pml_communicators_open(), result = pml_requests_open(progress_threads || mpi_threads);
-    if (result == OMPI_SUCCESS)
-        result = table_result;
+    int results[] = {pml_communicators_open(), pml_memory_open(),
+                     pml_requests_open(progress_threads || mpi_threads)};
+    int result = results[0] ? results[0] : results[1] ? results[1] : results[2];
     if (result == OMPI_SUCCESS)
         OPAL_MODEX_SEND(result, MODEX_SCOPE, &mca_pml_transport_component.pmlm_version,
                         tp_endpoint_card(pml_endpoint), sizeof(tp_card));
@@ -144,8 +145,7 @@ static mca_pml_base_module_t *open_component(int *priority, bool progress_thread
 }
 
 mca_pml_base_component_t mca_pml_transport_component = {
-    .pmlm_version = {PML_INTERFACE_VERSION, .mca_component_name = "transport",
-                     MCA_BASE_MAKE_VERSION(component, TP_VERSION_MAJOR, TP_VERSION_MINOR, TP_VERSION_PATCH)},
+    .pmlm_version = {PML_INTERFACE_VERSION, COMPONENT_NAME_AND_VERSION},
     .pmlm_init = open_component,
     .pmlm_finalize = close_component,
 };

@@ -10,8 +10,13 @@
 #include <ompi/communicator/communicator.h>
 #include <ompi/mca/pml/pml.h>
 #include <ompi/message/message.h>
+#include <stdatomic.h>
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
+
+#define COMPONENT_NAME_AND_VERSION                                                                           \
+    .mca_component_name = "transport",                                                                       \
+    MCA_BASE_MAKE_VERSION(component, TP_VERSION_MAJOR, TP_VERSION_MINOR, TP_VERSION_PATCH)
 
 OMPI_DECLSPEC extern mca_pml_base_component_t mca_pml_transport_component;
 
@@ -30,6 +35,7 @@ const char *const *pml_ptracer_settings(void);
 
 /* ---- component.c ---- */
 
+/* NULL unless this PML is the job's. */
 extern tp_endpoint *pml_endpoint;
 
 /* Prints the sentence, with this rank and its host. */
@@ -37,6 +43,14 @@ void pml_report(const char *sentence);
 
 /* Prints the sentence, once for each peer (which may be NULL), and returns the MPI error. */
 int pml_failure(tp_peer *peer, int status, const char *sentence);
+
+/* ---- memory.c ---- */
+
+int pml_memory_open(void);
+void pml_memory_close(void);
+
+/* As tp_alloc(), but false for more than the host has. */
+bool pml_allocate(size_t size, void **memory);
 
 /* ---- communicator.c ---- */
 
@@ -111,6 +125,18 @@ extern bool pml_fast_paths;
 
 int pml_requests_open(bool threads);
 void pml_requests_close(void);
+
+/* For an operation of the library's that is no MPI request. `run` is called from pml_progress(), in any
+ * thread, and must not block. */
+struct callback {
+    void (*run)(struct callback *callback, const tp_completion *completion);
+};
+
+/* The context to post that operation with. Its low bit tells it from a request. */
+static inline void *callback_context(struct callback *callback)
+{
+    return (char *)callback + 1;
+}
 
 /* Polls the endpoint and completes requests. Returns how many it completed. */
 int pml_progress(void);
@@ -213,6 +239,16 @@ void pml_waits_remove(void);
 
 /* One round of a blocking call. */
 void pml_spin(void);
+
+/* For waiting for one operation of the library's. */
+struct waiter {
+    struct callback callback;
+    atomic_int status;
+};
+
+void *waiter_context(struct waiter *waiter);
+/* Given what posting the operation with that context returned, waits for it and returns its status. */
+int pml_await(struct waiter *waiter, int posted);
 
 /* Waits for a published request, and drops the caller's reference. */
 int pml_finish(ompi_request_t *request, ompi_status_public_t *status);

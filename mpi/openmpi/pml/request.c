@@ -115,6 +115,11 @@ ALWAYS_INLINE int poll_once(bool *called_back)
     bool threads = opal_using_threads();
     for (int i = 0; i < count; i++) {
         pml_request *request = completions[i].context;
+        if (OPAL_UNLIKELY((uintptr_t)completions[i].context & 1)) {
+            struct callback *callback = (struct callback *)(void *)((char *)completions[i].context - 1);
+            callback->run(callback, &completions[i]);
+            continue;
+        }
         if (OPAL_LIKELY(completions[i].status == TP_OK))
             describe_message(&request->base.req_status, &completions[i]);
         else if (request)

@@ -23,6 +23,24 @@ void pml_spin(void)
     spin();
 }
 
+static void note_status(struct callback *callback, const tp_completion *completion)
+{
+    ((struct waiter *)callback)->status = completion->status;
+}
+
+void *waiter_context(struct waiter *waiter)
+{
+    *waiter = (struct waiter){{note_status}, TP_PENDING};
+    return callback_context(&waiter->callback);
+}
+
+int pml_await(struct waiter *waiter, int posted)
+{
+    while (posted == TP_PENDING && waiter->status == TP_PENDING)
+        spin();
+    return posted == TP_PENDING ? waiter->status : posted;
+}
+
 ALWAYS_INLINE bool is_complete(ompi_request_t *request)
 {
     return __atomic_load_n(&request->req_complete, __ATOMIC_ACQUIRE) == REQUEST_COMPLETED;
