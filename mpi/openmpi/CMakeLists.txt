@@ -25,6 +25,7 @@ function(add_components openmpi version suffix)
   target_link_libraries(${target} PRIVATE ${openmpi} transport PkgConfig::SODIUM ${CMAKE_DL_LIBS})
   # Open MPI's inline free lists use a 16-byte compare-and-swap.
   target_compile_options(${target} PRIVATE $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>:-mcx16>)
+  target_compile_options(${target} PRIVATE -fopenmp-simd) # only the pragma: no threads, and no library
   transport_optimise(${target})
   target_link_options(${target} PRIVATE LINKER:-z,nodelete)
   set_target_properties(${target} PROPERTIES
@@ -53,11 +54,11 @@ find_path(OPENMPI_INTERNAL_HEADERS ompi/mca/pml/pml.h PATHS ${OPENMPI_INCLUDE_DI
 if(OPENMPI_FOUND AND OPENMPI_INTERNAL_HEADERS)
   add_library(openmpi_internals INTERFACE IMPORTED GLOBAL)
   target_link_libraries(openmpi_internals INTERFACE PkgConfig::OPENMPI)
-  target_include_directories(openmpi_internals INTERFACE ${OPENMPI_INTERNAL_HEADERS})
+  target_include_directories(openmpi_internals INTERFACE
+    ${OPENMPI_INTERNAL_HEADERS} ${CMAKE_CURRENT_SOURCE_DIR}/missing_headers)
   if(OPENMPI_ompi-c_VERSION VERSION_GREATER_EQUAL 5)
     pkg_check_modules(OPENMPI_PMIX QUIET pmix)
-    target_include_directories(openmpi_internals INTERFACE
-      ${OPENMPI_PMIX_INCLUDE_DIRS} ${CMAKE_CURRENT_SOURCE_DIR}/missing_headers)
+    target_include_directories(openmpi_internals INTERFACE ${OPENMPI_PMIX_INCLUDE_DIRS})
   endif()
   add_components(openmpi_internals ${OPENMPI_ompi-c_VERSION} "")
 elseif(NOT TRANSPORT_OPENMPI_TREES)
