@@ -15,13 +15,16 @@ endif()
 # Open MPI leaks at exit.
 set(environment ASAN_OPTIONS=detect_leaks=0 TRANSPORT_CONF=/dev/null BUILD=${PROJECT_BINARY_DIR})
 
-transport_add_cmocka_test(mpi_packer
-  SOURCES test_packer.c ${PROJECT_SOURCE_DIR}/mpi/openmpi/common/packer.c
-    ${PROJECT_SOURCE_DIR}/mpi/openmpi/common/typed_buffer.c
-  LIBRARIES openmpi_internals open-pal
-  LABELS mpi
-  ENVIRONMENT ${environment} OMPI_MCA_ess_singleton_isolated=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self
-    TMPDIR=${CMAKE_CURRENT_BINARY_DIR}) # its folder in /tmp is named for root, which any user is in a namespace
+set(copying packer.c strided.c strided_describe.c typed_buffer.c)
+list(TRANSFORM copying PREPEND ${PROJECT_SOURCE_DIR}/mpi/openmpi/common/)
+foreach(name packer strided)
+  transport_add_cmocka_test(mpi_${name}
+    SOURCES test_${name}.c ${copying}
+    LIBRARIES openmpi_internals open-pal
+    LABELS mpi
+    ENVIRONMENT ${environment} OMPI_MCA_ess_singleton_isolated=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self
+      TMPDIR=${CMAKE_CURRENT_BINARY_DIR}) # its folder in /tmp is named for root, which any user is in a namespace
+endforeach()
 
 # Runs one function of a script here.
 function(add_scenario script)

@@ -97,16 +97,32 @@ static void unpack(void *state, size_t offset, void *bytes, size_t count)
         opal_convertor_unpack(&packer->convertor.opal, &piece, &pieces, &fresh);
 }
 
+static void pack_strided(void *state, size_t offset, void *bytes, size_t count)
+{
+    const struct packer *packer = state;
+    strided_pack(&packer->strided, packer->base, offset, bytes, count);
+}
+
+static void unpack_strided(void *state, size_t offset, void *bytes, size_t count)
+{
+    const struct packer *packer = state;
+    strided_unpack(&packer->strided, packer->base, offset, bytes, count);
+}
+
 static tp_layout prepare(struct packer *packer, struct typed_buffer buffer, bool packing)
 {
+    tp_layout layout = {.size = sizeof layout, .state = packer, .length = packed_size(buffer)};
+    if (buffer_is_strided(buffer, &packer->strided)) {
+        packer->base = buffer.base;
+        layout.copy = packing ? pack_strided : unpack_strided;
+        return layout;
+    }
     opal_convertor_cleanup(&packer->convertor.opal);
     convertor_prepare(&packer->convertor.opal, buffer, packing);
     packer->position = packer->held_start = packer->held_end = packer->run.iov_len = 0;
     packer->by_runs = trips_convertor(&buffer.type->super);
-    return (tp_layout){.size = sizeof(tp_layout),
-                       .copy = packing ? pack : unpack,
-                       .state = packer,
-                       .length = packed_size(buffer)};
+    layout.copy = packing ? pack : unpack;
+    return layout;
 }
 
 tp_layout packer_for_send(struct packer *packer, const void *buffer, size_t count, ompi_datatype_t *type)

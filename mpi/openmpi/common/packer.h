@@ -2,11 +2,16 @@
 #ifndef COMMON_PACKER_H
 #define COMMON_PACKER_H
 
+#include "strided.h"
 #include "typed_buffer.h"
 
 #include <transport.h>
 
 struct packer {
+    /* A regular layout in host memory needs only these. */
+    struct strided strided;
+    void *base;
+
     union convertor convertor; /* constructed by the owner */
     size_t position;           /* packed bytes copied so far */
     /* The convertor packs whole elements, so one that a piece cuts through waits here. */

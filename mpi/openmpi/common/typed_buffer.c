@@ -31,6 +31,13 @@ static void convert(struct typed_buffer buffer, void *packed, size_t size, bool 
         return;
     }
     struct packer packer;
+    if (buffer_is_strided(buffer, &packer.strided)) {
+        if (packing)
+            strided_pack(&packer.strided, buffer.base, 0, packed, size);
+        else
+            strided_unpack(&packer.strided, buffer.base, 0, packed, size);
+        return;
+    }
     OBJ_CONSTRUCT(&packer.convertor.opal, opal_convertor_t);
     tp_layout layout = packing ? packer_for_send(&packer, buffer.base, buffer.count, buffer.type)
                                : packer_for_receive(&packer, buffer.base, buffer.count, buffer.type);
@@ -67,10 +74,14 @@ static void copy_in_pieces(struct typed_buffer from, struct typed_buffer to)
 
 void buffer_copy(struct typed_buffer from, struct typed_buffer to)
 {
+    struct strided source, destination;
     if (is_plain_memory(from.base, from.count, from.type))
         buffer_unpack(to, first_byte(from.base, from.type), packed_size(from));
     else if (is_plain_memory(to.base, to.count, to.type))
         buffer_pack(from, first_byte(to.base, to.type));
+    else if (buffer_is_strided(from, &source) && buffer_is_strided(to, &destination) &&
+             source.block == destination.block)
+        strided_copy(&source, from.base, &destination, to.base, packed_size(from));
     else
         copy_in_pieces(from, to);
 }

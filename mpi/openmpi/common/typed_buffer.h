@@ -2,6 +2,7 @@
 #ifndef COMMON_TYPED_BUFFER_H
 #define COMMON_TYPED_BUFFER_H
 
+#include "strided.h"
 #include "versions.h"
 
 #include <ompi/datatype/ompi_datatype.h>
@@ -52,6 +53,13 @@ bool is_on_device(const void *base);
 static inline bool is_plain_memory(const void *base, size_t count, const ompi_datatype_t *type)
 {
     return is_contiguous(type, count) && !(devices_in_use && count && is_on_device(base));
+}
+
+/* Whether it is a regular layout in host memory, which is then described. */
+static inline bool buffer_is_strided(struct typed_buffer buffer, struct strided *layout)
+{
+    return strided_describe(buffer.type, buffer.count, layout) &&
+           !(devices_in_use && is_on_device(first_byte(buffer.base, buffer.type)));
 }
 
 /* Readies a constructed convertor. */

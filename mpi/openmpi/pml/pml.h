@@ -5,14 +5,13 @@
 #ifndef PML_PML_H
 #define PML_PML_H
 
+#include "../common/inline.h"
 #include "../common/packer.h"
 
 #include <ompi/communicator/communicator.h>
 #include <ompi/mca/pml/pml.h>
 #include <ompi/message/message.h>
 #include <stdatomic.h>
-
-#define ALWAYS_INLINE static inline __attribute__((always_inline))
 
 #define COMPONENT_NAME_AND_VERSION                                                                           \
     .mca_component_name = "transport",                                                                       \
