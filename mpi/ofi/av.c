@@ -35,6 +35,7 @@ int av_add_peer(struct endpoint *endpoint, fi_addr_t address, tp_peer **peer)
     if (status != TP_OK)
         return endpoint_refusal(endpoint, status);
     endpoint->peers[address] = *peer;
+    endpoint_mark_in_use(endpoint);
     tp_peer_set_context(*peer, (void *)(uintptr_t)(address + 1));
     return 0;
 }

@@ -17,7 +17,8 @@ static bool has_changed(const struct fid *fid)
 static uint64_t read_field(struct counter *counter, const uint64_t *field)
 {
     domain_lock(counter->watched.domain);
-    domain_progress(counter->watched.domain);
+    if (!domain_skips_read(counter->watched.domain))
+        domain_progress_for_read(counter->watched.domain);
     uint64_t value = *field;
     counter_mark_seen(counter);
     domain_unlock(counter->watched.domain);

@@ -38,20 +38,29 @@ static inline ssize_t take(struct cq *cq, void *entries, size_t count, fi_addr_t
     return operation->status == TP_OK ? 0 : -FI_EAVAIL;
 }
 
-static inline ssize_t cq_readfrom(struct fid_cq *fid, void *entries, size_t count, fi_addr_t *sources)
+/* Out of line, so that a read which is skipped saves no registers. */
+__attribute__((noinline)) static ssize_t poll_and_take(struct cq *cq, void *entries, size_t count,
+                                                       fi_addr_t *sources)
 {
-    struct cq *cq = (struct cq *)fid;
     struct domain *domain = cq->watched.domain;
     domain_lock(domain);
     if (STAILQ_EMPTY(&cq->entries) || !count || ++cq->reads_without_progress > MAX_READS_WITHOUT_PROGRESS) {
         cq->reads_without_progress = 0;
-        domain_progress(domain);
+        domain_progress_for_read(domain);
     }
     ssize_t result = take(cq, entries, count, sources);
     domain_unlock(domain);
     if (result == -FI_EAGAIN && domain->locks)
         domain_let_waiter_in(domain);
     return result;
+}
+
+static inline ssize_t cq_readfrom(struct fid_cq *fid, void *entries, size_t count, fi_addr_t *sources)
+{
+    struct cq *cq = (struct cq *)fid;
+    if (domain_skips_read(cq->watched.domain) && STAILQ_EMPTY(&cq->entries))
+        return -FI_EAGAIN;
+    return poll_and_take(cq, entries, count, sources);
 }
 
 static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t count)

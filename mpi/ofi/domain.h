@@ -21,6 +21,11 @@
 struct domain {
     struct fid_domain fid;
     bool locks;
+    bool in_use; /* one of its endpoints is, or was */
+    struct {
+        unsigned reads_until_check, checks;
+        long tick; /* the kernel's, at the last check */
+    } unused;      /* when the other endpoints are next polled */
     _Atomic(struct sleeper *) sleepers;
     LIST_HEAD(, endpoint) endpoints;
     struct operation *free_operations;
@@ -145,6 +150,7 @@ struct endpoint {
     struct fid_ep fid;
     struct domain *domain;
     tp_endpoint *native;
+    bool in_use;     /* it has had a peer, a region or a sleeper */
     tp_peer **peers; /* by address; each is added at its first use */
     size_t peer_capacity;
     uint64_t tx_defaults, rx_defaults;
@@ -189,6 +195,11 @@ void card_copy_out(const tp_card *card, void *buffer, size_t *size);
 int av_add_peer(struct endpoint *endpoint, fi_addr_t address, tp_peer **peer);
 /* FI_ADDR_NOTAVAIL for a peer that is not in the endpoint's address vector. */
 fi_addr_t av_address_of(struct endpoint *endpoint, const tp_peer *peer);
+
+static inline void endpoint_mark_in_use(struct endpoint *endpoint)
+{
+    endpoint->in_use = endpoint->domain->in_use = true;
+}
 
 /* Finds the peer at an address. 0 or a negative libfabric error. */
 static inline int av_peer(struct endpoint *endpoint, fi_addr_t address, tp_peer **peer)

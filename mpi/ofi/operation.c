@@ -3,8 +3,11 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 enum { SLAB_OPERATIONS = 128, POLL_BATCH = 64 };
+/* For endpoints that are not in use. */
+enum { READS_PER_CHECK = 16, CHECKS_PER_POLL = 8 };
 
 struct slab {
     struct operation operations[SLAB_OPERATIONS];
@@ -231,18 +234,48 @@ static inline void deliver(struct endpoint *endpoint, const tp_completion *compl
         operation_finish(operation);
 }
 
-void domain_progress(struct domain *domain)
+static inline void poll_endpoints(struct domain *domain, bool unused_too)
 {
     struct endpoint *endpoint;
     LIST_FOREACH (endpoint, &domain->endpoints, link) {
+        if (!endpoint->in_use && !unused_too)
+            continue;
         /* Each completion may need an operation. Without memory they wait in the library. */
         int room = domain->free_count >= POLL_BATCH || operations_grow(domain) ? POLL_BATCH
                                                                                : (int)domain->free_count;
         tp_completion completions[POLL_BATCH];
         int count = tp_poll(endpoint->native, completions, room);
-        for (int i = 0; i < count; i++)
+        for (int i = 0; i < count; i++) {
+            if (!endpoint->in_use && completions[i].peer)
+                endpoint_mark_in_use(endpoint);
             deliver(endpoint, &completions[i]);
+        }
         if (count > 0 && atomic_load_explicit(&domain->sleepers, memory_order_relaxed))
             domain_wake(domain);
     }
+}
+
+void domain_progress(struct domain *domain)
+{
+    poll_endpoints(domain, true);
+}
+
+/* For as long as the kernel's tick moves between checks, the caller reads seldom, and each read polls. */
+static bool unused_endpoints_are_due(struct domain *domain)
+{
+    if (domain->unused.reads_until_check) {
+        domain->unused.reads_until_check--;
+        return false;
+    }
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    bool tick_moved = now.tv_nsec != domain->unused.tick;
+    domain->unused.tick = now.tv_nsec;
+    domain->unused.reads_until_check = tick_moved ? 0 : READS_PER_CHECK - 1;
+    return tick_moved || ++domain->unused.checks % CHECKS_PER_POLL == 0;
+}
+
+void domain_progress_for_read(struct domain *domain)
+{
+    poll_endpoints(domain, unused_endpoints_are_due(domain));
 }

@@ -32,6 +32,19 @@ struct operation {
 /* Collects and reports the completions of every endpoint. */
 void domain_progress(struct domain *domain);
 
+/* The same for a read that does not block. MPIs read their queues between any two steps on their own shared
+ * memory, so an endpoint that is not in use is polled only at each tick of the kernel and every so often. */
+void domain_progress_for_read(struct domain *domain);
+
+/* True, and the read is counted, if it needs neither the lock nor domain_progress_for_read(). */
+static inline bool domain_skips_read(struct domain *domain)
+{
+    if (domain->locks || domain->in_use || !domain->unused.reads_until_check)
+        return false;
+    domain->unused.reads_until_check--;
+    return true;
+}
+
 bool operations_grow(struct domain *domain);
 void operations_free(struct domain *domain);
 /* Drops what an endpoint had pending when it closed. */

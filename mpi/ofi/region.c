@@ -32,6 +32,7 @@ static int register_with(struct endpoint *endpoint, struct region *region)
     if (!registration)
         return -FI_ENOMEM;
     registration->key = region->spec.key;
+    endpoint_mark_in_use(endpoint);
     int status = tp_register(endpoint->native, &region->spec, &registration->native);
     if (status == TP_OK) {
         HASH_ADD(hh, endpoint->registrations, key, sizeof registration->key, registration);

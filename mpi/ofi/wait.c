@@ -93,6 +93,7 @@ static int sleeper_arm(struct domain *domain, struct sleeper *sleeper)
 
     struct endpoint *endpoint;
     LIST_FOREACH (endpoint, &domain->endpoints, link) {
+        endpoint_mark_in_use(endpoint); /* the read after a wake-up must poll */
         if ((error = sleeper_watch(sleeper, tp_descriptor(endpoint->native))))
             return error;
         if (tp_arm(endpoint->native) != TP_OK)

@@ -54,6 +54,24 @@ static void a_blocking_read_sleeps_until_its_timeout_or_a_message(void **state)
     join(sender);
 }
 
+/* An endpoint that has no peer yet is not polled by every read. */
+static void a_caller_that_reads_seldom_gets_its_first_message_soon(void **state)
+{
+    enum { EAGER_READS = 1000, SELDOM_READS_MAX = 60, LONGER_THAN_A_TICK_MS = 11 };
+    open_sides((struct choices){0});
+    struct fi_cq_tagged_entry entry;
+    post(fi_recv(b.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, &b));
+    for (int i = 0; i < EAGER_READS; i++)
+        assert_int_equal(fi_cq_read(b.cq, &entry, 1), -FI_EAGAIN);
+    assert_ok(fi_send(a.ep, NULL, 0, NULL, OTHER, &a));
+    for (int reads = 0; fi_cq_read(b.cq, &entry, 1) != 1; reads++) {
+        assert_true(reads < SELDOM_READS_MAX);
+        sleep_ms(LONGER_THAN_A_TICK_MS);
+        fi_cq_read(a.cq, NULL, 0);
+    }
+    assert_ptr_equal(entry.op_context, &b);
+}
+
 static void *signal_later(void *cq)
 {
     sleep_ms(50);
@@ -224,6 +242,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         sides_test(a_blocking_read_sleeps_until_its_timeout_or_a_message),
+        sides_test(a_caller_that_reads_seldom_gets_its_first_message_soon),
         sides_test(a_signal_ends_a_blocking_read),
         sides_test(a_signal_handler_ends_reads_but_not_counter_waits),
         sides_test(the_descriptor_wakes_a_caller_that_tried_to_wait),
