@@ -10,7 +10,7 @@ add_executable(transportctl
   check.c
   doctor/adapters.c doctor/configuration.c doctor/doctor.c doctor/interfaces.c doctor/intel_mpi.c doctor/process.c
   ping.c
-  run/choices.c run/components.c run/conflicts.c run/forward.c run/libfabric.c run/programs.c run/recognise.c run/run.c
+  run/choices.c run/components.c run/conflicts.c run/forward.c run/hosts.c run/libfabric.c run/programs.c run/recognise.c run/run.c
   run/print.c run/settings.c run/text.c
   mesh/judge.c mesh/measure.c mesh/mesh.c mesh/pmi.c
   verify/verify.c verify/trial.c verify/side.c verify/data.c verify/rules_link.c verify/rules_sizes.c

@@ -18,6 +18,8 @@ foreach(topic messages memory waiting)
   transport_add_test(ofi_${topic}_sockets COMMAND $<TARGET_FILE:test_ofi_${topic}>
     ENVIRONMENT ${use_provider} TRANSPORT_PROVIDERS=sockets)
 endforeach()
+transport_add_test(ofi_waiting_without_thread COMMAND $<TARGET_FILE:test_ofi_waiting>
+  ENVIRONMENT ${use_provider} TRANSPORT_PROVIDERS=shm TRANSPORT_PROGRESS=off)
 set_tests_properties(ofi_waiting ofi_waiting_sockets PROPERTIES LABELS threads)
 
 # Stock programs cannot load a sanitized provider.
@@ -85,4 +87,5 @@ endforeach()
 
 if(TARGET mpi_suite_ompi5)
   add_job(peers never_sleeps ompi5 shm)
+  add_job(peers left_to_open_mpi ompi5 shm)
 endif()

@@ -73,7 +73,8 @@ static const char *why_it_does_not_fit(const char *library, const char *componen
 const char *route_by_components(const struct job *job, struct route *route)
 {
     bool is_4 = job->mpi == OPEN_MPI_4;
-    *route = (struct route){is_4 ? open_mpi_4 : open_mpi_5, module_folder(is_4 ? "openmpi" : "openmpi5")};
+    *route = (struct route){.settings = is_4 ? open_mpi_4 : open_mpi_5,
+                            .folder = module_folder(is_4 ? "openmpi" : "openmpi5")};
     const char *component = text_of("%s/mca_pml_transport.so", route->folder);
     if (access(component, R_OK) != 0)
         return text_of("the components for Open MPI %s are not installed (%s): %s", is_4 ? "4.1" : "5",

@@ -68,6 +68,6 @@ const char *route_by_libfabric(const struct job *job, struct route *route)
         return text_of("this Open MPI (%s) was built without libfabric, so it cannot load the provider: use "
                        "one configured --with-ofi",
                        job->launcher_path);
-    *route = (struct route){settings[job->mpi], module_folder("ofi")};
+    *route = (struct route){.settings = settings[job->mpi], .folder = module_folder("ofi")};
     return missing_module(route->folder, "libtransport-fi.so", "libfabric-dev");
 }

@@ -12,12 +12,14 @@ static const char usage[] =
     "Usage: transportctl run [--print] [--mpi MPI] [--libfabric] -- LAUNCHER [ARGUMENT...]\n\n"
     "Runs an MPI job on libtransport. LAUNCHER is the mpirun or mpiexec of Open MPI 4.1 or 5, MPICH or\n"
     "Intel MPI, or srun. The settings that the MPI needs, and every TRANSPORT_* variable, reach all ranks.\n"
-    "Within a node, MPICH and Intel MPI keep their own shared memory.\n"
+    "Within a node, MPICH and Intel MPI keep their own shared memory. So does a one-node job of an\n"
+    "Open MPI 5 that the native components do not fit, unless TRANSPORT_PROVIDERS is set.\n"
     "It fails rather than let the job use another transport. Otherwise the exit status is the launcher's.\n\n"
     "  --print     run nothing; print the settings as shell commands, for a job script or module file\n"
     "  --mpi MPI   openmpi4, openmpi5, mpich or intel, where that cannot be told from the command;\n"
     "              LAUNCHER may then be any program, and with --print may be left out\n"
-    "  --libfabric use the libfabric provider for Open MPI 5, even where the native components fit\n\n"
+    "  --libfabric use the libfabric provider for Open MPI 5, even where the native components fit,\n"
+    "              and even on one node\n\n"
     "Example: transportctl run -- mpirun -n 2 ./app\n";
 
 static int choose_route(const struct job *job, bool libfabric_only, struct route *route)
@@ -36,7 +38,13 @@ static int choose_route(const struct job *job, bool libfabric_only, struct route
     const char *no_libfabric = route_by_libfabric(job, route);
     if (no_libfabric && no_components)
         command_failed("%s", no_components);
-    return no_libfabric ? command_failed("%s", no_libfabric) : EXIT_GOOD;
+    if (no_libfabric)
+        return command_failed("%s", no_libfabric);
+    /* Open MPI's libfabric layer takes all of a job's traffic or none, and within a node it is slower than
+     * Open MPI's own shared memory. */
+    route->left_to_mpi =
+        !libfabric_only && !chosen_value(job, "TRANSPORT_PROVIDERS") && stays_on_one_node(job);
+    return EXIT_GOOD;
 }
 
 static int launch(struct job *job, bool libfabric_only)
@@ -48,7 +56,7 @@ static int launch(struct job *job, bool libfabric_only)
     if (choose_route(job, libfabric_only, &route) != EXIT_GOOD ||
         refuse_other_transports(job, &route) != EXIT_GOOD)
         return EXIT_PROBLEM;
-    struct variable *variables = variables_for(job, &route);
+    struct variable *variables = route.left_to_mpi ? NULL : variables_for(job, &route);
     if (forward(job, &variables) != EXIT_GOOD)
         return EXIT_PROBLEM;
     if (job->prints) {

@@ -65,6 +65,7 @@ struct job {
 struct route {
     const struct setting *settings; /* ends at a NULL name */
     const char *folder;             /* holds the modules that it loads */
+    bool left_to_mpi;               /* the MPI's own path is faster for this job, so nothing is set */
 };
 
 /* The variables that `run` sets or prints, in order. */
@@ -92,6 +93,11 @@ const char *chosen_value(const struct job *job, const char *name);
  * what to do. The components are only for Open MPI. */
 const char *route_by_components(const struct job *job, struct route *route);
 const char *route_by_libfabric(const struct job *job, struct route *route);
+
+/* ---- hosts.c ---- */
+
+/* Whether the command is Open MPI 5's mpirun, and nothing gives that a second host. False if in doubt. */
+bool stays_on_one_node(const struct job *job);
 
 /* ---- conflicts.c ---- */
 
