@@ -1,63 +1,79 @@
-/* The arithmetic of accumulations. */
+/* The arithmetic of accumulations, and the numbers by which ranks name operations and types to each other. */
 #include "osc.h"
 
-#include <limits.h>
-#include <ompi/mca/coll/base/coll_base_functions.h>
-#include <string.h>
-#include <sys/param.h>
+#include "../common/reduce.h"
 
-const MPI_Op known_ops[] = {MPI_SUM,  MPI_REPLACE, MPI_NO_OP,  MPI_PROD,   MPI_MAX,
-                            MPI_MIN,  MPI_LAND,    MPI_BAND,   MPI_LOR,    MPI_BOR,
-                            MPI_LXOR, MPI_BXOR,    MPI_MAXLOC, MPI_MINLOC, NULL};
+#include <sched.h>
 
-static size_t extent_of(const ompi_datatype_t *type)
+enum { SPINS_BEFORE_YIELD = 2000 };
+
+static const MPI_Op ops[] = {MPI_SUM,  MPI_REPLACE, MPI_NO_OP, MPI_PROD, MPI_MAX,  MPI_MIN,    MPI_LAND,
+                             MPI_BAND, MPI_LOR,     MPI_BOR,   MPI_LXOR, MPI_BXOR, MPI_MAXLOC, MPI_MINLOC};
+enum { OPS = sizeof ops / sizeof(MPI_Op) };
+
+static ompi_datatype_t *elements[UINT8_MAX + 1];
+
+/* Types that share an id, such as MPI_LONG and MPI_INT64_T, reduce alike. */
+void accumulate_open(void)
 {
-    return (size_t)(type->super.ub - type->super.lb);
+    for (int i = opal_pointer_array_get_size(&ompi_datatype_f_to_c_table); i-- > 0;) {
+        ompi_datatype_t *type = opal_pointer_array_get_item(&ompi_datatype_f_to_c_table, i);
+        if (type && ompi_datatype_is_predefined(type) && type->super.size)
+            elements[(uint8_t)type->id] = type;
+    }
 }
 
-/* Not MPI_Reduce_local, which needs MPI_COMM_SELF: a program of sessions has none. */
-static void reduce_array(MPI_Op op, const char *operands, struct typed_buffer array)
+ompi_datatype_t *element_numbered(uint8_t id)
 {
-    size_t extent = extent_of(array.type);
-    for (size_t done = 0; done < array.count; done += INT_MAX)
-        mca_coll_base_reduce_local(operands + done * extent, (char *)array.base + done * extent,
-                                   (int)MIN(array.count - done, INT_MAX), array.type, op, NULL);
+    return elements[id];
 }
 
-/* Open MPI reduces only arrays of a predefined type in host memory, and some of those, like MPI_DOUBLE_INT,
- * have gaps. Anything else is copied into such an array and back. */
-static void reduce(MPI_Op op, const void *operand, size_t size, struct typed_buffer target)
+int op_number(MPI_Op op)
 {
-    ompi_datatype_t *element = ompi_datatype_get_single_predefined_type_from_args(target.type);
-    size_t count = size / element->super.size, array_size = count * extent_of(element);
-    if (array_size == size && is_plain_memory(target.base, target.count, target.type)) {
-        reduce_array(op, operand,
-                     (struct typed_buffer){first_byte(target.base, target.type), count, element});
+    int number = 0;
+    while (number < OPS && ops[number] != op)
+        number++;
+    return number < OPS ? number : -1;
+}
+
+MPI_Op op_numbered(unsigned number)
+{
+    return number < OPS ? ops[number] : NULL;
+}
+
+/* The holder calls nothing that could wait for us, so this need not poll, and may run in the library's
+ * thread. */
+__attribute__((noinline)) void accumulate_yield(struct locks *locks)
+{
+    for (unsigned spins = 0; atomic_load_explicit(&locks->accumulating, memory_order_relaxed); spins++) {
+        if (spins >= SPINS_BEFORE_YIELD)
+            sched_yield();
+    }
+}
+
+/* A pair such as MPI_DOUBLE_INT has padding in an array, but none when it is packed. */
+static void reduce_padded(MPI_Op op, ompi_datatype_t *element, const void *operands, void *values,
+                          size_t size)
+{
+    size_t count = size / element->super.size, array_size = count * element_extent(element);
+    char *arrays = osc_allocate(2 * array_size);
+    struct typed_buffer left = {arrays, count, element}, right = {arrays + array_size, count, element};
+    buffer_unpack(left, operands, size);
+    buffer_unpack(right, values, size);
+    reduce_arrays(op, element, left.base, right.base, right.base, count);
+    buffer_pack(right, values);
+    free(arrays);
+}
+
+void accumulate_packed(MPI_Op op, ompi_datatype_t *element, const void *operands, void *values, size_t size)
+{
+    if (op == MPI_NO_OP || !size)
         return;
-    }
-    char *scratch = osc_allocate(2 * array_size + packed_size(target)), *packed = scratch + 2 * array_size;
-    struct typed_buffer operands = {scratch, count, element},
-                        results = {scratch + array_size, count, element};
-    buffer_unpack(operands, operand, size);
-    buffer_pack(target, packed);
-    buffer_unpack(results, packed, packed_size(results));
-    reduce_array(op, scratch, results);
-    buffer_pack(results, packed);
-    buffer_unpack(target, packed, packed_size(results));
-    free(scratch);
-}
-
-void accumulate_into(struct typed_buffer target, enum request_kind kind, MPI_Op op, const char *operand,
-                     size_t size, char *previous)
-{
-    if (previous)
-        buffer_pack(target, previous);
-    if (previous && kind == COMPARE_SWAP) {
-        if (memcmp(previous, operand + size / 2, size / 2) == 0)
-            buffer_unpack(target, operand, size / 2);
-    } else if (op == MPI_REPLACE) {
-        buffer_unpack(target, operand, size);
-    } else if (size) {
-        reduce(op, operand, size, target);
-    }
+    if (op == MPI_REPLACE)
+        memmove(values, operands, size);
+    else if (element->super.flags & OPAL_DATATYPE_FLAG_NO_GAPS)
+        reduce_arrays(op, element, operands, values, values,
+                      size == element->super.size ? 1 : size / element->super.size);
+    else
+        reduce_padded(op, element, operands, values, size);
 }

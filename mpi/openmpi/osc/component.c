@@ -1,65 +1,31 @@
 /* Making and freeing windows. */
 #include "osc.h"
 
-#include <ompi/mca/pml/base/base.h>
-#include <string.h>
-#include <transport.h>
-
 enum { PRIORITY = 200 }; /* above every stock component */
 
 static void destroy(struct window *window)
 {
+    memory_close(window);
     detach_all(window);
     if (window->comm)
         ompi_comm_free(&window->comm);
-    if (window->flavor == MPI_WIN_FLAVOR_ALLOCATE && !window->shared)
-        free(window->base);
     OBJ_DESTRUCT(&window->mutex);
-    free(window->targets);
+    free((void *)window->exposure);
     free(window);
 }
 
 /* Windows that the program left behind are freed by each rank in its own order, after MPI_Finalize's barrier.
- * Open MPI then frees the shared window too. */
+ */
 static int free_window(ompi_win_t *win)
 {
     struct window *window = window_of(win);
     int error = is_finalizing() ? MPI_SUCCESS : window->module.osc_fence(MPI_MODE_NOSUCCEED, win);
     if (error)
         return error;
-    if (!window->shared) {
-        int self = ompi_comm_rank(window->comm);
-        send_control(window, self, STOP);
-        await_at_most(&window->targets[self].messages, 0);
-        await_at_most(&window->serving, 0);
-    } else if (!is_finalizing()) {
-        error = ompi_win_free(window->shared);
-    }
+    await_none(&window->pending.all);
     destroy(window);
     win->w_osc_module = NULL;
-    return error;
-}
-
-static int exchange_sizes(struct window *window, size_t size, int unit)
-{
-    size_t ranks = (size_t)ompi_comm_size(window->comm);
-    uint64_t mine[2] = {size, (uint64_t)unit}, (*all)[2] = osc_allocate(ranks * sizeof *all);
-    int error = PMPI_Allgather(mine, 2, MPI_UINT64_T, all, 2, MPI_UINT64_T, window->comm);
-    window->targets = osc_allocate(ranks * sizeof *window->targets);
-    for (size_t rank = 0; rank < ranks && !error; rank++)
-        window->targets[rank] = (struct target){.size = all[rank][0], .unit = (int)all[rank][1]};
-    free(all);
-    return error;
-}
-
-/* If one rank has no memory, all fail. Agreeing on that also keeps every rank from a mapped part until its
- * owner has readied it. */
-static int allocate_memory(struct window *window, size_t size, size_t alignment)
-{
-    window_try_mapping(window, alignment);
-    int failed = !window->shared && size && posix_memalign((void **)&window->base, alignment, size) != 0;
-    int error = PMPI_Allreduce(MPI_IN_PLACE, &failed, 1, MPI_INT, MPI_LOR, window->comm);
-    return error ? error : failed ? MPI_ERR_NO_MEM : MPI_SUCCESS;
+    return MPI_SUCCESS;
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): the signature is Open MPI's */
@@ -86,11 +52,12 @@ static int query_mapping(ompi_win_t *win, int rank, size_t *size, int *unit, voi
 {
     struct window *window = window_of(win);
     if (rank == MPI_PROC_NULL)
-        for (rank = 0; rank < ompi_comm_size(window->comm) - 1 && !window->targets[rank].size;)
+        for (rank = 0; rank < window->ranks - 1 && !target_of(window, rank)->size;)
             rank++;
-    *size = window->targets[rank].size;
-    *unit = window->targets[rank].unit;
-    *(void **)base = window->targets[rank].mapping;
+    const struct target *target = target_of(window, rank);
+    *size = (size_t)target->size;
+    *unit = (int)target->unit;
+    *(void **)base = target->mapping;
     return MPI_SUCCESS;
 }
 
@@ -101,30 +68,26 @@ static int create_window(ompi_win_t *win, void **base, size_t size, int unit, om
     *window = (struct window){
         {.osc_win_attach = window_attach, .osc_win_detach = window_detach, .osc_free = free_window},
         .base = flavor == MPI_WIN_FLAVOR_CREATE ? *base : NULL,
-        .flavor = flavor};
+        .flavor = flavor,
+        .attachments.mutex = PTHREAD_MUTEX_INITIALIZER};
     fill_in_accesses(&window->module);
     fill_in_epochs(&window->module);
     OBJ_CONSTRUCT(&window->mutex, opal_mutex_t);
-    STAILQ_INIT(&window->lock_waiters);
 
     /* A duplicate would run the user's attribute callbacks. */
     int error = ompi_comm_create(comm, comm->c_local_group, &window->comm);
     if (!error)
         error = PMPI_Comm_set_errhandler(window->comm, MPI_ERRORS_RETURN);
     if (!error)
-        error = exchange_sizes(window, size, unit);
-    if (!error && flavor == MPI_WIN_FLAVOR_ALLOCATE) {
-        error = allocate_memory(window, size, window_alignment(info));
-        *base = window->base;
-    }
+        error = memory_open(window, (struct extent){size, (uint64_t)unit}, window_alignment(info));
     if (error) {
         destroy(window);
         return error;
     }
-    if (window->shared)
+    if (flavor == MPI_WIN_FLAVOR_ALLOCATE)
+        *base = window->base;
+    if (window->all_mapped)
         window->module.osc_win_shared_query = query_mapping;
-    else
-        serve(window);
     accept_hints(win);
     win->w_osc_module = &window->module;
     *model = MPI_WIN_UNIFIED;
@@ -142,9 +105,8 @@ static int rate_window(ompi_win_t *win, void **base, size_t size, int unit, ompi
 static int open_component(bool progress_threads, bool mpi_threads)
 {
     (void)progress_threads, (void)mpi_threads;
-    devices_in_use = has_device_support();
-    const char *pml = mca_pml_base_selected_component.pmlm_version.mca_component_name;
-    return strcmp(pml, "transport") == 0 ? OMPI_SUCCESS : OMPI_ERR_NOT_SUPPORTED;
+    accumulate_open();
+    return pml_endpoint ? OMPI_SUCCESS : OMPI_ERR_NOT_SUPPORTED;
 }
 
 static int close_component(void)
@@ -153,8 +115,7 @@ static int close_component(void)
 }
 
 OMPI_DECLSPEC ompi_osc_base_component_t mca_osc_transport_component = {
-    .osc_version = {OMPI_OSC_BASE_VERSION_3_0_0, .mca_component_name = "transport",
-                    MCA_BASE_MAKE_VERSION(component, TP_VERSION_MAJOR, TP_VERSION_MINOR, TP_VERSION_PATCH)},
+    .osc_version = {OMPI_OSC_BASE_VERSION_3_0_0, COMPONENT_NAME_AND_VERSION},
     .osc_init = open_component,
     .osc_query = rate_window,
     .osc_select = create_window,

@@ -2,79 +2,126 @@
 #include "osc.h"
 
 struct attachment {
-    ptrdiff_t start, end;
-    LIST_ENTRY(attachment) link;
+    uintptr_t start, end;
+    tp_region *region; /* NULL for a small one */
+    uint64_t key;
 };
 
+/* How many attachments start at or below the address. */
+static size_t count_up_to(const struct attachments *attachments, uintptr_t address)
+{
+    size_t low = 0, high = attachments->count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (attachments->sorted[middle].start <= address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* The search goes on downwards, because attachments may overlap. */
+static const struct attachment *find_holder(const struct attachments *attachments, uintptr_t address)
+{
+    size_t count = count_up_to(attachments, address);
+    while (count > 0 && attachments->sorted[count - 1].end <= address)
+        count--;
+    return count ? &attachments->sorted[count - 1] : NULL;
+}
+
+static bool insert(struct attachments *attachments, struct attachment attachment)
+{
+    if (attachments->count == attachments->capacity) {
+        size_t capacity = 2 * attachments->capacity + 8;
+        struct attachment *grown = reallocarray(attachments->sorted, capacity, sizeof *grown);
+        if (!grown)
+            return false;
+        attachments->sorted = grown;
+        attachments->capacity = capacity;
+    }
+    size_t place = count_up_to(attachments, attachment.start);
+    memmove(&attachments->sorted[place + 1], &attachments->sorted[place],
+            (attachments->count++ - place) * sizeof attachment);
+    attachments->sorted[place] = attachment;
+    return true;
+}
+
+/* The library is never called with the mutex held, because its thread takes them in the other order. */
 int window_attach(ompi_win_t *win, void *base, size_t size)
 {
     struct window *window = window_of(win);
     if (window->flavor != MPI_WIN_FLAVOR_DYNAMIC)
         return MPI_ERR_RMA_FLAVOR;
-    struct attachment *attachment = malloc(sizeof *attachment);
-    if (!attachment)
-        return MPI_ERR_RMA_ATTACH;
-    attachment->start = (ptrdiff_t)base;
-    attachment->end = attachment->start + (ptrdiff_t)size;
-    OPAL_THREAD_LOCK(&window->mutex);
-    LIST_INSERT_HEAD(&window->attachments, attachment, link);
-    OPAL_THREAD_UNLOCK(&window->mutex);
-    return MPI_SUCCESS;
+    struct attachment attachment = {.start = (uintptr_t)base, .end = (uintptr_t)base + size};
+    tp_region_spec spec = {sizeof spec, base, size,
+                           .flags = TP_REMOTE_READ | TP_REMOTE_WRITE | TP_VIRTUAL | TP_DIRECT_ACCESS};
+    if (size >= DYNAMIC_REGION_MIN && !window->only_invocations &&
+        tp_register(pml_endpoint, &spec, &attachment.region) == TP_OK)
+        attachment.key = spec.key;
+    pthread_mutex_lock(&window->attachments.mutex);
+    bool inserted = insert(&window->attachments, attachment);
+    pthread_mutex_unlock(&window->attachments.mutex);
+    if (!inserted && attachment.region)
+        tp_deregister(attachment.region);
+    return inserted ? MPI_SUCCESS : MPI_ERR_RMA_ATTACH;
 }
 
 int window_detach(ompi_win_t *win, const void *base)
 {
-    struct window *window = window_of(win);
-    struct attachment *attachment;
-    OPAL_THREAD_LOCK(&window->mutex);
-    LIST_FOREACH (attachment, &window->attachments, link)
-        if (attachment->start == (ptrdiff_t)base)
-            break;
-    if (attachment)
-        LIST_REMOVE(attachment, link);
-    OPAL_THREAD_UNLOCK(&window->mutex);
-    int error = attachment ? MPI_SUCCESS : MPI_ERR_BASE;
-    free(attachment);
-    return error;
+    struct attachments *attachments = &window_of(win)->attachments;
+    pthread_mutex_lock(&attachments->mutex);
+    size_t place = count_up_to(attachments, (uintptr_t)base);
+    bool found = place > 0 && attachments->sorted[place - 1].start == (uintptr_t)base;
+    tp_region *region = found ? attachments->sorted[place - 1].region : NULL;
+    if (found)
+        memmove(&attachments->sorted[place - 1], &attachments->sorted[place],
+                (attachments->count-- - place) * sizeof *attachments->sorted);
+    pthread_mutex_unlock(&attachments->mutex);
+    if (region)
+        tp_deregister(region);
+    return found ? MPI_SUCCESS : MPI_ERR_BASE;
 }
 
 void detach_all(struct window *window)
 {
-    for (struct attachment *attachment = LIST_FIRST(&window->attachments), *next; attachment;
-         attachment = next) {
-        next = LIST_NEXT(attachment, link);
-        free(attachment);
+    struct attachments *attachments = &window->attachments;
+    for (size_t i = 0; i < attachments->count; i++) {
+        if (attachments->sorted[i].region)
+            tp_deregister(attachments->sorted[i].region);
     }
+    free(attachments->sorted);
 }
 
-static bool is_run_attached(struct window *window, struct iovec run)
+/* A run may span several attachments that touch. */
+static bool covers(const struct attachments *attachments, uintptr_t start, uintptr_t end)
 {
-    ptrdiff_t start = (ptrdiff_t)run.iov_base, end = start + (ptrdiff_t)run.iov_len;
-    for (struct attachment *attachment = LIST_FIRST(&window->attachments); attachment && start < end;) {
-        if (attachment->start <= start && start < attachment->end) {
-            start = attachment->end;
-            attachment = LIST_FIRST(&window->attachments);
-        } else {
-            attachment = LIST_NEXT(attachment, link);
-        }
-    }
+    for (const struct attachment *holder; start < end && (holder = find_holder(attachments, start));)
+        start = holder->end;
     return start >= end;
 }
 
-/* One access may touch several attachments, and skip what lies between them. */
-bool is_attached(struct window *window, struct typed_buffer buffer)
+/* What lies between the runs need not be attached, though it mostly is. */
+bool is_attached(struct window *window, const struct segment *segment)
 {
-    union convertor convertor;
-    OBJ_CONSTRUCT(&convertor.opal, opal_convertor_t);
-    convertor_prepare(&convertor.opal, buffer, true);
-    bool attached = true;
-    OPAL_THREAD_LOCK(&window->mutex);
-    for (int done = false; attached && !done;) {
-        struct iovec run;
-        done = opal_convertor_raw(&convertor.opal, &run, &(uint32_t){1}, &(size_t){0});
-        attached = is_run_attached(window, run);
-    }
-    OPAL_THREAD_UNLOCK(&window->mutex);
-    OBJ_DESTRUCT(&convertor.opal);
-    return attached;
+    const struct attachments *attachments = &window->attachments;
+    uintptr_t first = (uintptr_t)segment->offset, stride = (uintptr_t)segment->stride;
+    uintptr_t last = first + stride * (segment->count - 1);
+    pthread_mutex_lock(&window->attachments.mutex);
+    uint32_t covered =
+        covers(attachments, MIN(first, last), MAX(first, last) + segment->length) ? segment->count : 0;
+    while (covered < segment->count &&
+           covers(attachments, first + covered * stride, first + covered * stride + segment->length))
+        covered++;
+    pthread_mutex_unlock(&window->attachments.mutex);
+    return covered == segment->count;
+}
+
+uint64_t attached_region(struct window *window, uintptr_t start, size_t length)
+{
+    pthread_mutex_lock(&window->attachments.mutex);
+    const struct attachment *holder = find_holder(&window->attachments, start);
+    uint64_t key = holder && length <= holder->end - start ? holder->key : 0;
+    pthread_mutex_unlock(&window->attachments.mutex);
+    return key;
 }

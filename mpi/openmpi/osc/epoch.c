@@ -1,80 +1,61 @@
 /* Synchronisation: fences, post-start-complete-wait, locks and flushes. */
 #include "osc.h"
 
-enum { EVERY_RANK = -1, MAPPED_SYNCHRONISATIONS_PER_POLL = 32 };
+enum { POST_TAG, COMPLETE_TAG };
+enum { SYNCHRONISATIONS_PER_POLL = 64 };
 
-/* Declares `rank`. */
-#define FOR_TARGETS(window, which)                                                                           \
-    for (int rank = (which) == EVERY_RANK ? 0 : (which),                                                     \
-             end = (which) == EVERY_RANK ? ompi_comm_size((window)->comm) : (which) + 1;                     \
-         rank < end; rank++)
+/* ---- Flushes ---- */
 
-static int take_error(struct window *window)
+/* Some synchronisations poll, so that a rank that loops on one gives way on a shared CPU, and advances its
+ * messages. If all did, that would be most of their cost. */
+ALWAYS_INLINE int synchronise(struct window *window, atomic_int *pending)
 {
-    return window->error ? atomic_exchange(&window->error, MPI_SUCCESS) : MPI_SUCCESS;
+    unsigned count = atomic_load_explicit(&window->synchronisations, memory_order_relaxed) + 1;
+    atomic_store_explicit(&window->synchronisations, count, memory_order_relaxed);
+    if (OPAL_UNLIKELY(count % SYNCHRONISATIONS_PER_POLL == 0))
+        pml_spin();
+    if (pending)
+        await_none(pending);
+    atomic_thread_fence(memory_order_seq_cst);
+    return OPAL_UNLIKELY(window->error) ? atomic_exchange(&window->error, MPI_SUCCESS) : MPI_SUCCESS;
 }
 
-static void await_messages(struct window *window, int which)
-{
-    FOR_TARGETS (window, which)
-        await_at_most(&window->targets[rank].messages, 0);
-}
-
-/* Every synchronisation polls, so that a rank that loops on one still serves the others. In a mapped window
- * that would be most of its cost, so there only some do. */
+/* A rank that watches its own part with this waits for operations that it may have to serve. */
 static int synchronise_memory(ompi_win_t *win)
 {
     struct window *window = window_of(win);
-    unsigned count = atomic_load_explicit(&window->mapped_synchronisations, memory_order_relaxed) + 1;
-    atomic_store_explicit(&window->mapped_synchronisations, count, memory_order_relaxed);
-    if (!window->shared || count % MAPPED_SYNCHRONISATIONS_PER_POLL == 0)
+    if (!window->all_mapped)
         opal_progress();
-    atomic_thread_fence(memory_order_seq_cst);
-    return MPI_SUCCESS;
-}
-
-static int flush_local(int which, ompi_win_t *win)
-{
-    struct window *window = window_of(win);
-    synchronise_memory(win);
-    if (!window->shared)
-        await_messages(window, which);
-    return take_error(window);
-}
-
-static int flush(int which, ompi_win_t *win)
-{
-    struct window *window = window_of(win);
-    if (!window->shared)
-        FOR_TARGETS (window, which)
-            if (window->targets[rank].flushed != window->targets[rank].unacknowledged)
-                send_control(window, rank, FLUSH);
-    return flush_local(which, win);
+    return synchronise(window, NULL);
 }
 
 /* Open MPI leaves the rank of a flush unchecked. */
-static int flush_one(int rank, ompi_win_t *win)
+ALWAYS_INLINE int flush_target(int rank, struct window *window, bool locally)
 {
-    return rank == MPI_PROC_NULL              ? MPI_SUCCESS
-           : ompi_win_peer_invalid(win, rank) ? MPI_ERR_RANK
-                                              : flush(rank, win);
+    if (OPAL_UNLIKELY((unsigned)rank >= (unsigned)window->ranks))
+        return rank == MPI_PROC_NULL ? MPI_SUCCESS : MPI_ERR_RANK;
+    struct target *target = target_of(window, rank);
+    return synchronise(window, locally ? &target->pending.with_buffer : &target->pending.all);
 }
 
-static int flush_local_one(int rank, ompi_win_t *win)
+static int flush(int rank, ompi_win_t *win)
 {
-    return rank == MPI_PROC_NULL              ? MPI_SUCCESS
-           : ompi_win_peer_invalid(win, rank) ? MPI_ERR_RANK
-                                              : flush_local(rank, win);
+    return flush_target(rank, window_of(win), false);
+}
+
+static int flush_local(int rank, ompi_win_t *win)
+{
+    return flush_target(rank, window_of(win), true);
 }
 
 static int flush_all(ompi_win_t *win)
 {
-    return flush(EVERY_RANK, win);
+    return synchronise(window_of(win), &window_of(win)->pending.all);
 }
 
 static int flush_local_all(ompi_win_t *win)
 {
-    return flush_local(EVERY_RANK, win);
+    return synchronise(window_of(win), &window_of(win)->pending.with_buffer);
 }
 
 static int fence(int assertions, ompi_win_t *win)
@@ -82,110 +63,144 @@ static int fence(int assertions, ompi_win_t *win)
     struct window *window = window_of(win);
     int flush_error = flush_all(win);
     int barrier_error = PMPI_Barrier(window->comm);
-    window->fenced = !(assertions & MPI_MODE_NOSUCCEED);
+    window->all_open = !(assertions & MPI_MODE_NOSUCCEED);
     return flush_error ? flush_error : barrier_error;
 }
+
+/* ---- Locks ---- */
 
 static void set_state(struct target *target, enum target_state state)
 {
     atomic_store_explicit(&target->state, state, memory_order_release);
 }
 
-static void acquire_lock(struct window *window, int rank, int type)
+static void add_to_epoch(struct window *window, struct target *target, enum target_state state)
 {
-    if (window->shared) {
-        window->shared->w_osc_module->osc_lock(type, rank, 0, window->shared);
-    } else {
-        send_control(window, rank, type == MPI_LOCK_EXCLUSIVE ? LOCK_EXCLUSIVE : LOCK_SHARED);
-        await_messages(window, rank);
-    }
-    set_state(&window->targets[rank], LOCKED);
+    OPAL_THREAD_LOCK(&window->mutex);
+    SLIST_INSERT_HEAD(&window->in_epoch, target, in_epoch);
+    OPAL_THREAD_UNLOCK(&window->mutex);
+    set_state(target, state);
 }
 
-bool enter_epoch(struct window *window, int rank)
+static struct target *take_from_epoch(struct window *window)
 {
-    struct target *target = &window->targets[rank];
-    enum target_state state = target->state;
-    if (state == LOCK_DEFERRED && atomic_compare_exchange_strong(&target->state, &state, LOCK_REQUESTED))
-        acquire_lock(window, rank, MPI_LOCK_SHARED);
+    struct target *target = SLIST_FIRST(&window->in_epoch);
+    if (target)
+        SLIST_REMOVE_HEAD(&window->in_epoch, in_epoch);
+    return target;
+}
+
+bool enter_epoch(struct window *window, struct target *target)
+{
+    enum target_state state = CLOSED;
+    if (window->locked_all && atomic_compare_exchange_strong(&target->state, &state, LOCK_REQUESTED)) {
+        lock_acquire(target, LOCKED_SHARED);
+        add_to_epoch(window, target, LOCKED_SHARED);
+    }
     while (target->state == LOCK_REQUESTED) /* by another thread */
-        opal_progress();
-    return state != CLOSED || window->fenced;
+        pml_spin();
+    return target->state != CLOSED;
 }
 
-/* MPI_Win_lock_all would otherwise connect every pair of ranks. A rank's own lock cannot wait, since it also
- * covers loads and stores. */
-static bool may_defer_lock(const struct window *window, int which, int rank)
+/* Any other epoch shows that the last fence opened none. */
+static void end_fence_epoch(struct window *window)
 {
-    return which == EVERY_RANK && !window->shared && rank != ompi_comm_rank(window->comm);
+    atomic_store_explicit(&window->all_open, false, memory_order_relaxed);
 }
 
-static int lock(int type, int which, int assertions, ompi_win_t *win)
-{
-    struct window *window = window_of(win);
-    FOR_TARGETS (window, which)
-        if (window->targets[rank].state != CLOSED)
-            return MPI_ERR_RMA_SYNC;
-    if (window->fenced) /* the last fence turns out to have opened no epoch */
-        window->fenced = false;
-    if (which == EVERY_RANK)
-        window->locked_all = true;
-    FOR_TARGETS (window, which) {
-        if (assertions & MPI_MODE_NOCHECK)
-            set_state(&window->targets[rank], LOCK_WAIVED);
-        else if (may_defer_lock(window, which, rank))
-            set_state(&window->targets[rank], LOCK_DEFERRED);
-        else
-            acquire_lock(window, rank, type);
-    }
-    return flush_local(which, win);
-}
-
-/* The reply to UNLOCK acknowledges all earlier requests, as that to FLUSH does. */
-static int unlock(int which, ompi_win_t *win)
+static int lock(int type, int rank, int assertions, ompi_win_t *win)
 {
     struct window *window = window_of(win);
-    if (window->locked_all != (which == EVERY_RANK) ||
-        (which != EVERY_RANK && window->targets[which].state < LOCKED))
+    struct target *target = target_of(window, rank);
+    if (window->locked_all || target->state != CLOSED)
         return MPI_ERR_RMA_SYNC;
-    await_messages(window, which);
-    FOR_TARGETS (window, which) {
-        struct target *target = &window->targets[rank];
-        bool held = target->state == LOCKED;
-        if (window->shared && held)
-            window->shared->w_osc_module->osc_unlock(rank, window->shared);
-        else if (held || target->flushed != target->unacknowledged)
-            send_control(window, rank, held ? UNLOCK : FLUSH);
-        set_state(target, CLOSED);
-    }
-    if (which == EVERY_RANK)
-        window->locked_all = false;
-    return flush_local(which, win);
+    end_fence_epoch(window);
+    enum target_state state = assertions & MPI_MODE_NOCHECK ? LOCK_WAIVED
+                              : type == MPI_LOCK_EXCLUSIVE  ? LOCKED_EXCLUSIVE
+                                                            : LOCKED_SHARED;
+    if (state != LOCK_WAIVED)
+        lock_acquire(target, state);
+    set_state(target, state);
+    return synchronise(window, NULL);
 }
 
+static void release(struct target *target)
+{
+    enum target_state state = target->state;
+    set_state(target, CLOSED);
+    if (state != LOCK_WAIVED)
+        lock_release(target, state);
+}
+
+static int unlock(int rank, ompi_win_t *win)
+{
+    struct window *window = window_of(win);
+    struct target *target = target_of(window, rank);
+    if (window->locked_all || target->state < LOCK_WAIVED)
+        return MPI_ERR_RMA_SYNC;
+    int error = synchronise(window, &target->pending.all);
+    release(target);
+    if (!target->locks) /* which sends the release, should it have been held back */
+        pml_progress();
+    return error;
+}
+
+static bool any_target_is_open(struct window *window)
+{
+    OPAL_THREAD_LOCK(&window->mutex);
+    const struct target *target = SLIST_FIRST(&window->all_targets);
+    while (target && target->state == CLOSED)
+        target = SLIST_NEXT(target, in_all);
+    OPAL_THREAD_UNLOCK(&window->mutex);
+    return target;
+}
+
+/* Each other rank's lock is taken at the first access to it. Our own cannot wait, since it also covers loads
+ * and stores. */
 static int lock_all(int assertions, ompi_win_t *win)
 {
-    return lock(MPI_LOCK_SHARED, EVERY_RANK, assertions, win);
+    struct window *window = window_of(win);
+    if (window->locked_all || any_target_is_open(window))
+        return MPI_ERR_RMA_SYNC;
+    window->locked_all = true;
+    window->all_open = assertions & MPI_MODE_NOCHECK;
+    if (!window->all_open)
+        enter_epoch(window, window->own);
+    return synchronise(window, NULL);
 }
 
 static int unlock_all(ompi_win_t *win)
 {
-    return unlock(EVERY_RANK, win);
+    struct window *window = window_of(win);
+    if (!window->locked_all)
+        return MPI_ERR_RMA_SYNC;
+    int error = flush_all(win);
+    window->locked_all = window->all_open = false;
+    for (struct target *target; (target = take_from_epoch(window));)
+        release(target);
+    if (window->pending.all)
+        pml_progress();
+    return error;
 }
 
-static int rank_in_window(struct window *window, ompi_group_t *group, int member)
-{
-    int rank;
-    ompi_group_translate_ranks(group, 1, &member, window->comm->c_local_group, &rank);
-    return rank;
-}
+/* ---- Post, start, complete and wait ---- */
 
-static bool is_within_window(struct window *window, ompi_group_t *group)
+/* The group's ranks in the window, for the caller to free; or NULL if one is not in it. */
+static int *ranks_in_window(const struct window *window, ompi_group_t *group)
 {
-    for (int member = 0; member < ompi_group_size(group); member++)
-        if (rank_in_window(window, group, member) == MPI_UNDEFINED)
-            return false;
-    return true;
+    int count = ompi_group_size(group), *ranks = osc_allocate((2 * (size_t)count + 1) * sizeof *ranks);
+    int *members = ranks + count;
+    for (int i = 0; i < count; i++)
+        members[i] = i;
+    if (count)
+        ompi_group_translate_ranks(group, count, members, window->comm->c_local_group, ranks);
+    for (int i = 0; i < count; i++) {
+        if (ranks[i] == MPI_UNDEFINED) {
+            free(ranks);
+            return NULL;
+        }
+    }
+    return ranks;
 }
 
 static int start(ompi_group_t *group, int assertions, ompi_win_t *win)
@@ -193,19 +208,18 @@ static int start(ompi_group_t *group, int assertions, ompi_win_t *win)
     struct window *window = window_of(win);
     if (window->started || window->locked_all)
         return MPI_ERR_RMA_SYNC;
-    if (!is_within_window(window, group))
+    int *ranks = ranks_in_window(window, group), error = MPI_SUCCESS;
+    if (!ranks)
         return MPI_ERR_GROUP;
     window->started = true;
-    window->fenced = false;
-    for (int member = 0; member < ompi_group_size(group); member++) {
-        int rank = rank_in_window(window, group, member);
-        struct target *target = &window->targets[rank];
-        target->state = STARTED;
+    end_fence_epoch(window);
+    for (int i = 0; i < ompi_group_size(group) && !error; i++) {
+        add_to_epoch(window, target_of(window, ranks[i]), STARTED);
         if (!(assertions & MPI_MODE_NOCHECK))
-            message_receive(message_new(window, &target->messages, 0), bytes_at(NULL, 0), rank, POST_TAG);
+            error = pml_recv(NULL, 0, MPI_BYTE, ranks[i], POST_TAG, window->comm, MPI_STATUS_IGNORE);
     }
-    await_messages(window, EVERY_RANK);
-    return flush_local_all(win);
+    free(ranks);
+    return error;
 }
 
 static int complete(ompi_win_t *win)
@@ -215,44 +229,55 @@ static int complete(ompi_win_t *win)
         return MPI_ERR_RMA_SYNC;
     window->started = false;
     int error = flush_all(win);
-    FOR_TARGETS (window, EVERY_RANK) {
-        struct target *target = &window->targets[rank];
-        if (target->state == STARTED) {
-            target->state = CLOSED;
-            message_send(message_new(window, &target->messages, 0), bytes_at(NULL, 0), rank, COMPLETE_TAG);
-        }
+    for (struct target *target; (target = take_from_epoch(window));) {
+        set_state(target, CLOSED);
+        int send_error =
+            pml_send(NULL, 0, MPI_BYTE, target->rank, COMPLETE_TAG, MCA_PML_BASE_SEND_STANDARD, window->comm);
+        error = error ? error : send_error;
     }
-    await_messages(window, EVERY_RANK);
-    return error ? error : take_error(window);
+    return error;
 }
 
 static int post(ompi_group_t *group, int assertions, ompi_win_t *win)
 {
     struct window *window = window_of(win);
-    if (window->posted)
+    if (window->exposure)
         return MPI_ERR_RMA_SYNC;
-    if (!is_within_window(window, group))
+    int *ranks = ranks_in_window(window, group), error = MPI_SUCCESS;
+    if (!ranks)
         return MPI_ERR_GROUP;
-    window->posted = true;
-    for (int member = 0; member < ompi_group_size(group); member++) {
-        int rank = rank_in_window(window, group, member);
-        message_receive(message_new(window, &window->exposed_to, 0), bytes_at(NULL, 0), rank, COMPLETE_TAG);
-        if (!(assertions & MPI_MODE_NOCHECK))
-            message_send(message_new(window, &window->exposed_to, 0), bytes_at(NULL, 0), rank, POST_TAG);
+    ompi_request_t **next = window->exposure =
+        osc_allocate((2 * (size_t)ompi_group_size(group) + 1) * sizeof(MPI_Request));
+    for (int i = 0; i < ompi_group_size(group) && !error; i++) {
+        error = pml_irecv(NULL, 0, MPI_BYTE, ranks[i], COMPLETE_TAG, window->comm, next);
+        next += !error;
+        if (!error && !(assertions & MPI_MODE_NOCHECK)) {
+            error = pml_isend(NULL, 0, MPI_BYTE, ranks[i], POST_TAG, MCA_PML_BASE_SEND_STANDARD, window->comm,
+                              next);
+            next += !error;
+        }
     }
-    opal_progress();
-    return MPI_SUCCESS;
+    window->exposure_count = (size_t)(next - window->exposure);
+    free(ranks);
+    pml_progress();
+    return error;
 }
 
 static int test_exposure(ompi_win_t *win, int *over)
 {
     struct window *window = window_of(win);
-    if (!window->posted)
+    if (!window->exposure)
         return MPI_ERR_RMA_SYNC;
-    opal_progress();
-    *over = !window->exposed_to;
-    window->posted = !*over;
-    return take_error(window);
+    pml_spin();
+    int error = MPI_SUCCESS;
+    while (!error && window->exposure_count && REQUEST_COMPLETE(window->exposure[window->exposure_count - 1]))
+        error = ompi_request_wait(&window->exposure[--window->exposure_count], MPI_STATUS_IGNORE);
+    *over = window->exposure_count == 0;
+    if (*over) {
+        free((void *)window->exposure);
+        window->exposure = NULL;
+    }
+    return error;
 }
 
 static int await_exposure(ompi_win_t *win)
@@ -276,8 +301,8 @@ void fill_in_epochs(ompi_osc_base_module_t *module)
     module->osc_lock_all = lock_all;
     module->osc_unlock_all = unlock_all;
     module->osc_sync = synchronise_memory;
-    module->osc_flush = flush_one;
+    module->osc_flush = flush;
     module->osc_flush_all = flush_all;
-    module->osc_flush_local = flush_local_one;
+    module->osc_flush_local = flush_local;
     module->osc_flush_local_all = flush_local_all;
 }

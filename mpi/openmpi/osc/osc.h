@@ -1,103 +1,110 @@
-/* MPI windows as messages on the PML. Open MPI's own components bring their own transports, except for one
- * in 4.1, which refuses MPI_THREAD_MULTIPLE.
+/* MPI windows on the library's one-sided operations. An access takes the first of these ways that it can:
  *
- * An origin sends requests, which the target serves in sequence whenever it is inside MPI. A window from
- * MPI_Win_allocate whose ranks share a host is mapped by them all instead, and needs nothing of the target.
+ *   loads and stores        the target's part is mapped: our own, or from MPI_Win_allocate on this host
+ *   tp_put() and tp_get()   a contiguous run of the target
+ *   tp_invoke()             accumulations, short runs, and what only the target can check or touch
+ *
+ * Every accumulation into a rank's part runs on that rank's host, under one spin lock, whoever applies it.
  * Functions that return an int return an MPI error code. */
 #ifndef OSC_OSC_H
 #define OSC_OSC_H
 
-#include "../common/typed_buffer.h"
+#include "../common/node.h"
+#include "../common/strided.h"
+#include "../pml/pml.h"
 
 #include <ompi/mca/osc/osc.h>
-#include <ompi/mca/pml/pml.h>
 #include <ompi/win/win.h>
-#include <stdatomic.h>
-#include <stddef.h>
+#include <pthread.h>
+#include <sys/param.h>
 #include <sys/queue.h>
 
-/* Each request that needs a reply takes an even tag for it. The next tag carries what follows the request. */
-enum { REQUEST_TAG, POST_TAG, COMPLETE_TAG, FIRST_REPLY_TAG = 4 };
-enum { REQUEST_LIMIT = 4096 }; /* bytes; a longer request comes in two messages */
+#pragma GCC visibility push(hidden)
 
-enum request_kind {
-    PUT,
-    GET,
-    ACCUMULATE,
-    GET_ACCUMULATE,
-    COMPARE_SWAP,
-    FLUSH,
-    LOCK_SHARED,
-    LOCK_EXCLUSIVE,
-    UNLOCK,
-    STOP
-};
+enum { CACHE_LINE = 64 };
 
-/* Its reply is the bytes fetched, or else one byte. An empty reply is a refusal. */
-struct request {
-    enum request_kind kind;
-    enum { NOTHING_FOLLOWS, DATA_FOLLOWS, WHOLE_REQUEST_FOLLOWS } follows;
-    int reply_tag; /* 0: no reply */
-    int op;        /* its index in known_ops */
-    int count;
-    ptrdiff_t offset;
-    size_t description_size, data_size;
-    _Alignas(max_align_t) char body[]; /* the target datatype's description, then packed data */
-};
+enum access_kind { PUT, GET, ACCUMULATE, GET_ACCUMULATE, COMPARE_SWAP, FIND_REGION };
 
 /* A put, get or accumulation, as the program asked for it. */
 struct access {
-    enum request_kind kind;
+    enum access_kind kind;
     MPI_Op op;                          /* NULL for a put or get */
     struct typed_buffer origin, result; /* each with a NULL type if there is none */
-    int rank;
-    ptrdiff_t displacement;
-    int count;
-    ompi_datatype_t *type;
+    struct typed_buffer remote;         /* its base is an offset in the target's part */
 };
 
-/* Whether this rank may access a target, apart from fences. */
-enum target_state {
-    CLOSED,
-    STARTED,
-    LOCK_DEFERRED, /* under MPI_Win_lock_all: the first access asks for the lock */
-    LOCK_REQUESTED,
-    LOCKED,
-    LOCK_WAIVED /* MPI_MODE_NOCHECK */
+/* A rank's locks. They are in memory that its host's ranks share, where that is possible. */
+struct locks {
+    _Alignas(CACHE_LINE) _Atomic uint64_t requested; /* MPI_Win_lock's: see lock.c */
+    _Atomic uint64_t released;
+    _Alignas(CACHE_LINE) atomic_bool accumulating;
 };
 
-/* What an origin knows of one rank. */
+/* Whether this rank may access a target, apart from fences and MPI_Win_lock_all. */
+enum target_state { CLOSED, LOCK_REQUESTED, STARTED, LOCK_WAIVED, LOCKED_SHARED, LOCKED_EXCLUSIVE };
+
+/* Operations that have yet to complete. */
+struct pending {
+    atomic_int all, with_buffer; /* the second are those that still use a buffer of the program's */
+};
+
+/* What an origin knows of one rank. It is made at the first use. */
 struct target {
-    size_t size;
-    int unit;
     _Atomic(enum target_state) state;
-    atomic_int messages;                   /* to and from it, not yet finished */
-    atomic_size_t unacknowledged, flushed; /* requests sent without a reply tag; how many of those are done */
-    char *mapping;                         /* its part of a mapped window */
+    bool is_mapped;
+    bool was_direct; /* the latest tp_put() finished within the call */
+    char *mapping;
+    ptrdiff_t size, unit;
+    struct locks *locks; /* NULL unless they are mapped */
+    struct pending pending;
+    struct window *window;
+    int rank;
+    SLIST_ENTRY(target) in_all, in_epoch;
+};
+
+struct extent {
+    uint64_t size, unit;
+};
+
+/* The library's regions of a window, as offsets from its key. */
+enum { MEMORY_REGION, CONTROL_REGION, REGIONS };
+
+struct attachments {
+    pthread_mutex_t mutex;     /* the library's thread reads them too */
+    struct attachment *sorted; /* by address */
+    size_t count, capacity;
 };
 
 struct window {
     ompi_osc_base_module_t module;
+    _Atomic(struct target *) *targets; /* by rank */
+    atomic_bool all_open;              /* by a fence, or MPI_Win_lock_all with MPI_MODE_NOCHECK */
+    atomic_int error;                  /* for the next synchronisation to return */
+    atomic_uint synchronisations;
+    struct pending pending;
+    atomic_size_t bytes_pending; /* in copies that those operations hold */
+    int ranks, flavor;
+    bool all_mapped;
+    bool only_invocations;     /* some rank's memory cannot be a region */
     ompi_communicator_t *comm; /* private */
+    uint64_t key;
+    tp_region *regions[REGIONS];
+
+    /* memory.c */
+    struct extent common_extent, *extents; /* the latter by rank; NULL if all have the common one */
+    struct node node;
+    struct locks *node_locks; /* by place in the node, at the start of its shared memory; or NULL */
+    size_t *part_offsets;     /* the same, in that memory; NULL unless the parts are there */
     char *base;
-    int flavor;
-    ompi_win_t *shared; /* NULL unless it is mapped: Open MPI's window that has the memory and the locks */
+    struct target *own;
 
-    /* As an origin. */
-    struct target *targets;
-    atomic_uint replies_expected, mapped_synchronisations; /* running counts */
-    atomic_int error;                                      /* for the next synchronisation to return */
-    atomic_bool fenced, started, locked_all;
+    opal_mutex_t mutex;                         /* for the two lists */
+    SLIST_HEAD(, target) all_targets, in_epoch; /* the second under MPI_Win_lock_all or MPI_Win_start */
+    atomic_bool started, locked_all;
+    ompi_request_t **exposure; /* NULL unless MPI_Win_post is in force */
+    size_t exposure_count;
 
-    /* As a target. */
-    opal_mutex_t mutex;    /* for accumulations and attachments */
-    atomic_int serving;    /* unfinished messages */
-    atomic_int exposed_to; /* origins yet to complete */
-    bool posted;
-    int lock_holders;
-    bool lock_exclusive;
-    STAILQ_HEAD(, lock_waiter) lock_waiters;
-    LIST_HEAD(, attachment) attachments;
+    struct attachments attachments;
 };
 
 static inline struct window *window_of(ompi_win_t *win)
@@ -105,77 +112,150 @@ static inline struct window *window_of(ompi_win_t *win)
     return (struct window *)win->w_osc_module;
 }
 
-/* The target buffer of an access, in memory that starts at `base`. That is NULL in a dynamic window. */
-static inline struct typed_buffer target_buffer(const char *base, ptrdiff_t offset, int count,
-                                                ompi_datatype_t *type)
+/* In integers, because a dynamic window's base is NULL. */
+static inline char *byte_at(const char *base, ptrdiff_t offset)
 {
-    return (struct typed_buffer){(void *)((uintptr_t)base + (uintptr_t)offset), (size_t)count, type};
+    return (char *)((uintptr_t)base + (uintptr_t)offset);
 }
 
-/* ---- message.c ---- */
+/* ---- memory.c ---- */
 
-/* It is sent or received in the background, and then freed. */
-struct message {
-    struct window *window;
-    atomic_int *pending; /* counts it until `done` has returned */
-    void (*done)(struct message *message, const ompi_status_public_t *status); /* or NULL; must not block */
-    ompi_request_t *user_request;                                              /* for `done` */
-    size_t number;                                                             /* for `done` */
-    _Alignas(max_align_t) char space[];
+/* Ends the job if there is no memory, since an access that is half done cannot be refused. */
+void *osc_allocate(size_t size);
+
+/* Collective: exchanges the sizes, finds or makes the memory, and opens it to the other ranks. */
+int memory_open(struct window *window, struct extent extent, size_t alignment);
+/* Undoes it, however far it got. */
+void memory_close(struct window *window);
+
+struct target *target_make(struct window *window, int rank);
+
+static inline struct target *target_of(struct window *window, int rank)
+{
+    struct target *target = atomic_load_explicit(&window->targets[rank], memory_order_acquire);
+    return OPAL_LIKELY(target) ? target : target_make(window, rank);
+}
+
+/* ---- invocation.c: what the two sides of tp_invoke() exchange, and the serving side ---- */
+
+/* `count` runs of `length` bytes in the target's part. */
+struct segment {
+    int64_t offset, stride;
+    uint32_t length, count;
 };
 
-/* Ends the job if there is no memory, since a request that is half done cannot be refused. */
-void *osc_allocate(size_t size);
-struct message *message_new(struct window *window, atomic_int *pending, size_t space);
-void message_send(struct message *message, struct typed_buffer buffer, int rank, int tag);
-void message_receive(struct message *message, struct typed_buffer buffer, int rank, int tag);
+/* The segments follow the operands, at a multiple of their alignment. The reply is the bytes that were there
+ * before or, to FIND_REGION, a key. COMPARE_SWAP has the new value and then the expected one. */
+struct invocation {
+    uint8_t kind, op, element;
+    uint32_t segment_count, operand_size;
+    _Alignas(max_align_t) char operands[];
+};
 
-/* Polls until the count is at most `limit`. */
-void await_at_most(atomic_int *pending, int limit);
+static inline size_t segments_offset(size_t operand_size)
+{
+    return sizeof(struct invocation) + roundup(operand_size, _Alignof(struct segment));
+}
+
+/* A region's handler. The context is the struct target whose part is meant, which must be mapped or our own.
+ */
+int invocation_serve(void *target, const void *request, size_t length, void *reply, size_t reply_length);
 
 /* ---- accumulate.c ---- */
 
-/* Ends in NULL. */
-extern const MPI_Op known_ops[];
+/* Numbers the predefined types. */
+void accumulate_open(void);
+/* An operation's number, or -1 if it is not predefined; and the reverse, with NULL for none. */
+int op_number(MPI_Op op);
+MPI_Op op_numbered(unsigned number);
+/* The type with this `id`, or NULL. */
+ompi_datatype_t *element_numbered(uint8_t id);
 
-/* Applies `size` packed bytes to the start of the target, under the caller's lock. COMPARE_SWAP has the new
- * value and then the expected one. `previous` is NULL, or gets the target's earlier contents, packed. */
-void accumulate_into(struct typed_buffer target, enum request_kind kind, MPI_Op op, const char *operand,
-                     size_t size, char *previous);
+void accumulate_yield(struct locks *locks);
+
+static inline void accumulate_lock(struct locks *locks)
+{
+    while (OPAL_UNLIKELY(atomic_exchange_explicit(&locks->accumulating, true, memory_order_acquire)))
+        accumulate_yield(locks);
+}
+
+static inline void accumulate_unlock(struct locks *locks)
+{
+    atomic_store_explicit(&locks->accumulating, false, memory_order_release);
+}
+
+/* Applies `size` packed bytes of operands to as many packed bytes in host memory. */
+void accumulate_packed(MPI_Op op, ompi_datatype_t *element, const void *operands, void *values, size_t size);
 
 /* ---- dynamic.c ---- */
+
+/* A shorter access is not worth a round trip to learn of a region. */
+enum { DYNAMIC_REGION_MIN = 128 << 10 };
 
 int window_attach(ompi_win_t *win, void *base, size_t size);
 int window_detach(ompi_win_t *win, const void *base);
 void detach_all(struct window *window);
-bool is_attached(struct window *window, struct typed_buffer buffer);
+bool is_attached(struct window *window, const struct segment *segment);
+/* The key of a region that holds these bytes, and names them by address; or 0. */
+uint64_t attached_region(struct window *window, uintptr_t start, size_t length);
 
-/* ---- mapped.c ---- */
+/* ---- segments.c ---- */
 
-/* Collective, once the targets' sizes are known. Sets `shared` and `base` if the window can be mapped. */
-void window_try_mapping(struct window *window, size_t alignment);
-void access_mapped(struct window *window, const struct access *access, ptrdiff_t offset);
+/* Walks a buffer's bytes in their packed order. */
+struct segment_cursor {
+    struct typed_buffer buffer;
+    ptrdiff_t offset, stride;   /* `count` runs of `length` are left of the present segment */
+    size_t length, count, used; /* `used` bytes of the first of them have been taken */
+    bool is_strided;
+    struct strided layout;
+    size_t row; /* how many of the layout's innermost rows have been begun */
+    union convertor convertor;
+    struct iovec runs[32];
+    uint32_t run_count, next_run;
+};
 
-/* ---- origin.c ---- */
+void cursor_open(struct segment_cursor *cursor, struct typed_buffer buffer);
+void cursor_close(struct segment_cursor *cursor);
+/* How many contiguous bytes come next. There must be some. */
+size_t cursor_run_length(struct segment_cursor *cursor);
+/* Takes the next segment, of at most `most` bytes. */
+struct segment cursor_take(struct segment_cursor *cursor, size_t most);
 
-/* `user_request` is NULL, or is replaced if the access does not finish at once. */
-int send_access(ompi_win_t *win, const struct access *access, ptrdiff_t offset,
-                ompi_request_t **user_request);
+/* ---- transfer.c ---- */
 
-/* Sends a request that has no body. The target's `messages` counts it until the reply has come. */
-void send_control(struct window *window, int rank, enum request_kind kind);
+/* Carries out an access that is not a plain copy within this process. `request` is NULL, or is replaced if
+ * the access does not finish at once. */
+void transfer_start(ompi_win_t *win, struct target *target, const struct access *access,
+                    ompi_request_t **request);
 
-/* ---- serve.c ---- */
+/* Adds to one of a target's lock words. With a NULL waiter nobody waits, but it is pending until it is done.
+ */
+int transfer_add(struct target *target, size_t word, uint64_t addend, uint64_t *previous,
+                 struct waiter *waiter);
 
-/* Serves requests until one says STOP. */
-void serve(struct window *window);
+/* Notes the failure of one of the library's operations, for the next synchronisation. */
+void window_fail(struct window *window, tp_peer *peer, int status, const char *sentence);
+
+static inline void await_none(atomic_int *pending)
+{
+    while (OPAL_UNLIKELY(*pending))
+        pml_spin();
+}
+
+/* ---- lock.c ---- */
+
+/* Waits for a rank's lock, and gives it back. `state` is LOCKED_SHARED or LOCKED_EXCLUSIVE. */
+void lock_acquire(struct target *target, enum target_state state);
+void lock_release(struct target *target, enum target_state state);
 
 /* ---- access.c and epoch.c ---- */
 
-/* False if no epoch allows an access to this rank. Waits for its lock if that was deferred. */
-bool enter_epoch(struct window *window, int rank);
+/* For a target that is not open: takes the lock that MPI_Win_lock_all has put off. False if there is no
+ * epoch. */
+bool enter_epoch(struct window *window, struct target *target);
 
 void fill_in_accesses(ompi_osc_base_module_t *module);
 void fill_in_epochs(ompi_osc_base_module_t *module);
 
+#pragma GCC visibility pop
 #endif

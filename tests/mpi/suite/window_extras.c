@@ -1,4 +1,5 @@
 /* What the windows of our Open MPI component do beyond the standard. */
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "window.h"
@@ -135,7 +136,7 @@ static void hints_are_reported(void)
 }
 
 /* Coarray runtimes read a get's result without a flush, which works on one host under Open MPI's own. */
-static void allocated_on_one_host_needs_no_flush(void)
+static void a_get_on_one_host_needs_no_flush(void)
 {
     int value = rank + 1, got = 0;
     set_window(&value, sizeof value);
@@ -174,9 +175,182 @@ static void one_call_serves_a_backlog(void)
     MPI_Win_unlock_all(win);
 }
 
+/* Rank 0 calls no MPI function until every other rank has locked, written and read its part. */
+static void a_computing_target_is_reached(void)
+{
+    enum { HALF = WINDOW_SIZE / 2 };
+    const char *progress = getenv("TRANSPORT_PROGRESS");
+    if (progress && strcmp(progress, "off") == 0)
+        return;
+    clear_window();
+    if (rank == 0) {
+        while (*(volatile int *)memory != ranks - 1)
+            usleep(1000);
+    } else {
+        fill(scratch, HALF, rank);
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, win);
+        MPI_Put(scratch, HALF, MPI_BYTE, 0, starts[0] + HALF, HALF, MPI_BYTE, win);
+        MPI_Win_flush(0, win);
+        MPI_Get(scratch + HALF, HALF, MPI_BYTE, 0, starts[0] + HALF, HALF, MPI_BYTE, win);
+        MPI_Win_flush(0, win);
+        MPI_Accumulate(&(int){1}, 1, MPI_INT, 0, starts[0], 1, MPI_INT, MPI_SUM, win);
+        MPI_Win_unlock(0, win);
+        CHECK(is_filled(scratch + HALF, HALF, rank));
+    }
+    MPI_Barrier(WORLD);
+}
+
+/* Across nodes, the target itself, its neighbours and the others each take a different way. */
+static void accumulations_of_all_ranks_and_shapes_add_up(void)
+{
+    enum { COUNT = 8000, ROUNDS = 60 };
+    double *ones = (double *)scratch, *cells = memory, fetched;
+    MPI_Datatype even;
+    MPI_Type_vector(COUNT / 2, 1, 2, MPI_DOUBLE, &even);
+    MPI_Type_commit(&even);
+    for (int i = 0; i < COUNT; i++)
+        ones[i] = 1;
+    clear_window();
+    MPI_Win_lock_all(0, win);
+    for (int round = 0; round < ROUNDS; round++) {
+        MPI_Accumulate(ones, COUNT, MPI_DOUBLE, 0, starts[0], COUNT, MPI_DOUBLE, MPI_SUM, win);
+        MPI_Accumulate(ones, COUNT / 2, MPI_DOUBLE, 0, starts[0], 1, even, MPI_SUM, win);
+        MPI_Fetch_and_op(ones, &fetched, MPI_DOUBLE, 0, starts[0], MPI_SUM, win);
+        CHECK(fetched >= 3 * round + 2);
+    }
+    MPI_Win_unlock_all(win);
+    MPI_Win_fence(0, win);
+    for (int i = 0; i < COUNT && rank == 0; i++)
+        CHECK(cells[i] == ranks * ROUNDS * (1 + (i % 2 == 0) + (i == 0)));
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
+    MPI_Type_free(&even);
+}
+
+/* More runs than one invocation takes, some long enough to go by themselves, and in falling order. */
+static void irregular_targets(void)
+{
+    enum { RUNS = 3000, INTS = WINDOW_SIZE / sizeof(int) };
+    static int lengths[RUNS], places[RUNS], fetched[INTS];
+    int *values = (int *)scratch, *cells = memory, total = 0;
+    for (int i = 0, end = INTS; i < RUNS; total += lengths[i++]) {
+        lengths[i] = i % 1000 == 0 ? 40000 : 1 + i * i % 7;
+        places[i] = end -= lengths[i] + i % 3;
+    }
+    MPI_Datatype runs;
+    MPI_Type_indexed(RUNS, lengths, places, MPI_INT, &runs);
+    MPI_Type_commit(&runs);
+    for (int i = 0; i < total; i++)
+        values[i] = i + 1;
+    clear_window();
+    MPI_Win_fence(0, win);
+    MPI_Put(values, total, MPI_INT, next, starts[next], 1, runs, win);
+    MPI_Win_fence(0, win);
+    MPI_Get_accumulate(values, total, MPI_INT, fetched, total, MPI_INT, next, starts[next], 1, runs, MPI_SUM,
+                       win);
+    MPI_Win_fence(0, win);
+    CHECK(memcmp(fetched, values, total * sizeof(int)) == 0);
+    MPI_Get(fetched, 1, runs, next, starts[next], 1, runs, win);
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
+    int untouched = 0;
+    for (int i = 0; i < INTS; i++)
+        untouched += cells[i] == 0;
+    CHECK(untouched == INTS - total);
+    for (int i = 0, position = 0; i < RUNS; i++) {
+        for (int at = places[i]; at < places[i] + lengths[i]; at++)
+            CHECK(cells[at] == 2 * ++position && fetched[at] == cells[at]);
+    }
+    MPI_Type_free(&runs);
+}
+
+/* Writers raise two counters, one after the other. Readers must find them equal. */
+static void locks_exclude(void)
+{
+    enum { ROUNDS = 40 };
+    int pair[2];
+    clear_window();
+    for (int round = 0; round < 2 * ROUNDS; round++) {
+        bool writes = (round + rank) % 2;
+        MPI_Win_lock(writes ? MPI_LOCK_EXCLUSIVE : MPI_LOCK_SHARED, 0, 0, win);
+        MPI_Get(pair, 2, MPI_INT, 0, starts[0], 2, MPI_INT, win);
+        MPI_Win_flush(0, win);
+        CHECK(pair[0] == pair[1]);
+        for (int i = 0; i < 2 && writes; i++) {
+            pair[i]++;
+            MPI_Put(&pair[i], 1, MPI_INT, 0, starts[0] + i * sizeof(int), 1, MPI_INT, win);
+            MPI_Win_flush(0, win);
+        }
+        MPI_Win_unlock(0, win);
+    }
+    MPI_Barrier(WORLD);
+    CHECK(rank != 0 || *(int *)memory == ranks * ROUNDS);
+}
+
+static bool is_on_shared_memory(void)
+{
+    const char *providers = getenv("TRANSPORT_PROVIDERS");
+    return all_share_memory() && (!providers || strstr(providers, "shm"));
+}
+
+/* A coarray program has a window for each array. */
+static void windows_outnumber_descriptors(void)
+{
+    enum { WINDOWS = 200 };
+    MPI_Win windows[WINDOWS];
+    struct rlimit usual;
+    getrlimit(RLIMIT_NOFILE, &usual);
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){WINDOWS * 3 / 4, usual.rlim_max});
+    for (int i = 0, *own, *theirs; i < WINDOWS; i++) {
+        MPI_Win_allocate(sizeof(int), 1, MPI_INFO_NULL, WORLD, &own, &windows[i]);
+        *own = i;
+        MPI_Win_fence(0, windows[i]);
+        MPI_Win_shared_query(windows[i], next, &(MPI_Aint){0}, &(int){0}, &theirs);
+        CHECK(*theirs == i);
+    }
+    for (int i = 0; i < WINDOWS; i++)
+        MPI_Win_free(&windows[i]);
+    setrlimit(RLIMIT_NOFILE, &usual);
+}
+
+static char *left_behind;
+
+static void check_left_behind(void)
+{
+    if (!is_filled(left_behind, WINDOW_SIZE, rank))
+        _exit(EXIT_FAILURE);
+}
+
+static void allocated_memory_serves_as_any_other(void)
+{
+    for (int size = 1; size <= WINDOW_SIZE; size *= 16) {
+        char *out, *in;
+        MPI_Alloc_mem(size, MPI_INFO_NULL, &out);
+        MPI_Alloc_mem(size, MPI_INFO_NULL, &in);
+        fill(out, size, rank);
+        MPI_Sendrecv(out, size, MPI_BYTE, next, 0, in, size, MPI_BYTE, previous, 0, WORLD, MPI_STATUS_IGNORE);
+        CHECK(is_filled(in, size, previous));
+        MPI_Win_create(in, size, 1, MPI_INFO_NULL, WORLD, &win);
+        for (int round = 0; round < 2; round++) {
+            MPI_Win_fence(0, win);
+            MPI_Put(out, size, MPI_BYTE, previous, 0, size, MPI_BYTE, win);
+        }
+        MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
+        CHECK(is_filled(in, size, next));
+        MPI_Win_free(&win);
+        MPI_Free_mem(in);
+        MPI_Free_mem(out);
+    }
+    MPI_Alloc_mem(WINDOW_SIZE, MPI_INFO_NULL, &left_behind);
+    fill(left_behind, WINDOW_SIZE, rank);
+    atexit(check_left_behind);
+}
+
 static void checks_and_conveniences(void)
 {
     one_call_serves_a_backlog();
+    a_computing_target_is_reached();
+    accumulations_of_all_ranks_and_shapes_add_up();
+    irregular_targets();
+    locks_exclude();
     short_accumulations();
     maximum_with_location();
     single_fetches_finish_at_once();
@@ -195,8 +369,12 @@ void test_window_extras(void)
 {
     access_across_attachments();
     odd_sizes_leave_parts_aligned();
-    if (all_share_memory())
-        on_window(ALLOCATED, allocated_on_one_host_needs_no_flush);
+    if (is_on_shared_memory()) {
+        on_window(ALLOCATED, a_get_on_one_host_needs_no_flush);
+        on_window(CREATED, a_get_on_one_host_needs_no_flush);
+        windows_outnumber_descriptors();
+    }
+    allocated_memory_serves_as_any_other();
     for (enum flavor flavor = 0; flavor < SHARED; flavor++)
         on_window(flavor, checks_and_conveniences);
 
