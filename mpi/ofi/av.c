@@ -105,7 +105,7 @@ static int av_insert(struct fid_av *fid, const void *cards, size_t count, fi_add
         return -FI_EINVAL;
     /* Open MPI inserts its first address once it has chosen its components, and before any message. */
     if (av->count == 0)
-        openmpi_install_workarounds(__builtin_return_address(0));
+        openmpi_install_workarounds(__builtin_return_address(0), av->domain);
     int inserted = 0;
     domain_lock(av->domain);
     for (size_t i = 0; i < count; i++) {

@@ -43,6 +43,7 @@ __attribute__((noinline)) static ssize_t poll_and_take(struct cq *cq, void *entr
                                                        fi_addr_t *sources)
 {
     struct domain *domain = cq->watched.domain;
+    atomic_store_explicit(&domain->being_read, true, memory_order_relaxed);
     domain_lock(domain);
     if (STAILQ_EMPTY(&cq->entries) || !count || ++cq->reads_without_progress > MAX_READS_WITHOUT_PROGRESS) {
         cq->reads_without_progress = 0;
@@ -52,6 +53,7 @@ __attribute__((noinline)) static ssize_t poll_and_take(struct cq *cq, void *entr
     domain_unlock(domain);
     if (result == -FI_EAGAIN && domain->locks)
         domain_let_waiter_in(domain);
+    atomic_store_explicit(&domain->being_read, false, memory_order_relaxed);
     return result;
 }
 

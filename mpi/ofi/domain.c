@@ -23,6 +23,7 @@ static int domain_close(struct fid *fid)
     struct domain *domain = (struct domain *)fid;
     if (domain->users)
         return -FI_EBUSY;
+    openmpi_forget_domain(domain);
     operations_free(domain);
     pthread_mutex_destroy(&domain->lock);
     pthread_mutex_destroy(&domain->sleepers_lock);

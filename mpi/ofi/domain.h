@@ -24,8 +24,9 @@ struct domain {
     bool in_use; /* one of its endpoints is, or was */
     struct {
         unsigned reads_until_check, checks;
-        long tick; /* the kernel's, at the last check */
-    } unused;      /* when the other endpoints are next polled */
+        long tick;          /* the kernel's, at the last check */
+    } unused;               /* when the other endpoints are next polled */
+    atomic_bool being_read; /* a hint that some thread is in a read of one of its queues */
     _Atomic(struct sleeper *) sleepers;
     LIST_HEAD(, endpoint) endpoints;
     struct operation *free_operations;

@@ -23,7 +23,6 @@ static const struct setting open_mpi_5[] = {
     {"OMPI_MCA_mtl_ofi_provider_include", "transport", GUARDED},
     {"OMPI_MCA_btl_ofi_provider_include", "transport", GUARDED},
     NO_FOREIGN_COLLECTIVES,
-    {"OMPI_MCA_mpi_yield_when_idle", "0", TUNING}, /* tp_poll() gives way by itself */
     /* Its cache of registrations aborts a program that frees a window's memory before the window. */
     {"OMPI_MCA_mpi_leave_pinned", "0", TUNING},
     {0},

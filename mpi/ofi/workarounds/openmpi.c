@@ -88,7 +88,7 @@ void openmpi_start_btls(const void *caller)
         start(false, *thread_multiple);
 }
 
-void openmpi_install_workarounds(const void *caller)
+void openmpi_install_workarounds(const void *caller, const struct domain *domain)
 {
     struct mca_component **component = library_symbol(caller, "ompi_mtl_base_selected_component");
     struct mtl **selected = library_symbol(caller, "ompi_mtl");
@@ -105,6 +105,9 @@ void openmpi_install_workarounds(const void *caller)
         mtl->imrecv = imrecv_and_unpack;
         mtl->del_comm = discard_and_del_comm;
     }
+
+    if (is_known(library_symbol(caller, "mca_pml_cm_component"), 2, 1))
+        threads_stop_spinning(domain);
 
     /* The BTL's own function calls this one, and then sleeps a second for the sake of another provider. */
     struct mca_component *btl = library_symbol(caller, "mca_btl_ofi_component");

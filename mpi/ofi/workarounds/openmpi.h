@@ -70,6 +70,9 @@ typedef void user_function(void *in, void *inout, int *count, void **type);
     X(int, opal_convertor_raw, (void *convertor, struct iovec *iov, uint32_t *count, size_t *length))        \
     X(int, opal_convertor_set_position_nocheck, (void *convertor, size_t *position))                         \
     X(int, opal_convertor_unpack, (void *convertor, struct iovec *iov, uint32_t *count, size_t *length))     \
+    X(int, ompi_request_default_wait, (void **request, void *status))                                        \
+    X(int, opal_progress_register, (int (*callback)(void)))                                                  \
+    X(int, opal_progress_unregister, (int (*callback)(void)))                                                \
     X(void, opal_progress, (void))
 
 /* Every variable that is used by name. A predefined MPI handle is the address of one. */
@@ -79,7 +82,7 @@ typedef void user_function(void *in, void *inout, int *count, void **type);
     X(ompi_mpi_unsigned) X(ompi_mpi_unsigned_long) X(ompi_mpi_unsigned_long_long) X(ompi_mpi_uint32_t) \
     X(ompi_mpi_uint64_t) X(ompi_mpi_op_minloc) X(ompi_mpi_op_replace) X(ompi_mpi_op_no_op) \
     X(ompi_mpi_info_null) X(ompi_mpi_errors_return) X(ompi_win_t_class) X(opal_convertor_t_class) \
-    X(opal_local_arch)
+    X(opal_local_arch) X(mca_pml) X(ompi_mpi_thread_multiple)
 // clang-format on
 
 extern struct openmpi {
@@ -89,6 +92,9 @@ extern struct openmpi {
     OPENMPI_FUNCTIONS(DECLARE_FUNCTION)
     OPENMPI_VARIABLES(DECLARE_VARIABLE)
 } openmpi;
+
+/* Makes threads give way to the one that reads the queue of the MTL, whose domain this is. */
+void threads_stop_spinning(const struct domain *domain);
 
 /* One put, get or atomic operation on a window. What a kind lacks is zero. */
 struct access {

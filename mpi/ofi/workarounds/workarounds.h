@@ -7,6 +7,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+struct domain;
+
 /* ---- Open MPI 5 ---- */
 
 /* Starts Open MPI's BTLs if `caller` is an address in a libfabric MTL that is starting without them. */
@@ -14,7 +16,10 @@ void openmpi_start_btls(const void *caller);
 
 /* Wraps some of Open MPI's function tables, if `caller` is an address in its libfabric MTL. The MTL must
  * have been selected already. Calling again is harmless. */
-void openmpi_install_workarounds(const void *caller);
+void openmpi_install_workarounds(const void *caller, const struct domain *domain);
+
+/* Must precede the end of any domain. */
+void openmpi_forget_domain(const struct domain *domain);
 
 /* What the Open MPI call that this thread is in needs from the provider. */
 extern _Thread_local struct openmpi_call {

@@ -1,0 +1,54 @@
+/* Under MPI_THREAD_MULTIPLE, the MTL holds a lock while it reads its queue, and threads that find it taken
+ * spin. A read that gives up a shared CPU would so hand it to one of them for a whole time slice. */
+#include "openmpi.h"
+
+#include "../domain.h"
+
+#include <sched.h>
+
+#define SEND_PARAMETERS const void *bytes, size_t count, void *type, int rank, int tag, int mode, void *comm
+
+/* mca_pml_base_module_t, version 2.1. */
+struct pml {
+    void *add_procs, *del_procs, *enable, *progress, *add_comm, *del_comm, *revoke_comm;
+    void *irecv_init, *irecv, *recv, *isend_init;
+    int (*isend)(SEND_PARAMETERS, void **request);
+    int (*send)(SEND_PARAMETERS);
+};
+
+static const struct domain *mtl_domain;
+
+/* The MTL's blocking send spins by itself, whereas a thread that waits for a request sleeps while another
+ * polls. */
+static int isend_and_wait(SEND_PARAMETERS)
+{
+    const struct pml *pml = openmpi.mca_pml;
+    void *request;
+    int error = pml->isend(bytes, count, type, rank, tag, mode, comm, &request);
+    return error ? error : openmpi.ompi_request_default_wait(&request, NULL);
+}
+
+/* For threads that loop on MPI_Test or a probe. Returns how many events it handled. */
+static int yield_to_reader(void)
+{
+    if (atomic_load_explicit(&mtl_domain->being_read, memory_order_relaxed))
+        sched_yield();
+    return 0;
+}
+
+void threads_stop_spinning(const struct domain *domain)
+{
+    if (!*(const bool *)openmpi.ompi_mpi_thread_multiple)
+        return;
+    ((struct pml *)openmpi.mca_pml)->send = isend_and_wait;
+    mtl_domain = domain;
+    openmpi.opal_progress_register(yield_to_reader);
+}
+
+void openmpi_forget_domain(const struct domain *domain)
+{
+    if (domain != mtl_domain)
+        return;
+    openmpi.opal_progress_unregister(yield_to_reader);
+    mtl_domain = NULL;
+}
