@@ -28,6 +28,11 @@ static const struct setting open_mpi_5[] = {
     {0},
 };
 
+/* The libfabric BTL sleeps a second when it closes, also in MPI_Init once Open MPI has found no use for it.
+ */
+const struct route open_mpi_5_alone = {.settings =
+                                           (const struct setting[]){{"OMPI_MCA_btl", "^ofi", TUNING}, {0}}};
+
 static const struct setting mpich[] = {
     OUR_PROVIDER,
     {"FI_PROVIDER", "transport", REQUIRED},

@@ -22,6 +22,12 @@ static const char usage[] =
     "              and even on one node\n\n"
     "Example: transportctl run -- mpirun -n 2 ./app\n";
 
+static bool names_cm(const struct job *job)
+{
+    const char *pml = chosen_value(job, "OMPI_MCA_pml");
+    return pml && *pml != '^' && list_has(pml, ',', "cm");
+}
+
 static int choose_route(const struct job *job, bool libfabric_only, struct route *route)
 {
     if (job->mpi == OPEN_MPI_4 && libfabric_only)
@@ -42,8 +48,8 @@ static int choose_route(const struct job *job, bool libfabric_only, struct route
         return command_failed("%s", no_libfabric);
     /* Open MPI's libfabric layer takes all of a job's traffic or none, and within a node it is slower than
      * Open MPI's own shared memory. */
-    route->left_to_mpi =
-        !libfabric_only && !chosen_value(job, "TRANSPORT_PROVIDERS") && stays_on_one_node(job);
+    route->left_to_mpi = !libfabric_only && !chosen_value(job, "TRANSPORT_PROVIDERS") && !names_cm(job) &&
+                         stays_on_one_node(job);
     return EXIT_GOOD;
 }
 
@@ -56,7 +62,7 @@ static int launch(struct job *job, bool libfabric_only)
     if (choose_route(job, libfabric_only, &route) != EXIT_GOOD ||
         refuse_other_transports(job, &route) != EXIT_GOOD)
         return EXIT_PROBLEM;
-    struct variable *variables = route.left_to_mpi ? NULL : variables_for(job, &route);
+    struct variable *variables = variables_for(job, route.left_to_mpi ? &open_mpi_5_alone : &route);
     if (forward(job, &variables) != EXIT_GOOD)
         return EXIT_PROBLEM;
     if (job->prints) {

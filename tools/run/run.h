@@ -65,7 +65,7 @@ struct job {
 struct route {
     const struct setting *settings; /* ends at a NULL name */
     const char *folder;             /* holds the modules that it loads */
-    bool left_to_mpi;               /* the MPI's own path is faster for this job, so nothing is set */
+    bool left_to_mpi;               /* the MPI's own path is faster for this job, so it is left to that */
 };
 
 /* The variables that `run` sets or prints, in order. */
@@ -93,6 +93,9 @@ const char *chosen_value(const struct job *job, const char *name);
  * what to do. The components are only for Open MPI. */
 const char *route_by_components(const struct job *job, struct route *route);
 const char *route_by_libfabric(const struct job *job, struct route *route);
+
+/* The route of a job that is left to Open MPI 5. */
+extern const struct route open_mpi_5_alone;
 
 /* ---- hosts.c ---- */
 
