@@ -14,6 +14,9 @@
 
 #define PML_INTERFACE_VERSION MCA_PML_BASE_VERSION_2_0_0
 #define MPOOL_INTERFACE_VERSION MCA_MPOOL_BASE_VERSION_3_0_0
+#define COLL_INTERFACE_VERSION MCA_COLL_BASE_VERSION_2_0_0
+#define COLL_COMPONENT mca_coll_base_component_2_0_0_t
+#define COLL_PRIORITY 31 /* just above `tuned`, so that a component that the user has raised still wins */
 #define PML_FLAGS 0
 #define MODEX_SCOPE OPAL_PMIX_GLOBAL
 #define CONVERTOR_ON_DEVICE CONVERTOR_CUDA
@@ -68,6 +71,9 @@ static inline size_t window_alignment(opal_info_t *info)
 
 #define PML_INTERFACE_VERSION MCA_PML_BASE_VERSION_2_1_0
 #define MPOOL_INTERFACE_VERSION MCA_MPOOL_BASE_VERSION_3_1_0
+#define COLL_INTERFACE_VERSION MCA_COLL_BASE_VERSION_2_4_0
+#define COLL_COMPONENT mca_coll_base_component_2_4_0_t
+#define COLL_PRIORITY 36 /* just above `han` */
 #define PML_FLAGS MCA_PML_BASE_FLAG_SUPPORTS_EXT_CID
 #define MODEX_SCOPE PMIX_GLOBAL
 #define CONVERTOR_ON_DEVICE CONVERTOR_ACCELERATOR

@@ -2,6 +2,8 @@
  * options of its configure script. Each class records its size, which tells most such builds apart. */
 #include "pml.h"
 
+#include "../coll/coll.h"
+
 #include <ompi/win/win.h>
 #include <stdio.h>
 
@@ -10,7 +12,7 @@
 #type, OBJ_CLASS(type), sizeof(type), sizeof(type)                                                   \
     }
 
-/* Those whose members the PML or the OSC touch, also through Open MPI's inline functions. */
+/* Those whose members the components touch, also through Open MPI's inline functions. */
 static const struct {
     const char *name;
     const opal_class_t *class;
@@ -27,6 +29,8 @@ static const struct {
     {"opal_convertor_t", OBJ_CLASS(opal_convertor_t),
      offsetof(opal_convertor_t, static_stack) + DT_STATIC_STACK_SIZE * sizeof(dt_stack_t),
      sizeof(union convertor)},
+    {"mca_coll_base_module_t", OBJ_CLASS(mca_coll_base_module_t), offsetof(mca_coll_base_module_t, base_data),
+     offsetof(coll_module, state)},
 };
 
 const char *mca_pml_transport_misfit(void)

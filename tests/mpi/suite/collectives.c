@@ -12,11 +12,12 @@ static void all_to_all(size_t size)
     free(in);
 }
 
-/* Small blocks are relayed, so the larger one makes sure that every pair talks. */
+/* Small blocks are relayed or go through shared memory, so the larger one makes sure that every pair talks.
+ */
 void test_all_to_all(void)
 {
     all_to_all(8);
-    all_to_all(4096);
+    all_to_all(ranks > 16 ? 33000 : 4096);
 }
 
 static void rooted_and_reducing(int count)

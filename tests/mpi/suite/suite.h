@@ -28,6 +28,10 @@ bool is_filled(const void *bytes, size_t size, unsigned seed);
 int count_in(const MPI_Status *status, MPI_Datatype type);
 int class_of(int error);
 
+/* Collective. An MPI may change its algorithms once a communicator has seen some use, so this gives it some.
+ */
+void warm_up(MPI_Comm comm);
+
 /* Sends a checked message each way between two ranks. */
 void exchange(MPI_Comm comm, int peer, int size, unsigned seed);
 
@@ -38,6 +42,13 @@ void test_communicators(void);
 void test_unreceived(void);
 void test_collectives(void);
 void test_all_to_all(void);
+void test_repeated_collectives(void);
+void test_reduction_types(void);
+void test_small_reductions(void);
+void test_same_bits(void);
+void test_collective_lifetimes(void);
+void test_collective_extras(void);
+void test_collective_death(void);
 void test_windows(void);
 void test_shared_windows(void);
 void test_accumulations(void);
