@@ -55,8 +55,9 @@ struct rank {
     uint64_t arrivals_due, hop_stamp;
     void *endpoint, *peer; /* the library's */
     unsigned char *out, *in;
-    size_t length;  /* of each */
-    size_t pending; /* operations that have yet to complete */
+    size_t length;       /* of each */
+    unsigned char stamp; /* the byte that this round's payloads are filled with */
+    size_t pending;      /* operations that have yet to complete */
 };
 
 struct pattern {
@@ -67,9 +68,12 @@ struct pattern {
     double (*figure)(double seconds_per_round, double n);
 
     /* Optional. */
-    unsigned (*ranks)(size_t n);        /* otherwise two */
-    void (*prepare)(struct rank *rank); /* untimed, before each trial */
-    bool one_round;                     /* a trial is a single round */
+    size_t extra_bytes;                                          /* in each buffer */
+    void (*begin)(struct rank *rank), (*end)(struct rank *rank); /* untimed, around all trials */
+    bool allocator;                                              /* implies --allocator */
+    unsigned (*ranks)(size_t n);                                 /* otherwise two */
+    void (*prepare)(struct rank *rank);                          /* untimed, before each trial */
+    bool one_round;                                              /* a trial is a single round */
     bool self_timed; /* the figure comes from what the rounds add to timed_seconds, not from their length */
     bool one_sided;
     bool bystanders; /* ranks past the first two sleep once they are prepared */
@@ -98,6 +102,11 @@ enum { RATE_WINDOW = 64, DEPTH_MAX = 1 << 24, DATA_TAG = 1, SIGNAL_TAG = DEPTH_M
 /* Ends with a NULL name, like own_patterns. */
 extern const struct pattern message_patterns[];
 void round_trip(struct rank *rank, size_t length);
+/* Reads a byte of each cache line received, which must be the stamp. */
+void check_stamps(const struct rank *rank, size_t length);
+/* Each rank in turn writes N bytes, which `move` takes to the other, where they are checked. */
+void touch_in_turn(struct rank *rank, void (*move)(struct rank *rank, unsigned sender, size_t length));
+void touched(struct rank *rank);
 
 /* ---- overlap.c ---- */
 

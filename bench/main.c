@@ -159,13 +159,14 @@ static size_t next_in_sweep(size_t n)
     return (n / step + 1) * step;
 }
 
-static bool run_request(struct request request, const struct options *options, json_t *rows)
+static bool run_request(struct request request, struct options options, json_t *rows)
 {
+    options.allocator |= request.pattern->allocator;
     for (size_t n = request.first;; n = MIN(next_in_sweep(n), request.last)) {
         struct result result;
-        if (!measure(request.pattern, n, options, &result))
+        if (!measure(request.pattern, n, &options, &result))
             return false;
-        report(request.pattern, n, &result, options->trials, rows);
+        report(request.pattern, n, &result, options.trials, rows);
         if (n == request.last)
             return true;
     }
@@ -184,7 +185,7 @@ int main(int argc, char **argv)
         printf("%-26s %10s %-8s %7s  %s\n", "pattern", "median", "unit", "hop us", "provider");
     bool succeeded = true;
     for (size_t i = 0; i < count && succeeded; i++)
-        succeeded = run_request(parse_request(requests[i]), &options, rows);
+        succeeded = run_request(parse_request(requests[i]), options, rows);
     if (rows) {
         json_t *document = json_pack("{ss so}", "version", library_version(), "results", rows);
         json_dumpf(document, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(4));

@@ -25,19 +25,34 @@ static void latency(struct rank *rank)
     round_trip(rank, rank->n);
 }
 
-static void touched(struct rank *rank)
+void check_stamps(const struct rank *rank, size_t length)
 {
-    static unsigned char stamp;
-    stamp++;
+    int differs = 0;
+    for (size_t i = 0; i < length; i += 64)
+        differs |= rank->in[i] ^ rank->stamp;
+    require(!differs, "a payload is wrong");
+}
+
+void touch_in_turn(struct rank *rank, void (*move)(struct rank *rank, unsigned sender, size_t length))
+{
+    rank->stamp++;
     for (unsigned sender = 0; sender < 2; sender++) {
         if (rank->number == sender)
-            memset(rank->out, stamp, rank->n);
-        pass(rank, sender, rank->n, DATA_TAG);
-        int differs = 0;
-        for (size_t i = 0; rank->number != sender && i < rank->n; i += 64)
-            differs |= rank->in[i] ^ stamp;
-        require(!differs, "a payload is wrong");
+            memset(rank->out, rank->stamp, rank->n);
+        move(rank, sender, rank->n);
+        if (rank->number != sender)
+            check_stamps(rank, rank->n);
     }
+}
+
+static void pass_data(struct rank *rank, unsigned sender, size_t length)
+{
+    pass(rank, sender, length, DATA_TAG);
+}
+
+void touched(struct rank *rank)
+{
+    touch_in_turn(rank, pass_data);
 }
 
 static void window(struct rank *rank, size_t count, bool both_ways)
@@ -51,6 +66,13 @@ static void window(struct rank *rank, size_t count, bool both_ways)
     complete(rank);
     if (!both_ways)
         pass(rank, 1, 0, SIGNAL_TAG);
+}
+
+static void halo(struct rank *rank)
+{
+    memset(rank->out, ++rank->stamp, rank->n);
+    window(rank, 1, true);
+    check_stamps(rank, rank->n);
 }
 
 static void rate(struct rank *rank)
@@ -122,6 +144,8 @@ const struct pattern message_patterns[] = {
             .figure = half_us, .bytes_per_n = 1),
     PATTERN("touched", "the same, with the payload written before and read after", 0, BYTES_MAX, "us",
             .round = touched, .figure = half_us, .bytes_per_n = 1),
+    PATTERN("halo", "both ranks write, swap and read N bytes", 0, BYTES_MAX, "us", .round = halo,
+            .figure = whole_us, .bytes_per_n = 1),
     PATTERN("rate", "windows of 64 sends of N bytes", 0, BYTES_MAX, "Mmsg/s", .round = rate,
             .figure = window_rate, .bytes_per_n = RATE_WINDOW),
     PATTERN("stream", "windows of 16 sends of N bytes, into distinct buffers", 0, BYTES_MAX, "GB/s",

@@ -65,7 +65,7 @@ static unsigned char *make_buffer(struct rank *rank)
 static void join_job(struct rank *rank, const struct pattern *pattern)
 {
     library_open(rank);
-    rank->length = pattern->bytes_per_n * rank->n + SMALL_BYTES;
+    rank->length = pattern->bytes_per_n * rank->n + pattern->extra_bytes + SMALL_BYTES;
     rank->out = make_buffer(rank);
     rank->in = make_buffer(rank);
     barrier(rank);
@@ -93,6 +93,8 @@ static double time_rounds(struct rank *rank, const struct pattern *pattern, long
 void run_rank(struct rank *rank, const struct pattern *pattern)
 {
     join_job(rank, pattern);
+    if (pattern->begin)
+        pattern->begin(rank);
     if (pattern->bystanders) {
         pattern->prepare(rank);
         barrier(rank);
@@ -119,4 +121,6 @@ void run_rank(struct rank *rank, const struct pattern *pattern)
             rank->board->result.trials[i] = trial;
     }
     barrier(rank);
+    if (pattern->end)
+        pattern->end(rank);
 }

@@ -24,6 +24,22 @@ void library_open(struct rank *rank)
     rank->endpoint = &requests;
 }
 
+void *library_allocate(struct rank *rank, size_t length)
+{
+    (void)rank;
+    void *memory;
+    MPI_Alloc_mem((MPI_Aint)length, MPI_INFO_NULL, &memory);
+    return memory;
+}
+
+static void free_buffer(unsigned char *buffer, const struct options *options)
+{
+    if (options->allocator)
+        MPI_Free_mem(buffer - options->misalignment);
+    else
+        free(buffer - options->misalignment);
+}
+
 void library_connect(struct rank *rank, const struct pattern *pattern)
 {
     size_t depth = pattern->most == DEPTH_MAX ? rank->n : 0;
@@ -116,8 +132,8 @@ bool measure(const struct pattern *pattern, size_t n, const struct options *opti
                         .cpu_shared = options->one_cpu};
     run_rank(&rank, pattern);
     *result = rank.board->result;
-    free(rank.out - options->misalignment);
-    free(rank.in - options->misalignment);
+    free_buffer(rank.out, options);
+    free_buffer(rank.in, options);
     munmap(rank.board, sizeof *rank.board);
     return true;
 }
