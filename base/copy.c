@@ -20,7 +20,42 @@ __attribute__((target("avx"))) static void stream_lines(char *to, const char *fr
     }
     _mm_sfence(); /* a release store does not order these */
 }
+
+__attribute__((target("avx"))) static inline void copy_vector(char *to, const char *from, size_t at)
+{
+    _mm256_storeu_si256((void *)(to + at), _mm256_loadu_si256((const void *)(from + at)));
+}
+
+/* The first and last lines overlap the others, whose stores are aligned. */
+__attribute__((target("avx"))) static void copy_lines(char *to, const char *from, size_t length)
+{
+    enum { HALF = LINE / 2 };
+    copy_vector(to, from, 0);
+    copy_vector(to, from, HALF);
+#pragma GCC unroll 2
+    for (size_t at = LINE - (uintptr_t)to % LINE; at < length - LINE; at += LINE) {
+        copy_vector(to, from, at);
+        copy_vector(to, from, at + HALF);
+    }
+    copy_vector(to, from, length - LINE);
+    copy_vector(to, from, length - HALF);
+}
 #endif
+
+/* On AMD's CPUs, string instructions are 16 times slower when the destination lies 1 to 31 bytes past the
+ * source, modulo 4 KiB, as malloc()'s large buffers do past a page. The C library uses them up to the size of
+ * the second cache. */
+void copy_long(void *to, const void *from, size_t length)
+{
+#ifdef __x86_64__
+    if (length >= COPY_LONG_MINIMUM && length <= 1 << 20 && __builtin_cpu_is("amd") &&
+        __builtin_cpu_supports("avx")) {
+        copy_lines(to, from, length);
+        return;
+    }
+#endif
+    memcpy(to, from, length);
+}
 
 void copy_past_cache(void *to, const void *from, size_t length)
 {

@@ -4,6 +4,12 @@
 
 #include <string.h>
 
+/* From this length on, the C library may copy with string instructions. */
+enum { COPY_LONG_MINIMUM = 2 << 10 };
+
+/* As tp_host's copy(). */
+void copy_long(void *to, const void *from, size_t length);
+
 /* As memcpy(). A word or two is the commonest message of all, and not worth a call. */
 static inline void copy_bytes(void *to, const void *from, size_t count)
 {
@@ -13,6 +19,8 @@ static inline void copy_bytes(void *to, const void *from, size_t count)
         memcpy((char *)to + count - WORD, (const char *)from + count - WORD, WORD);
     } else if (count == HALF) {
         memcpy(to, from, HALF);
+    } else if (count >= COPY_LONG_MINIMUM) {
+        copy_long(to, from, count);
     } else if (count > 0) {
         memcpy(to, from, count);
     }

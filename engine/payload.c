@@ -28,7 +28,7 @@ static void copy_pieces(void *state, size_t offset, void *bytes, size_t count)
         }
         char *scattered = (char *)piece->iov_base + skipped;
         size_t part = MIN(count, piece->iov_len - skipped);
-        memcpy(pieces->receiving ? scattered : flat, pieces->receiving ? flat : scattered, part);
+        copy_bytes(pieces->receiving ? scattered : flat, pieces->receiving ? flat : scattered, part);
         flat += part;
         offset += part;
         count -= part;

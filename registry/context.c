@@ -54,7 +54,8 @@ int context_open(struct context *context, const char *const *settings, tp_visito
                                          .adopt = descriptor_adopt,
                                          .release = descriptor_release,
                                          .watch = watch,
-                                         .copy_past_cache = copy_past_cache}};
+                                         .copy_past_cache = copy_past_cache,
+                                         .copy = copy_long}};
     int status = conf_load(settings, visit, state, &context->conf);
     if (status != TP_OK)
         return status;

@@ -21,7 +21,7 @@ __attribute__((noinline)) static void receive_payload(struct channel *channel, c
     else if (request)
         payload_write(&request->payload, at, bytes, length);
     else if (incoming->message && incoming->message->payload + at != bytes)
-        memcpy(incoming->message->payload + at, bytes, length);
+        copy_bytes(incoming->message->payload + at, bytes, length);
     progress_count_bytes(channel->endpoint, length);
     incoming->received += length;
     incoming->left -= length;

@@ -75,7 +75,8 @@ static void commit(struct channel *channel, size_t length)
 
 static bool goes_direct(const struct channel *channel, const struct record *record)
 {
-    return channel->provider->send_direct && record->source.bytes &&
+    const tp_provider *provider = channel->provider;
+    return (record->source.bytes ? provider->send_direct != NULL : provider->send_packed != NULL) &&
            record->length - record->written >= MAX(channel->link->port->direct_minimum, TP_FRAME_MIN);
 }
 
@@ -106,7 +107,11 @@ static bool write_payload(struct channel *channel, struct record *record)
         size_t at = record->offset + record->written, part = record->length - record->written;
         record->direct = record->direct || goes_direct(channel, record);
         if (record->direct) {
-            size_t taken = channel->provider->send_direct(channel->link, record->source.bytes + at, part);
+            const struct payload *source = &record->source;
+            size_t taken =
+                source->bytes
+                    ? channel->provider->send_direct(channel->link, source->bytes + at, part)
+                    : channel->provider->send_packed(channel->link, source->copy, source->state, at, part);
             record->written += taken;
             channel->dirty = true;
             channel->endpoint->frames_written += taken > 0;

@@ -10,6 +10,10 @@
 enum {
     /* From this size on, memory from tp_alloc() is faster by remote key than eagerly. */
     ALLOCATED_MINIMUM = 16 << 10,
+    /* Within a host, a message from such memory gains only when both sides share the copy, and then only
+     * between cores that share a cache. So it is offered by key from this size on, and the receiver chooses.
+     */
+    LOCAL_ALLOCATED_MINIMUM = 128 << 10,
     /* Replies and other messages get their turn between the DATA records of a large payload. */
     DATA_SIZE = 4 << 20
 };
@@ -29,12 +33,22 @@ void rendezvous_init(tp_endpoint *endpoint)
 
 /* ---- The side that starts it ---- */
 
+static bool is_allocated(const struct request *request)
+{
+    return request->payload.bytes && allocation_contains(request->state->channel.endpoint,
+                                                         request->payload.bytes, request->rendezvous.total);
+}
+
+static bool is_local_message(const struct request *request)
+{
+    return request->kind == REQUEST_SEND && (request->state->channel.link->port->flags & TP_PORT_LOCAL);
+}
+
 bool rendezvous_is_faster(const struct request *request)
 {
-    const struct channel *channel = &request->state->channel;
     size_t total = request->rendezvous.total;
-    return total >= ALLOCATED_MINIMUM && channel->provider->expose && request->payload.bytes &&
-           allocation_contains(channel->endpoint, request->payload.bytes, total);
+    return total >= ALLOCATED_MINIMUM && request->state->channel.provider->expose && is_allocated(request) &&
+           (total >= LOCAL_ALLOCATED_MINIMUM || !is_local_message(request));
 }
 
 bool rendezvous_is_preferred_by_provider(const struct request *request)
@@ -65,8 +79,9 @@ void rendezvous_prepare(struct record *record, bool fetch)
     request->rendezvous.exposed =
         channel->provider->expose(channel->link, request->payload.bytes, total, request->kind == REQUEST_GET,
                                   &record->remote_key, &request->exposure) == TP_OK;
+    bool receiver_chooses = !fetch || (is_local_message(request) && rendezvous_is_faster(request));
     if (request->rendezvous.exposed)
-        header->flags |= fetch ? WIRE_REMOTE_KEY | WIRE_FETCH : WIRE_REMOTE_KEY;
+        header->flags |= receiver_chooses ? WIRE_REMOTE_KEY : WIRE_REMOTE_KEY | WIRE_FETCH;
 }
 
 void rendezvous_withdraw_key(struct request *request)
@@ -179,7 +194,8 @@ struct record *rendezvous_next_data(struct peer_state *state)
 static tp_chooser *chooser_of(const struct request *request)
 {
     size_t total = request->rendezvous.total;
-    return &request->state->rendezvous.choosers[(total >= 512 << 10) + (total >= 4 << 20)];
+    return &request->state->rendezvous
+                .choosers[is_allocated(request)][(total >= 512 << 10) + (total >= 4 << 20)];
 }
 
 static bool should_fetch(struct request *request, unsigned wire_flags)
@@ -197,6 +213,19 @@ static bool should_fetch(struct request *request, unsigned wire_flags)
     return tp_choose(choice, chooser_of(request), 1) == METHOD_FETCH;
 }
 
+/* Between mapped buffers a fetch is always quick, but where the cores share no cache, both sides pay several
+ * times as much when they next touch their buffers. So such a payload's time includes the pause before the
+ * next one, as far as touching it could explain that. */
+static void time_with_pause(struct transfer_timing *previous, struct transfer_timing next, uint64_t pause)
+{
+    enum { TOUCHED_BYTES_PER_NS = 2 };
+    if (previous->cost)
+        tp_cost_update(previous->cost,
+                       previous->nanoseconds + MIN(pause, previous->length / TOUCHED_BYTES_PER_NS),
+                       previous->length);
+    *previous = next;
+}
+
 static void note_arrival(struct request *request, unsigned method)
 {
     struct peer_state *state = request->state;
@@ -204,13 +233,18 @@ static void note_arrival(struct request *request, unsigned method)
         ++*(method == METHOD_FETCH ? &state->counters.fetched : &state->counters.pushed);
     if (!request->rendezvous.started)
         return;
+    uint64_t now = clock_now(), previous = state->rendezvous.last_arrival;
     /* Time spent queueing behind the previous payload is not this one's. */
-    uint64_t now = clock_now(), time = now - MAX(request->rendezvous.started, state->rendezvous.last_arrival);
+    uint64_t started = MAX(request->rendezvous.started, previous), time = now - started;
     state->rendezvous.last_arrival = now;
     /* A fetch leaves the sender's buffer in the receiver's cache, which costs the sender time that we do not
      * see. */
-    tp_cost_update(&chooser_of(request)->cost[method], method == METHOD_FETCH ? time * 4 / 3 : time,
-                   request->rendezvous.total);
+    struct transfer_timing timing = {&chooser_of(request)->cost[method],
+                                     method == METHOD_FETCH ? time * 4 / 3 : time, request->rendezvous.total};
+    if (is_allocated(request))
+        time_with_pause(&state->rendezvous.unfinished_timing, timing, started - previous);
+    else
+        tp_cost_update(timing.cost, timing.nanoseconds, timing.length);
 }
 
 /* ---- Push: the side that asks for it ---- */

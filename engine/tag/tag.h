@@ -67,8 +67,13 @@ struct rendezvous_state {
     struct request_queue transfers; /* have a provider's get() or put() to start */
     int transferring;               /* have one under way */
     size_t bytes_expected;          /* asked for by CTS, and yet to come */
-    tp_chooser choosers[RENDEZVOUS_SIZE_CLASSES];
-    uint64_t last_arrival; /* when the latest timed payload ended */
+    struct transfer_timing {
+        uint32_t *cost; /* in a chooser, or NULL */
+        uint64_t nanoseconds;
+        size_t length;
+    } unfinished_timing;
+    tp_chooser choosers[2][RENDEZVOUS_SIZE_CLASSES]; /* by whether the buffer is from tp_alloc() */
+    uint64_t last_arrival;                           /* when the latest timed payload ended */
 };
 
 /* ---- send.c ---- */

@@ -74,7 +74,7 @@ static int copy_exported(struct shm_link *link, char *memory, size_t length, str
     struct shared_copy copy = {.to_helper = writes, .helpers = key, .length = length};
     if (length >= COOPERATIVE_MINIMUM && exports_add(link, memory, length, &copy.owners))
         return cooperative_copy(link, &copy, memory, theirs, token);
-    memcpy(writes ? theirs : memory, writes ? memory : theirs, length);
+    link->link.port->host->copy(writes ? theirs : memory, writes ? memory : theirs, length);
     return TP_OK;
 }
 

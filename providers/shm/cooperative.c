@@ -3,16 +3,16 @@
  *
  * The owner of the transfer offers the second half to the peer, the helper. It takes the offer back if the
  * helper has not started by the time the first half is done, so a busy peer delays nothing. */
-#include <string.h>
-
 #include "shm.h"
 
 /* A helper that takes longer than this, and a nanosecond for each byte, has been stopped. */
 static const uint64_t HELPER_PATIENCE_NS = 100 * TP_MILLISECOND;
 
-static void copy_part(const struct shared_copy *copy, char *owners, char *helpers, size_t at, size_t length)
+static void copy_part(const struct shm_link *link, const struct shared_copy *copy, char *owners,
+                      char *helpers, size_t at, size_t length)
 {
-    memcpy((copy->to_helper ? helpers : owners) + at, (copy->to_helper ? owners : helpers) + at, length);
+    link->link.port->host->copy((copy->to_helper ? helpers : owners) + at,
+                                (copy->to_helper ? owners : helpers) + at, length);
 }
 
 /* ---- The owner ---- */
@@ -29,7 +29,7 @@ int cooperative_copy(struct shm_link *link, const struct shared_copy *copy, char
     if (link->copy_token)
         return TP_RETRY;
     if (link->broken || our_state(link) == COPY_TAKEN) { /* by a helper that we have stopped waiting for */
-        copy_part(copy, ours, theirs, 0, copy->length);
+        copy_part(link, copy, ours, theirs, 0, copy->length);
         return TP_OK;
     }
     size_t half = copy->length / 2 & ~(size_t)(UNIT - 1), rest = copy->length - half;
@@ -40,11 +40,11 @@ int cooperative_copy(struct shm_link *link, const struct shared_copy *copy, char
     offer->length = rest;
     atomic_store_explicit(&offer->state, COPY_OFFERED, memory_order_release);
     doorbell_notify(link, RING_FOR_FRAMES);
-    copy_part(copy, ours, theirs, 0, half);
+    copy_part(link, copy, ours, theirs, 0, half);
 
     uint32_t state = COPY_OFFERED;
     if (atomic_compare_exchange_strong(&offer->state, &state, COPY_NONE) || state == COPY_REFUSED) {
-        copy_part(copy, ours, theirs, half, rest);
+        copy_part(link, copy, ours, theirs, half, rest);
         return TP_OK;
     }
     if (state == COPY_DONE)
@@ -108,7 +108,7 @@ static void help(struct shm_link *link)
     char *theirs = exports_find_theirs(link, copy.owners, copy.length);
     char *ours = exports_find_ours(link, copy.helpers, copy.length);
     if (theirs && ours)
-        copy_part(&copy, theirs, ours, 0, copy.length);
+        copy_part(link, &copy, theirs, ours, 0, copy.length);
     atomic_store_explicit(&shared->state, theirs && ours ? COPY_DONE : COPY_REFUSED, memory_order_release);
     doorbell_notify(link, RING_FOR_FRAMES);
 }

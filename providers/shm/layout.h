@@ -39,7 +39,7 @@ struct slot {
          */
         struct {
             _Atomic uint32_t offset, length;
-            _Atomic uint32_t timed; /* 0, or 1 plus the store_kind whose cost the receiver is to measure */
+            _Atomic uint32_t timed; /* 0, or 1 plus the index in read_cost that the receiver is to measure */
         };
     };
 };
@@ -53,6 +53,8 @@ static inline uint32_t stamp_of(uint32_t count)
 }
 
 enum store_kind { STORE_PLAIN, STORE_STRING, STORE_STREAMING, STORE_KINDS };
+/* Packing costs more than copying, so the stores of the two are timed apart. */
+enum source_kind { SOURCE_BYTES, SOURCE_PACKED, SOURCE_KINDS };
 
 /* The events for which a channel's owner wants its doorbell rung. */
 enum { RING_FOR_FRAMES = 1 << 0, RING_FOR_ROOM = 1 << 1 };
@@ -88,7 +90,7 @@ struct channel {
     _Alignas(LINE_PAIR) _Atomic uint32_t ring_for;
     _Atomic uint32_t said_goodbye;
     _Atomic uint32_t revocations; /* of direct access */
-    _Atomic uint32_t read_cost[STORE_KINDS];
+    _Atomic uint32_t read_cost[SOURCE_KINDS * STORE_KINDS];
     _Atomic uint32_t cma_fails;            /* this side cannot use cross-memory attach */
     _Atomic uint64_t token_address, token; /* proves that a pid is still this side's process; 0 once closed */
     /* An even serial number while the channel is on offer; the peer adds 1 when it maps the segment, and

@@ -50,9 +50,9 @@ __attribute__((noinline)) static void follow_jump(struct shm_link *link, size_t 
 }
 
 __attribute__((noinline)) static void deliver_timed(struct shm_link *link, const char *frame, size_t length,
-                                                    uint32_t store_kind)
+                                                    uint32_t index)
 {
-    _Atomic uint32_t *shared = &link->ours->read_cost[store_kind % STORE_KINDS];
+    _Atomic uint32_t *shared = &link->ours->read_cost[index % (SOURCE_KINDS * STORE_KINDS)];
     uint64_t start = now_ns(shm_port_of(link));
     link->link.receive(&link->link, frame, length);
     uint32_t cost = atomic_load_explicit(shared, memory_order_relaxed);

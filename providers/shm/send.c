@@ -268,26 +268,27 @@ __attribute__((hot, flatten)) void send_commit(tp_link *base, size_t length)
 
 /* ---- Large payloads ---- */
 
-static void send_piece(struct shm_link *link, const void *bytes, size_t length)
+static void send_piece(struct shm_link *link, struct source from, size_t length)
 {
     struct outbound *out = &link->out;
     const struct shm_port *port = shm_port_of(link);
+    enum source_kind source = from.pack ? SOURCE_PACKED : SOURCE_BYTES;
+    struct stores *stores = &out->stores[source];
     bool chosen = length >= CHOSEN_STORES_MINIMUM;
-    enum store_kind kind = chosen ? stores_choose(link, length) : STORE_PLAIN;
-    bool timed = chosen && out->stores.in_trial;
+    enum store_kind kind = chosen ? stores_choose(link, source, length) : STORE_PLAIN;
+    bool timed = chosen && stores->chooser.in_trial;
     uint64_t start = timed ? now_ns(port) : 0;
-    stores_copy(link, kind, length <= IN_SLOT_MAX ? next_slot(out)->frame : out->base + out->cursor, bytes,
+    stores_copy(link, kind, length <= IN_SLOT_MAX ? next_slot(out)->frame : out->base + out->cursor, from,
                 length);
-    publish_frame(link, length, timed ? 1 + kind : 0);
+    publish_frame(link, length, timed ? 1 + source * STORE_KINDS + kind : 0);
     if (timed) {
         atomic_thread_fence(memory_order_seq_cst); /* waits for the stores, so that their whole time counts */
-        tp_cost_update(&out->write_cost[kind], now_ns(port) - start, length);
+        tp_cost_update(&stores->write_cost[kind], now_ns(port) - start, length);
     }
 }
 
-size_t send_direct(tp_link *base, const void *bytes, size_t length)
+static size_t send_pieces(struct shm_link *link, struct source from, size_t length)
 {
-    struct shm_link *link = shm_link_of(base);
     const struct outbound *out = &link->out;
     size_t done = 0, piece = round_up(MIN(MAX(length / 3, PIECE_LEAST), PIECE_MOST), LINE);
     while (done < length) {
@@ -297,8 +298,19 @@ size_t send_direct(tp_link *base, const void *bytes, size_t length)
         size_t part = left < piece + PIECE_SLACK ? left : piece;
         if (part > IN_SLOT_MAX)
             part = MIN(part, out->end - out->cursor);
-        send_piece(link, (const char *)bytes + done, part);
+        send_piece(link, from, part);
+        from.offset += part;
         done += part;
     }
     return done;
+}
+
+size_t send_direct(tp_link *link, const void *bytes, size_t length)
+{
+    return send_pieces(shm_link_of(link), (struct source){.state = (void *)bytes}, length);
+}
+
+size_t send_packed(tp_link *link, pack_function *pack, void *state, size_t offset, size_t length)
+{
+    return send_pieces(shm_link_of(link), (struct source){pack, state, offset}, length);
 }

@@ -52,6 +52,15 @@ struct segment {
     struct shm_link *links[]; /* for each channel */
 };
 
+typedef void pack_function(void *state, size_t offset, void *bytes, size_t count);
+
+/* Where a large payload's next bytes come from: `offset` in what `pack` writes, or else in `state` itself. */
+struct source {
+    pack_function *pack;
+    void *state;
+    size_t offset;
+};
+
 /* The sending half of a link. */
 struct outbound {
     struct slot *ring;
@@ -69,8 +78,10 @@ struct outbound {
     uint64_t lap_started_ns;
     uint64_t turn, streak; /* see pool_note_use() */
 
-    tp_chooser stores;
-    uint32_t write_cost[STORE_KINDS];
+    struct stores {
+        tp_chooser chooser;
+        uint32_t write_cost[STORE_KINDS];
+    } stores[SOURCE_KINDS];
 };
 
 /* The receiving half of a link. */
@@ -306,6 +317,7 @@ void send_start(struct shm_link *link);
 void *send_reserve(tp_link *link, size_t length);
 void send_commit(tp_link *link, size_t length);
 size_t send_direct(tp_link *link, const void *bytes, size_t length);
+size_t send_packed(tp_link *link, pack_function *pack, void *state, size_t offset, size_t length);
 /* Whether the call that blocked the link would find room now. */
 bool send_has_room(struct shm_link *link);
 void send_unblock(struct shm_link *link);
@@ -328,9 +340,9 @@ void receive_prefetch(const struct shm_link *link);
 
 extern const tp_choice STORE_CHOICE;
 
-/* The kind for the next piece. If out.stores.in_trial, both sides are to time it. */
-enum store_kind stores_choose(struct shm_link *link, size_t length);
-void stores_copy(const struct shm_link *link, enum store_kind kind, void *to, const void *from,
+/* The kind for the next piece. If the source's chooser is in_trial, both sides are to time it. */
+enum store_kind stores_choose(struct shm_link *link, enum source_kind source, size_t length);
+void stores_copy(const struct shm_link *link, enum store_kind kind, char *to, struct source from,
                  size_t length);
 
 /* ---- doorbell.c: polling and sleeping ---- */

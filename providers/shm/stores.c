@@ -4,8 +4,6 @@
  * those that do not, it is the other way round, and on some CPUs string instructions beat both. The
  * scheduler, or a hypervisor, may change the distance at any time. So each link keeps trying every kind on
  * a small share of its traffic. Both sides time those pieces, and the lowest sum wins. */
-#include <string.h>
-
 #include "shm.h"
 
 const tp_choice STORE_CHOICE = {
@@ -14,24 +12,49 @@ const tp_choice STORE_CHOICE = {
     .shortest_run = 1 << 20,
     .longest_run = 64 << 20};
 
-enum store_kind stores_choose(struct shm_link *link, size_t length)
+enum store_kind stores_choose(struct shm_link *link, enum source_kind source, size_t length)
 {
-    struct outbound *out = &link->out;
+    struct stores *stores = &link->out.stores[source];
     for (enum store_kind kind = 0; kind < STORE_KINDS; kind++) {
-        uint32_t read_cost = atomic_load_explicit(&link->theirs->read_cost[kind], memory_order_relaxed);
-        out->stores.cost[kind] = read_cost ? read_cost + out->write_cost[kind] : 0;
+        uint32_t read_cost =
+            atomic_load_explicit(&link->theirs->read_cost[source * STORE_KINDS + kind], memory_order_relaxed);
+        stores->chooser.cost[kind] = read_cost ? read_cost + stores->write_cost[kind] : 0;
     }
-    return tp_choose(&shm_port_of(link)->store_choice, &out->stores, length);
+    return tp_choose(&shm_port_of(link)->store_choice, &stores->chooser, length);
 }
 
-void stores_copy(const struct shm_link *link, enum store_kind kind, void *to, const void *from, size_t length)
+static void copy(const struct shm_link *link, enum store_kind kind, void *to, const void *from, size_t length)
 {
     if (kind == STORE_STREAMING)
         link->link.port->host->copy_past_cache(to, from, length);
 #ifdef __x86_64__
-    else if (kind == STORE_STRING)
+    /* String instructions may crawl where the destination lies just past the source, modulo 4 KiB. */
+    else if (kind == STORE_STRING && ((uintptr_t)to - (uintptr_t)from - 1) % 4096 >= LINE - 1)
         __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(length) : : "memory");
 #endif
     else
-        memcpy(to, from, length);
+        link->link.port->host->copy(to, from, length);
+}
+
+/* Packing makes plain stores, so for the other kinds it goes by way of the first cache. */
+static void pack_and_copy(const struct shm_link *link, enum store_kind kind, char *to, struct source from,
+                          size_t length)
+{
+    _Alignas(LINE) char staged[8 << 10];
+    for (size_t done = 0; done < length; done += sizeof staged) {
+        size_t part = MIN(sizeof staged, length - done);
+        from.pack(from.state, from.offset + done, staged, part);
+        copy(link, kind, to + done, staged, part);
+    }
+}
+
+void stores_copy(const struct shm_link *link, enum store_kind kind, char *to, struct source from,
+                 size_t length)
+{
+    if (!from.pack)
+        copy(link, kind, to, (const char *)from.state + from.offset, length);
+    else if (kind == STORE_PLAIN)
+        from.pack(from.state, from.offset, to, length);
+    else
+        pack_and_copy(link, kind, to, from, length);
 }

@@ -1,2 +1,3 @@
+transport_add_library_test(copy SOURCES ${PROJECT_SOURCE_DIR}/base/copy.c)
 transport_add_library_test(descriptors)
 transport_add_library_test(log)

@@ -19,7 +19,7 @@ set(copying packer.c strided.c strided_describe.c typed_buffer.c)
 list(TRANSFORM copying PREPEND ${PROJECT_SOURCE_DIR}/mpi/openmpi/common/)
 foreach(name packer strided)
   transport_add_cmocka_test(mpi_${name}
-    SOURCES test_${name}.c ${copying}
+    SOURCES test_${name}.c ${copying} ${PROJECT_SOURCE_DIR}/base/copy.c
     LIBRARIES openmpi_internals open-pal
     LABELS mpi
     ENVIRONMENT ${environment} OMPI_MCA_ess_singleton_isolated=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self

@@ -172,7 +172,8 @@ int host_open(tp_port *port)
                                  .broken = broken,
                                  .landing = landing,
                                  .transferred = transferred,
-                                 .copy_past_cache = copy};
+                                 .copy_past_cache = copy,
+                                 .copy = copy};
     /* Each port's is higher than the one before. */
     static unsigned char identities[PORTS_MAX][TP_IDENTITY_SIZE];
     static unsigned opened;

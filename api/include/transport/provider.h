@@ -178,6 +178,10 @@ struct tp_host {
     /* A link cannot be made or accepted for lack of a descriptor or queue pair. The host soon closes idle
      * links, so try again in about 10 ms. Since minor version 1. */
     void (*shortage)(tp_port *port);
+
+    /* As memcpy(), for payloads: it avoids instructions that are slow at some alignments on this CPU. Since
+     * minor version 1. */
+    void (*copy)(void *to, const void *from, size_t length);
 };
 
 typedef enum tp_setting_type {
@@ -299,6 +303,11 @@ typedef struct tp_provider {
     /* A new mapping of granted memory, as the address of its first byte; or NULL. The host unmaps the pages,
      * perhaps long after the link has gone. It needs revocations(). */
     void *(*map)(tp_link *link, const tp_window *window, size_t length, bool writable);
+
+    /* As send_direct(), for a payload that is not in one piece: `pack` writes `count` of its bytes, from
+     * `offset` on, to `bytes`. All that is packed must be taken, in rising order. Since minor version 1. */
+    size_t (*send_packed)(tp_link *link, void (*pack)(void *state, size_t offset, void *bytes, size_t count),
+                          void *state, size_t offset, size_t length);
 } tp_provider;
 
 /* A module's one exported symbol. */

@@ -2,14 +2,15 @@
 #include "strided.h"
 #include "inline.h"
 
-#include <string.h>
+#include "base/copy.h"
+
 #include <sys/param.h>
 #ifdef __x86_64__
 #include <immintrin.h>
 #endif
 
-/* From here on, memcpy() is worth its call. */
-enum { LONG_BLOCK = 1024 };
+/* From here on, a block is worth a call. */
+enum { LONG_BLOCK = COPY_LONG_MINIMUM };
 
 struct row {
     char *to;
@@ -20,6 +21,7 @@ struct row {
 
 /* Such a vector goes in one register where the CPU has one that wide; memcpy() would go in halves. */
 typedef uint64_t four_words __attribute__((vector_size(32), aligned(1), may_alias));
+typedef uint64_t two_words __attribute__((vector_size(16), aligned(1), may_alias));
 typedef uint32_t four_ints __attribute__((vector_size(16), aligned(1), may_alias));
 typedef uint64_t any_word __attribute__((aligned(1), may_alias));
 typedef uint32_t any_int __attribute__((aligned(1), may_alias));
@@ -43,10 +45,10 @@ ALWAYS_INLINE void advance(struct row *row, size_t blocks)
 ALWAYS_INLINE void copy_short_blocks(struct row row, size_t width)
 {
     size_t last = row.block - width;
-    if (!last) {
+    for (; !last && row.count >= 4; advance(&row, 4)) {
 #pragma GCC unroll 4
-        for (; row.count; advance(&row, 1))
-            move(row.to, row.from, width);
+        for (ptrdiff_t i = 0; i < 4; i++)
+            move(row.to + i * row.to_stride, row.from + i * row.from_stride, width);
     }
     for (; row.count; advance(&row, 1)) {
         move(row.to, row.from, width);
@@ -72,19 +74,15 @@ ALWAYS_INLINE void copy_medium_blocks(struct row row)
 /* Packed bytes mostly go to lines that another core holds. Wide stores let more of those misses overlap. */
 ALWAYS_INLINE void gather_in_fours(struct row *row)
 {
-    const ptrdiff_t stride = row->from_stride;
-#define GATHER(type)                                                                                         \
-    {                                                                                                        \
-        *(const type *)row->from, *(const type *)(row->from + stride),                                       \
-            *(const type *)(row->from + 2 * stride), *(const type *)(row->from + 3 * stride)                 \
+#define BLOCK(type, index) (*(const type *)(row->from + (index)*row->from_stride))
+    for (; row->block == sizeof(any_word) && row->count >= 4; advance(row, 4)) {
+        ((two_words *)row->to)[0] = (two_words){BLOCK(any_word, 0), BLOCK(any_word, 1)};
+        ((two_words *)row->to)[1] = (two_words){BLOCK(any_word, 2), BLOCK(any_word, 3)};
     }
-    if (row->block == sizeof(any_word))
-        for (; row->count >= 4; advance(row, 4))
-            *(four_words *)row->to = (four_words)GATHER(any_word);
-    else if (row->block == sizeof(any_int))
-        for (; row->count >= 4; advance(row, 4))
-            *(four_ints *)row->to = (four_ints)GATHER(any_int);
-#undef GATHER
+    for (; row->block == sizeof(any_int) && row->count >= 4; advance(row, 4))
+        *(four_ints *)row->to =
+            (four_ints){BLOCK(any_int, 0), BLOCK(any_int, 1), BLOCK(any_int, 2), BLOCK(any_int, 3)};
+#undef BLOCK
 }
 
 ALWAYS_INLINE void copy_blocks(struct row row)
@@ -107,7 +105,7 @@ ALWAYS_INLINE void copy_blocks(struct row row)
         copy_medium_blocks(row);
     else
         for (; row.count; advance(&row, 1))
-            memmove(row.to, row.from, row.block);
+            copy_long(row.to, row.from, row.block);
 }
 
 #ifdef __x86_64__
@@ -196,8 +194,7 @@ ALWAYS_INLINE void step(struct cursor *cursor, size_t blocks)
 
 ALWAYS_INLINE void copy_part_of_block(uintptr_t address, char *bytes, size_t count, bool packing)
 {
-    if (count)
-        memmove(packing ? bytes : (char *)address, packing ? (char *)address : bytes, count);
+    copy_bytes(packing ? bytes : (char *)address, packing ? (char *)address : bytes, count);
 }
 
 ALWAYS_INLINE void convert(const struct strided *layout, const void *base, size_t offset, char *bytes,

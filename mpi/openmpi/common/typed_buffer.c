@@ -1,6 +1,7 @@
 #include "packer.h"
 
-#include <string.h>
+#include "base/copy.h"
+
 #include <sys/param.h>
 
 bool devices_in_use;
@@ -27,7 +28,11 @@ static void convert(struct typed_buffer buffer, void *packed, size_t size, bool 
         return;
     if (is_plain_memory(buffer.base, buffer.count, buffer.type)) {
         void *bytes = first_byte(buffer.base, buffer.type);
-        memmove(packing ? packed : bytes, packing ? bytes : packed, size);
+        bool overlap = (uintptr_t)bytes - (uintptr_t)packed + size < 2 * size;
+        if (overlap)
+            memmove(packing ? packed : bytes, packing ? bytes : packed, size);
+        else
+            copy_bytes(packing ? packed : bytes, packing ? bytes : packed, size);
         return;
     }
     struct packer packer;

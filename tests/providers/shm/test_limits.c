@@ -144,7 +144,7 @@ static int count_mapped_buffers(void)
 }
 
 /* More recalls than a socket holds. */
-enum { BUFFERS = 600, BUFFER_SIZE = 16 * KIB };
+enum { BUFFERS = 600, BUFFER_SIZE = 128 * KIB };
 
 static void send_buffers_then_free_them(struct child *parent, void *argument)
 {
@@ -170,7 +170,7 @@ static void receive_buffers(struct child *parent, void *argument)
 {
     (void)parent, (void)argument;
     struct child *sender = child_start(NULL, send_buffers_then_free_them, NULL);
-    tp_endpoint *endpoint = open_endpoint(SETTINGS(ONLY_SHM));
+    tp_endpoint *endpoint = open_endpoint(SETTINGS(ONLY_SHM, "TRANSPORT_RENDEZVOUS=fetch"));
     tp_peer *peer = swap_cards(sender, endpoint);
     for (int i = 0; i < BUFFERS; i++)
         receive_pattern(endpoint, peer, BUFFER_SIZE, i);
