@@ -101,6 +101,8 @@ static void detach(struct request *request)
     TAILQ_REMOVE(list_of(request), request, entry);
     if (request->awaits_reply)
         send_reply_arrived(request->state);
+    request->state->direct.served -= request->is_served;
+    request->is_served = false;
     request->state = NULL;
     request->expects = 0;
     request->awaits_flush = request->awaits_earlier = request->awaits_reply = request->held_back = false;

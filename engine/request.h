@@ -55,7 +55,8 @@ struct request {
     unsigned expects;
     bool awaits_flush;      /* it is in its channel's `unflushed` queue */
     bool awaits_earlier;    /* a tp_flush() behind one-sided requests that have not finished */
-    bool awaits_reply;      /* a one-sided request that is on the wire */
+    bool is_served;         /* a one-sided request that goes to the peer as a record */
+    bool awaits_reply;      /* and is on the wire */
     bool held_back;         /* a send that waits because the peer's unexpected queue has no room */
     struct request *parent; /* the multi-receive that it is a piece of */
     size_t used, min_free;  /* of a multi-receive's buffer */
@@ -67,7 +68,7 @@ struct request {
     uint64_t remote_id;    /* the peer's request */
     uint64_t key, address; /* of a one-sided operation; `address` is a served invocation's reply length */
     tp_window remote_key;
-    uint64_t remote_key_epoch; /* of the link that the key came on */
+    uint64_t remote_key_epoch; /* of the link that the key came on, or that a MAP left on */
 };
 TAILQ_HEAD(request_list, request);
 STAILQ_HEAD(request_queue, request);

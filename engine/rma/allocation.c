@@ -72,7 +72,8 @@ static void unpin(tp_endpoint *endpoint, struct allocation *allocation)
     allocation->fd = -1;
 }
 
-/* The oldest allocation gives its descriptor up, and is from then on sent as other memory is. */
+/* The oldest allocation gives its descriptor up, and is from then on sent as other memory is. Peers keep
+ * what they have mapped of its regions, but no further peer can map them. */
 static void limit_descriptors(tp_endpoint *endpoint)
 {
     struct rlimit limit;

@@ -59,7 +59,7 @@ void direct_on_grant(struct peer_state *state, const struct header *header, cons
         free(grant);
 }
 
-int direct_map(struct peer_state *state, uint64_t key, void **memory)
+int direct_map_for_caller(struct peer_state *state, uint64_t key, void **memory)
 {
     const struct grant *grant = find_grant(&state->direct, key);
     char *mapping = grant && grant->mapping ? map_grant(&state->channel, grant) : NULL;
@@ -84,8 +84,7 @@ void direct_link_down(struct peer_state *state)
 /* A direct operation must not overtake one that the target has yet to serve. */
 static bool is_behind_served(const struct peer_state *state)
 {
-    const struct request *last = TAILQ_LAST(&state->one_sided, request_list);
-    return state->direct.injected || (last && last->expects);
+    return state->direct.injected || state->direct.served > 0;
 }
 
 /* The grant that allows the operation now, or NULL. The target then decides, and gives any refusal. */
@@ -130,8 +129,8 @@ static int start_transfer(struct peer_state *state, const struct grant *grant, c
     return TP_PENDING;
 }
 
-int direct_transfer(struct peer_state *state, const struct header *header, const struct payload *payload,
-                    unsigned flags, void *context)
+int direct_put_or_get(struct peer_state *state, const struct header *header, const struct payload *payload,
+                      unsigned flags, void *context)
 {
     bool writes = header->type == RECORD_PUT;
     const struct grant *grant = usable_grant(state, header, writes ? TP_REMOTE_WRITE : TP_REMOTE_READ);

@@ -32,6 +32,14 @@ static void send_grant(const struct offer *offer, unsigned access, const tp_wind
     channel_queue_control(channel, record);
 }
 
+static void *handle_on_port(const tp_region *region, const tp_port *port)
+{
+    const struct offer *offer = LIST_FIRST(&region->offers);
+    while (offer && !(offer->granted && offer->state->channel.link->port == port))
+        offer = LIST_NEXT(offer, in_region);
+    return offer ? offer->handle : NULL;
+}
+
 void grant_offer(struct peer_state *state, tp_region *region)
 {
     const struct channel *channel = &state->channel;
@@ -42,7 +50,8 @@ void grant_offer(struct peer_state *state, tp_region *region)
     HASH_FIND_PTR(state->direct.offers, &region, offer);
     if (offer || !(offer = malloc(sizeof *offer)))
         return;
-    *offer = (struct offer){.region = region, .state = state};
+    *offer = (struct offer){
+        .region = region, .state = state, .handle = handle_on_port(region, channel->link->port)};
     HASH_ADD_PTR(state->direct.offers, region, offer);
     if (!offer->hh.tbl) {
         free(offer);

@@ -16,7 +16,8 @@ int origin_put(tp_peer *peer, struct payload *payload, uint64_t key, uint64_t ad
                             .tag = key,
                             .length = payload->length,
                             .address = address};
-    int status = has_grants(peer) ? direct_transfer(peer->state, &header, payload, flags, context) : TP_NONE;
+    int status =
+        has_grants(peer) ? direct_put_or_get(peer->state, &header, payload, flags, context) : TP_NONE;
     if (status != TP_NONE)
         return status;
     status = send_request(peer, REQUEST_PUT, &header, payload, flags, context);
@@ -29,7 +30,8 @@ int origin_get(tp_peer *peer, struct payload *payload, uint64_t key, uint64_t ad
                void *context)
 {
     struct header header = {.type = RECORD_GET, .tag = key, .length = payload->length, .address = address};
-    int status = has_grants(peer) ? direct_transfer(peer->state, &header, payload, flags, context) : TP_NONE;
+    int status =
+        has_grants(peer) ? direct_put_or_get(peer->state, &header, payload, flags, context) : TP_NONE;
     return status != TP_NONE ? status : send_request(peer, REQUEST_GET, &header, payload, flags, context);
 }
 
@@ -75,7 +77,7 @@ int origin_flush(tp_peer *peer, unsigned flags, void *context)
     return status;
 }
 
-void origin_on_reply(struct peer_state *state, struct request *request, const struct header *fin)
+bool origin_on_reply(struct peer_state *state, struct request *request, const struct header *fin)
 {
     if (!request) {
         state->inject_status = TP_ERR_ACCESS;
@@ -85,9 +87,12 @@ void origin_on_reply(struct peer_state *state, struct request *request, const st
         if (request->payload.length)
             atomic_copy_out(request->payload.bytes, (unsigned)request->payload.length, fin->tag);
     } else if (request->kind == REQUEST_MAP) {
-        request->result.status = direct_map(state, request->key, (void **)request->payload.bytes);
+        if (request->remote_key_epoch != state->channel.epoch) /* the grant may have died with its link */
+            return !send_again(request, &(struct header){.type = RECORD_MAP, .tag = request->key});
+        request->result.status = direct_map_for_caller(state, request->key, (void **)request->payload.bytes);
     } else if (request->kind == REQUEST_FLUSH) {
         request->result.status = state->inject_status;
         state->inject_status = TP_OK;
     }
+    return true;
 }

@@ -21,6 +21,7 @@ struct tp_region {
 struct direct {
     struct grant *grants, *latest; /* from the peer: a hash by key, and the one last used */
     uint32_t revocations;          /* that have arrived */
+    unsigned served;               /* our unfinished requests that the peer is to serve */
     bool injected;                 /* a put has left with TP_INJECT since the last flush */
     struct offer *offers;          /* to the peer: a hash by region */
 };
@@ -83,14 +84,14 @@ void grant_link_down(struct peer_state *state);
 void direct_on_grant(struct peer_state *state, const struct header *header, const tp_window *remote_key);
 void direct_link_down(struct peer_state *state);
 /* Post what the header describes without the target. They give TP_NONE or false if it must be served. */
-int direct_transfer(struct peer_state *state, const struct header *header, const struct payload *payload,
-                    unsigned flags, void *context);
+int direct_put_or_get(struct peer_state *state, const struct header *header, const struct payload *payload,
+                      unsigned flags, void *context);
 bool direct_atomic(struct peer_state *state, const struct header *header, void *previous);
 int direct_flush(struct peer_state *state, unsigned flags, void *context);
 /* A provider's transfer() has ended. */
 void direct_transferred(struct request *request, int status);
 /* Makes the mapping for tp_map(), and returns its status. */
-int direct_map(struct peer_state *state, uint64_t key, void **memory);
+int direct_map_for_caller(struct peer_state *state, uint64_t key, void **memory);
 
 /* ---- origin.c ---- */
 
@@ -103,8 +104,9 @@ int origin_invoke(tp_peer *peer, uint64_t key, const struct payload *request, st
                   unsigned flags, void *context);
 int origin_map(tp_peer *peer, uint64_t key, void **memory, void *context);
 int origin_flush(tp_peer *peer, unsigned flags, void *context);
-/* The target's FIN for one of our requests or, with a NULL request, its refusal of an injected put. */
-void origin_on_reply(struct peer_state *state, struct request *request, const struct header *fin);
+/* The target's FIN for one of our requests or, with a NULL request, its refusal of an injected put.
+ * Returns false if the request has been sent again. */
+bool origin_on_reply(struct peer_state *state, struct request *request, const struct header *fin);
 
 /* ---- target.c ---- */
 

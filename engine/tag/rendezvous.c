@@ -104,9 +104,8 @@ const char *rendezvous_on_fin(struct peer_state *state, const struct header *hea
     struct request *request = request_find(state, header->id, EXPECT_FIN);
     if (!request && header->id != 0)
         return "it replied to an operation that is not waiting";
-    if (!request || request->kind != REQUEST_SEND)
-        origin_on_reply(state, request, header);
-    if (request)
+    bool finished = (request && request->kind == REQUEST_SEND) || origin_on_reply(state, request, header);
+    if (request && finished)
         request_expect(request, 0);
     return NULL;
 }

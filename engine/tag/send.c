@@ -59,6 +59,7 @@ bool send_choose_protocol(struct peer_state *state, struct record *record)
         return false;
     state->awaiting_reply++;
     request->awaits_reply = true;
+    request->remote_key_epoch = state->channel.epoch;
     if (request->kind == REQUEST_INVOKE ||
         (request->kind != REQUEST_GET && record->length <= SMALL_MESSAGE_MAX))
         return true;
@@ -168,6 +169,10 @@ static void start_with(struct request *request, struct record *record, const str
     record->header.id = request->id;
     record->source = *source;
     record->length = source->length;
+    if (request->kind != REQUEST_SEND && !request->is_served) {
+        request->is_served = true;
+        request->state->direct.served++;
+    }
     if (request->kind != REQUEST_SEND || (request->flags & TP_SYNC))
         request_expect(request, request_gets_reply(request) ? EXPECT_DATA | EXPECT_FIN : EXPECT_FIN);
 }
@@ -210,16 +215,20 @@ int send_request(tp_peer *peer, enum request_kind kind, struct header *header, s
     return send_request_from(peer, kind, header, source_of(kind, payload), payload, flags, context);
 }
 
-void send_again(struct request *request, const struct header *header)
+bool send_again(struct request *request, const struct header *header)
 {
     struct channel *channel = &request->state->channel;
     struct record *record = record_new(channel, header, NULL);
     if (!record) {
         request->result.status = TP_ERR_MEMORY;
-        return;
+        return false;
     }
+    if (request->awaits_reply)
+        send_reply_arrived(request->state);
+    request->awaits_reply = false;
     start_with(request, record, source_of(request->kind, &request->payload));
     channel_queue_ordered(channel, record);
+    return true;
 }
 
 int send_message(tp_peer *peer, struct payload *payload, uint64_t tag, uint32_t data, unsigned flags,

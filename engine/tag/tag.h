@@ -91,8 +91,9 @@ int send_request(tp_peer *peer, enum request_kind kind, struct header *header, s
 /* The same, where the record carries `source`, and the payload is for the reply. */
 int send_request_from(tp_peer *peer, enum request_kind kind, struct header *header,
                       const struct payload *source, struct payload *payload, unsigned flags, void *context);
-/* Queues the record of a put or get whose direct transfer has failed. Without memory the request fails. */
-void send_again(struct request *request, const struct header *header);
+/* Queues a new record for a one-sided request whose first try has failed. Without memory: false, and the
+ * request is to fail. */
+bool send_again(struct request *request, const struct header *header);
 /* Chooses eager or rendezvous for a queued record whose turn has come. False if it must wait for replies. */
 bool send_choose_protocol(struct peer_state *state, struct record *record);
 /* A one-sided request that was on the wire has finished. */

@@ -35,7 +35,8 @@ int direct_grant(tp_link *base, void *memory, size_t length, unsigned access, tp
         granted.offset = (uint64_t)((char *)memory - buffer->bytes);
         granted.file = buffer->file;
     } else if (buffer && memory == buffer->bytes && round_up(length, tp_page_size()) == buffer->length &&
-               access == (TP_REMOTE_READ | TP_REMOTE_WRITE) && exports_add(link, memory, length, &key)) {
+               access == (TP_REMOTE_READ | TP_REMOTE_WRITE) &&
+               exports_add_awaited(link, memory, length, &key)) {
         /* A descriptor opens all of its file, so only such a region gets one. */
         granted.offset = key.buffer;
         granted.file.fd = FILE_PASSED;

@@ -104,10 +104,10 @@ void exports_unpin(tp_port *base, void *memory, size_t length)
 
 /* For a peer that cannot open our files. A busy one is sent nothing more while a message is unread, so that
  * it leaves at most one descriptor in flight. */
-static bool pass_descriptor(struct shm_link *link, const struct buffer *buffer)
+static bool pass_descriptor(struct shm_link *link, const struct buffer *buffer, bool awaited)
 {
     int unread;
-    return ioctl(link->socket.fd, SIOCOUTQ, &unread) == 0 && unread == 0 &&
+    return (awaited || (ioctl(link->socket.fd, SIOCOUTQ, &unread) == 0 && unread == 0)) &&
            control_send(link, (struct control){.type = CONTROL_EXPORT, .id = buffer->id}, buffer->file.fd);
 }
 
@@ -117,7 +117,8 @@ const struct buffer *exports_buffer_holding(const struct shm_port *port, const c
     return buffer && length <= buffer->length - (size_t)(memory - buffer->bytes) ? buffer : NULL;
 }
 
-bool exports_add(struct shm_link *link, const char *memory, size_t length, struct remote_key *key)
+static bool add(struct shm_link *link, const char *memory, size_t length, struct remote_key *key,
+                bool awaited)
 {
     const struct buffer *buffer = exports_buffer_holding(shm_port_of(link), memory, length);
     if (!buffer)
@@ -130,11 +131,22 @@ bool exports_add(struct shm_link *link, const char *memory, size_t length, struc
     if (!export)
         return false;
     *export = (struct export){.id = buffer->id, .buffer = buffer};
-    if (tsearch(export, &link->exported, compare_ids) && (!link->peer_asked || pass_descriptor(link, buffer)))
+    if (tsearch(export, &link->exported, compare_ids) &&
+        (!link->peer_asked || pass_descriptor(link, buffer, awaited)))
         return true;
     tdelete(export, &link->exported, compare_ids);
     free(export);
     return false;
+}
+
+bool exports_add(struct shm_link *link, const char *memory, size_t length, struct remote_key *key)
+{
+    return add(link, memory, length, key, false);
+}
+
+bool exports_add_awaited(struct shm_link *link, const char *memory, size_t length, struct remote_key *key)
+{
+    return add(link, memory, length, key, true);
 }
 
 char *exports_find_ours(struct shm_link *link, struct remote_key key, size_t length)

@@ -367,6 +367,8 @@ void exports_unpin(tp_port *port, void *memory, size_t length);
 const struct buffer *exports_buffer_holding(const struct shm_port *port, const char *memory, size_t length);
 /* Lets the peer map the buffer that holds this memory. False if there is none, or it cannot be passed. */
 bool exports_add(struct shm_link *link, const char *memory, size_t length, struct remote_key *key);
+/* The same for a peer that waits for it, and so will soon take a descriptor. */
+bool exports_add_awaited(struct shm_link *link, const char *memory, size_t length, struct remote_key *key);
 /* Where these bytes are, in a buffer that we have exported or in one of the peer's; NULL if they are not. */
 char *exports_find_ours(struct shm_link *link, struct remote_key key, size_t length);
 char *exports_find_theirs(struct shm_link *link, struct remote_key key, size_t length);

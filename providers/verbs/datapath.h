@@ -65,7 +65,7 @@ struct verbs_port {
     unsigned open_links;
     LIST_HEAD(, verbs_link) closing;
     struct buffers buffers;
-    TAILQ_HEAD(, registration) pins, grants;
+    TAILQ_HEAD(, registration) pins;
     size_t register_minimum;
     bool fork_safe; /* the caller's memory may be registered */
 
@@ -238,7 +238,7 @@ void link_drop_work(struct verbs_link *link);
 /* ---- bulk.c ---- */
 
 struct registration {
-    TAILQ_ENTRY(registration) next; /* pins and grants only */
+    TAILQ_ENTRY(registration) next; /* pins only */
     unsigned char *start;
     size_t length;
     struct ibv_mr *region; /* a pin has none until its first use */

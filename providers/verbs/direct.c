@@ -10,33 +10,18 @@ static unsigned verbs_access(unsigned access)
            (access & TP_REMOTE_WRITE ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE : 0U);
 }
 
-/* All links share one registration, because each would count against the memlock limit. */
-static struct registration *register_once(struct verbs_port *port, void *memory, size_t length,
-                                          unsigned access)
-{
-    struct registration *registration;
-    TAILQ_FOREACH (registration, &port->grants, next) {
-        if (registration->start == memory && registration->length == length &&
-            registration->access == access) {
-            registration->users++;
-            return registration;
-        }
-    }
-    registration = registration_create(port, memory, length, access);
-    if (registration)
-        TAILQ_INSERT_HEAD(&port->grants, registration, next);
-    return registration;
-}
-
+/* A region's links share one registration, because each would count against the memlock limit. */
 int direct_grant(tp_link *outer, void *memory, size_t length, unsigned access, tp_window *window,
                  void **handle)
 {
     struct verbs_link *link = (struct verbs_link *)outer;
+    struct registration *registration = *handle;
     if (!bulk_is_possible(link) || link_allow_access(link, true) != 0)
         return TP_ERR_SYSTEM;
-    struct registration *registration = *handle =
-        register_once(link->port, memory, length, verbs_access(access));
-    if (!registration)
+    if (registration)
+        registration->users++;
+    else if (!(*handle = registration =
+                   registration_create(link->port, memory, length, verbs_access(access))))
         return TP_ERR_SYSTEM;
     bulk_write_window(window, registration, memory, length);
     return TP_OK;
@@ -44,10 +29,8 @@ int direct_grant(tp_link *outer, void *memory, size_t length, unsigned access, t
 
 void direct_revoke(tp_link *outer, void *handle)
 {
-    struct registration *registration = handle;
-    if (registration->users == 1)
-        TAILQ_REMOVE(&((struct verbs_link *)outer)->port->grants, registration, next);
-    registration_release(registration);
+    (void)outer;
+    registration_release(handle);
 }
 
 /* A short transfer goes through one of the port's buffers, which is cheaper than registering. */

@@ -55,7 +55,6 @@ int port_create(tp_port *outer, size_t size, int (*open)(struct verbs_port *, st
     port->outer = outer;
     port->claim = -1;
     TAILQ_INIT(&port->pins);
-    TAILQ_INIT(&port->grants);
     status = open(port, &adapters);
     if (status != TP_OK)
         port_close(outer);

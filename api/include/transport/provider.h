@@ -288,7 +288,8 @@ typedef struct tp_provider {
      * merely makes the far host serve the operation instead. */
 
     /* Lets the far side reach this memory, and no other, until revoke(). `access` is TP_REMOTE_READ,
-     * TP_REMOTE_WRITE or both. The same memory may be granted over many links. */
+     * TP_REMOTE_WRITE or both. `*handle` comes in as NULL, or as the handle of a grant of the same region
+     * over another of the port's links, whose registration may be shared. */
     int (*grant)(tp_link *link, void *memory, size_t length, unsigned access, tp_window *window,
                  void **handle);
     /* Ends a grant(). It comes before the link's disconnect(). A transfer() that starts afterwards must fail

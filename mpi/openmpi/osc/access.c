@@ -11,7 +11,7 @@ ALWAYS_INLINE char *find_mapped(struct window *window, int rank, ptrdiff_t displ
 {
     const struct target *target = atomic_load_explicit(&window->targets[rank], memory_order_acquire);
     ptrdiff_t offset;
-    if (OPAL_UNLIKELY(!target || !target->is_mapped || (target->state < STARTED && !window->all_open) ||
+    if (OPAL_UNLIKELY(!target || !target->is_mapped || (target->state == CLOSED && !window->all_open) ||
                       !(type->super.flags & OPAL_DATATYPE_FLAG_NO_GAPS) || type->super.true_lb ||
                       devices_in_use || __builtin_mul_overflow(displacement, target->unit, &offset) ||
                       offset < 0 || offset > target->size - count * (ptrdiff_t)type->super.size))
@@ -87,7 +87,7 @@ __attribute__((noinline)) static int start_access(ompi_win_t *win, int rank, ptr
     struct target *target = target_of(window, rank);
     if (request)
         *request = &ompi_request_empty;
-    if (target->state < STARTED && !window->all_open && !enter_epoch(window, target))
+    if (target->state == CLOSED && !window->all_open)
         return MPI_ERR_RMA_SYNC;
     int error = check(target, access, displacement);
     if (error || !packed_size(access->remote))
@@ -247,7 +247,7 @@ static int compare_and_swap(const void *origin, const void *expected, void *resu
     struct locks *locks = target_of(window_of(win), rank)->locks;
     accumulate_lock(locks);
     copy(result, value, size);
-    if (memcmp(result, both + size, size) == 0)
+    if (swap_is_due(result, both, size))
         copy(value, both, size);
     accumulate_unlock(locks);
     return MPI_SUCCESS;

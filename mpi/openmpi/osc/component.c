@@ -22,7 +22,7 @@ static int free_window(ompi_win_t *win)
     int error = is_finalizing() ? MPI_SUCCESS : window->module.osc_fence(MPI_MODE_NOSUCCEED, win);
     if (error)
         return error;
-    await_none(&window->pending.all);
+    pending_await(&window->pending[ALL_ACCESSES]);
     destroy(window);
     win->w_osc_module = NULL;
     return MPI_SUCCESS;

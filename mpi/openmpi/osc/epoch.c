@@ -8,14 +8,14 @@ enum { SYNCHRONISATIONS_PER_POLL = 64 };
 
 /* Some synchronisations poll, so that a rank that loops on one gives way on a shared CPU, and advances its
  * messages. If all did, that would be most of their cost. */
-ALWAYS_INLINE int synchronise(struct window *window, atomic_int *pending)
+ALWAYS_INLINE int synchronise(struct window *window, struct pending *pending)
 {
     unsigned count = atomic_load_explicit(&window->synchronisations, memory_order_relaxed) + 1;
     atomic_store_explicit(&window->synchronisations, count, memory_order_relaxed);
     if (OPAL_UNLIKELY(count % SYNCHRONISATIONS_PER_POLL == 0))
         pml_spin();
     if (pending)
-        await_none(pending);
+        pending_await(pending);
     atomic_thread_fence(memory_order_seq_cst);
     return OPAL_UNLIKELY(window->error) ? atomic_exchange(&window->error, MPI_SUCCESS) : MPI_SUCCESS;
 }
@@ -35,7 +35,7 @@ ALWAYS_INLINE int flush_target(int rank, struct window *window, bool locally)
     if (OPAL_UNLIKELY((unsigned)rank >= (unsigned)window->ranks))
         return rank == MPI_PROC_NULL ? MPI_SUCCESS : MPI_ERR_RANK;
     struct target *target = target_of(window, rank);
-    return synchronise(window, locally ? &target->pending.with_buffer : &target->pending.all);
+    return synchronise(window, &target->pending[locally ? WITH_BUFFER : ALL_ACCESSES]);
 }
 
 static int flush(int rank, ompi_win_t *win)
@@ -50,12 +50,12 @@ static int flush_local(int rank, ompi_win_t *win)
 
 static int flush_all(ompi_win_t *win)
 {
-    return synchronise(window_of(win), &window_of(win)->pending.all);
+    return synchronise(window_of(win), &window_of(win)->pending[ALL_ACCESSES]);
 }
 
 static int flush_local_all(ompi_win_t *win)
 {
-    return synchronise(window_of(win), &window_of(win)->pending.with_buffer);
+    return synchronise(window_of(win), &window_of(win)->pending[WITH_BUFFER]);
 }
 
 static int fence(int assertions, ompi_win_t *win)
@@ -63,7 +63,7 @@ static int fence(int assertions, ompi_win_t *win)
     struct window *window = window_of(win);
     int flush_error = flush_all(win);
     int barrier_error = PMPI_Barrier(window->comm);
-    window->all_open = !(assertions & MPI_MODE_NOSUCCEED);
+    window->all_open = window->locked_all || !(assertions & MPI_MODE_NOSUCCEED);
     return flush_error ? flush_error : barrier_error;
 }
 
@@ -72,34 +72,6 @@ static int fence(int assertions, ompi_win_t *win)
 static void set_state(struct target *target, enum target_state state)
 {
     atomic_store_explicit(&target->state, state, memory_order_release);
-}
-
-static void add_to_epoch(struct window *window, struct target *target, enum target_state state)
-{
-    OPAL_THREAD_LOCK(&window->mutex);
-    SLIST_INSERT_HEAD(&window->in_epoch, target, in_epoch);
-    OPAL_THREAD_UNLOCK(&window->mutex);
-    set_state(target, state);
-}
-
-static struct target *take_from_epoch(struct window *window)
-{
-    struct target *target = SLIST_FIRST(&window->in_epoch);
-    if (target)
-        SLIST_REMOVE_HEAD(&window->in_epoch, in_epoch);
-    return target;
-}
-
-bool enter_epoch(struct window *window, struct target *target)
-{
-    enum target_state state = CLOSED;
-    if (window->locked_all && atomic_compare_exchange_strong(&target->state, &state, LOCK_REQUESTED)) {
-        lock_acquire(target, LOCKED_SHARED);
-        add_to_epoch(window, target, LOCKED_SHARED);
-    }
-    while (target->state == LOCK_REQUESTED) /* by another thread */
-        pml_spin();
-    return target->state != CLOSED;
 }
 
 /* Any other epoch shows that the last fence opened none. */
@@ -119,17 +91,9 @@ static int lock(int type, int rank, int assertions, ompi_win_t *win)
                               : type == MPI_LOCK_EXCLUSIVE  ? LOCKED_EXCLUSIVE
                                                             : LOCKED_SHARED;
     if (state != LOCK_WAIVED)
-        lock_acquire(target, state);
+        lock_acquire(window, target, state == LOCKED_EXCLUSIVE);
     set_state(target, state);
     return synchronise(window, NULL);
-}
-
-static void release(struct target *target)
-{
-    enum target_state state = target->state;
-    set_state(target, CLOSED);
-    if (state != LOCK_WAIVED)
-        lock_release(target, state);
 }
 
 static int unlock(int rank, ompi_win_t *win)
@@ -138,10 +102,11 @@ static int unlock(int rank, ompi_win_t *win)
     struct target *target = target_of(window, rank);
     if (window->locked_all || target->state < LOCK_WAIVED)
         return MPI_ERR_RMA_SYNC;
-    int error = synchronise(window, &target->pending.all);
-    release(target);
-    if (!target->locks) /* which sends the release, should it have been held back */
-        pml_progress();
+    int error = synchronise(window, &target->pending[ALL_ACCESSES]);
+    enum target_state state = target->state;
+    set_state(target, CLOSED);
+    if (state != LOCK_WAIVED)
+        lock_release(window, target, state == LOCKED_EXCLUSIVE);
     return error;
 }
 
@@ -155,17 +120,15 @@ static bool any_target_is_open(struct window *window)
     return target;
 }
 
-/* Each other rank's lock is taken at the first access to it. Our own cannot wait, since it also covers loads
- * and stores. */
 static int lock_all(int assertions, ompi_win_t *win)
 {
     struct window *window = window_of(win);
     if (window->locked_all || any_target_is_open(window))
         return MPI_ERR_RMA_SYNC;
-    window->locked_all = true;
-    window->all_open = assertions & MPI_MODE_NOCHECK;
-    if (!window->all_open)
-        enter_epoch(window, window->own);
+    window->lock_all_waived = assertions & MPI_MODE_NOCHECK;
+    if (!window->lock_all_waived)
+        lock_acquire(window, NULL, false);
+    window->locked_all = window->all_open = true;
     return synchronise(window, NULL);
 }
 
@@ -176,10 +139,8 @@ static int unlock_all(ompi_win_t *win)
         return MPI_ERR_RMA_SYNC;
     int error = flush_all(win);
     window->locked_all = window->all_open = false;
-    for (struct target *target; (target = take_from_epoch(window));)
-        release(target);
-    if (window->pending.all)
-        pml_progress();
+    if (!window->lock_all_waived)
+        lock_release(window, NULL, false);
     return error;
 }
 
@@ -214,7 +175,9 @@ static int start(ompi_group_t *group, int assertions, ompi_win_t *win)
     window->started = true;
     end_fence_epoch(window);
     for (int i = 0; i < ompi_group_size(group) && !error; i++) {
-        add_to_epoch(window, target_of(window, ranks[i]), STARTED);
+        struct target *target = target_of(window, ranks[i]);
+        SLIST_INSERT_HEAD(&window->in_epoch, target, in_epoch);
+        set_state(target, STARTED);
         if (!(assertions & MPI_MODE_NOCHECK))
             error = pml_recv(NULL, 0, MPI_BYTE, ranks[i], POST_TAG, window->comm, MPI_STATUS_IGNORE);
     }
@@ -229,7 +192,8 @@ static int complete(ompi_win_t *win)
         return MPI_ERR_RMA_SYNC;
     window->started = false;
     int error = flush_all(win);
-    for (struct target *target; (target = take_from_epoch(window));) {
+    for (struct target *target; (target = SLIST_FIRST(&window->in_epoch));) {
+        SLIST_REMOVE_HEAD(&window->in_epoch, in_epoch);
         set_state(target, CLOSED);
         int send_error =
             pml_send(NULL, 0, MPI_BYTE, target->rank, COMPLETE_TAG, MCA_PML_BASE_SEND_STANDARD, window->comm);

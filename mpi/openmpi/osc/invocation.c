@@ -86,7 +86,7 @@ static int accumulate(const struct job *job, char *previous, size_t previous_siz
     copy_segments(job, previous, previous_size, true);
     if (invocation->kind != COMPARE_SWAP)
         reduce_into_segments(job, op, element);
-    else if (memcmp(previous, invocation->operands + previous_size, previous_size) == 0)
+    else if (swap_is_due(previous, invocation->operands, previous_size))
         copy_segments(job, invocation->operands, previous_size, false);
     accumulate_unlock(job->target->locks);
     return TP_OK;

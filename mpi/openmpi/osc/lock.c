@@ -1,62 +1,107 @@
-/* MPI_Win_lock's lock: a ticket lock for readers and writers, served in order of arrival.
+/* The locks of MPI_Win_lock and MPI_Win_lock_all.
  *
- * Two words count the requests and the releases, exclusive ones in the low half and shared ones in the high
- * half. An exclusive request waits until all earlier ones are released, and a shared one until the exclusive
- * ones are. */
+ * Each rank has a word that counts the holders of its lock. One more, at rank 0, counts the exclusive locks
+ * on any rank and the holders of MPI_Win_lock_all, which so needs nothing of the other ranks. A rank adds
+ * itself to the words that it needs, and backs off if it finds a rival. It holds nothing while it waits, so
+ * locks deadlock only where the program's do. */
 #include "osc.h"
 
-enum { POLLS_BETWEEN_READS_MAX = 1024 };
+enum { POLLS_BETWEEN_TRIES_MAX = 1024 };
 
-static uint64_t ticket_of(enum target_state state)
+static const uint64_t ONE_SHARED = 1, ONE_EXCLUSIVE = UINT64_C(1) << 32;
+static const uint64_t ANY_SHARED = UINT32_MAX, ANY_EXCLUSIVE = ~(uint64_t)UINT32_MAX;
+
+/* Our place in one word. */
+struct claim {
+    struct target *target;
+    size_t word; /* an offset in struct locks */
+    uint64_t addend, rivals;
+};
+
+/* Stores one or two claims, and returns how many. `target` is NULL for MPI_Win_lock_all. */
+static int claims_for(struct window *window, struct target *target, bool exclusive, struct claim *claims)
 {
-    return state == LOCKED_EXCLUSIVE ? 1 : UINT64_C(1) << 32;
+    size_t own = offsetof(struct locks, holders), whole = offsetof(struct locks, window_holders);
+    if (!target || !exclusive) {
+        claims[0] = (struct claim){target ? target : target_of(window, 0), target ? own : whole, ONE_SHARED,
+                                   ANY_EXCLUSIVE};
+        return 1;
+    }
+    claims[0] = (struct claim){target, own, ONE_EXCLUSIVE, ANY_SHARED | ANY_EXCLUSIVE};
+    claims[1] = (struct claim){target_of(window, 0), whole, ONE_EXCLUSIVE, ANY_SHARED};
+    return 2;
 }
 
-static bool is_granted(enum target_state state, uint64_t requested_before, uint64_t released)
+static _Atomic uint64_t *mapped_word(const struct claim *claim)
 {
-    return state == LOCKED_EXCLUSIVE ? released == requested_before
-                                     : (uint32_t)released == (uint32_t)requested_before;
+    return (_Atomic uint64_t *)(void *)((char *)claim->target->locks + claim->word);
 }
 
-/* Atomics apply in order, so a free lock costs one round trip. */
-static void acquire_remotely(struct target *target, enum target_state state)
+/* Adds ourselves to all the words at once, or only reads them. Returns whether there was no rival, or the
+ * window has failed. */
+static bool look(const struct claim *claims, int count, bool adding)
 {
-    uint64_t before = 0, released = 0;
-    struct waiter request, read;
-    int requesting =
-        transfer_add(target, offsetof(struct locks, requested), ticket_of(state), &before, &request);
-    for (unsigned polls = 1;; polls = MIN(2 * polls, POLLS_BETWEEN_READS_MAX)) {
-        int status =
-            pml_await(&read, transfer_add(target, offsetof(struct locks, released), 0, &released, &read));
-        requesting = pml_await(&request, requesting);
-        if (status != TP_OK || requesting != TP_OK) {
-            window_fail(target->window, known_peer(target->window->comm, target->rank),
-                        MIN(status, requesting),
-                        "a window's lock cannot be taken, because its rank has failed");
-            return;
-        }
-        if (is_granted(state, before, released))
-            return;
-        for (unsigned i = 0; i < polls; i++)
+    uint64_t before[2] = {0};
+    struct waiter waiters[2];
+    int statuses[2] = {TP_OK, TP_OK};
+    for (int i = 0; i < count; i++) {
+        if (!claims[i].target->locks)
+            statuses[i] = transfer_add(claims[i].target, claims[i].word, adding ? claims[i].addend : 0,
+                                       &before[i], &waiters[i]);
+        else
+            before[i] = adding ? atomic_fetch_add(mapped_word(&claims[i]), claims[i].addend)
+                               : atomic_load(mapped_word(&claims[i]));
+    }
+    bool is_free = true, failed = false;
+    for (int i = 0; i < count; i++) {
+        struct target *target = claims[i].target;
+        if (statuses[i] != TP_OK && (statuses[i] = pml_await(&waiters[i], statuses[i])) != TP_OK)
+            window_fail(target->window, known_peer(target->window->comm, target->rank), statuses[i],
+                        "a window's lock cannot be taken, because the rank that keeps it has failed");
+        failed |= statuses[i] != TP_OK;
+        is_free &= !(before[i] & claims[i].rivals);
+    }
+    return is_free || failed;
+}
+
+static void withdraw(const struct claim *claims, int count)
+{
+    for (const struct claim *claim = claims; claim < claims + count; claim++) {
+        if (claim->target->locks)
+            atomic_fetch_sub(mapped_word(claim), claim->addend);
+        else
+            transfer_add(claim->target, claim->word, -claim->addend, NULL, NULL);
+    }
+}
+
+/* Pauses are random, so that two rivals do not keep meeting. */
+static void await_free(struct window *window, const struct claim *claims, int count, unsigned *longest)
+{
+    static _Thread_local unsigned seed;
+    seed += (unsigned)ompi_comm_rank(window->comm);
+    bool is_mapped = claims[0].target->locks && claims[count - 1].target->locks;
+    do {
+        for (unsigned polls = is_mapped ? 1 : 1 + (unsigned)rand_r(&seed) % *longest; polls > 0; polls--)
             pml_spin();
-    }
+        *longest = MIN(2 * *longest, POLLS_BETWEEN_TRIES_MAX);
+    } while (!look(claims, count, false));
 }
 
-void lock_acquire(struct target *target, enum target_state state)
+void lock_acquire(struct window *window, struct target *target, bool exclusive)
 {
-    if (!target->locks) {
-        acquire_remotely(target, state);
-        return;
-    }
-    uint64_t before = atomic_fetch_add(&target->locks->requested, ticket_of(state));
-    while (!is_granted(state, before, atomic_load(&target->locks->released)))
-        pml_spin();
+    struct claim claims[2];
+    int count = claims_for(window, target, exclusive, claims);
+    for (unsigned longest_pause = 4; !look(claims, count, true);
+         await_free(window, claims, count, &longest_pause))
+        withdraw(claims, count);
 }
 
-void lock_release(struct target *target, enum target_state state)
+void lock_release(struct window *window, struct target *target, bool exclusive)
 {
-    if (target->locks)
-        atomic_fetch_add(&target->locks->released, ticket_of(state));
-    else
-        transfer_add(target, offsetof(struct locks, released), ticket_of(state), NULL, NULL);
+    struct claim claims[2];
+    int count = claims_for(window, target, exclusive, claims);
+    withdraw(claims, count);
+    if (!claims[0].target->locks ||
+        !claims[count - 1].target->locks) /* in case it was held back to be coalesced */
+        pml_progress();
 }

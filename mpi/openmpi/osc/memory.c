@@ -2,6 +2,7 @@
 #include "osc.h"
 
 #include <sodium.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 void *osc_allocate(size_t size)
@@ -91,12 +92,16 @@ static size_t lay_out_parts(struct window *window, size_t start, size_t alignmen
 
 static void share_on_node(struct window *window, size_t alignment)
 {
+    if (window->node.size == 1)
+        return;
     size_t size = (size_t)window->node.size * sizeof(struct locks);
     /* The ranks' mappings agree only in where a byte lies within its page. */
     if (window->flavor == MPI_WIN_FLAVOR_ALLOCATE && alignment <= (size_t)getpagesize())
         size = lay_out_parts(window, size, alignment);
     window->node_locks = node_share_memory(window->comm, &window->node, size);
-    if (!window->node_locks) {
+    if (window->node_locks) { /* a forked child shares a window's memory on Open MPI's own too */
+        madvise(window->node_locks, size, MADV_DOFORK);
+    } else {
         free(window->part_offsets);
         window->part_offsets = NULL;
     }

@@ -35,18 +35,25 @@ struct access {
 
 /* A rank's locks. They are in memory that its host's ranks share, where that is possible. */
 struct locks {
-    _Alignas(CACHE_LINE) _Atomic uint64_t requested; /* MPI_Win_lock's: see lock.c */
-    _Atomic uint64_t released;
+    /* Other hosts reach these two by atomics: see lock.c. */
+    _Alignas(CACHE_LINE) _Atomic uint64_t holders;
+    _Alignas(CACHE_LINE) _Atomic uint64_t window_holders;
+    /* Only this host takes this one. */
     _Alignas(CACHE_LINE) atomic_bool accumulating;
 };
 
 /* Whether this rank may access a target, apart from fences and MPI_Win_lock_all. */
-enum target_state { CLOSED, LOCK_REQUESTED, STARTED, LOCK_WAIVED, LOCKED_SHARED, LOCKED_EXCLUSIVE };
+enum target_state { CLOSED, STARTED, LOCK_WAIVED, LOCKED_SHARED, LOCKED_EXCLUSIVE };
 
-/* Operations that have yet to complete. */
+/* A count of accesses that have yet to complete. New ones go to one half, so that a flush can wait for the
+ * other while more threads go on posting. */
 struct pending {
-    atomic_int all, with_buffer; /* the second are those that still use a buffer of the program's */
+    atomic_int halves[2];
+    atomic_uint growing;
 };
+
+/* All accesses, and those that still use a buffer of the program's. */
+enum { ALL_ACCESSES, WITH_BUFFER, PENDING_KINDS };
 
 /* What an origin knows of one rank. It is made at the first use. */
 struct target {
@@ -56,7 +63,7 @@ struct target {
     char *mapping;
     ptrdiff_t size, unit;
     struct locks *locks; /* NULL unless they are mapped */
-    struct pending pending;
+    struct pending pending[PENDING_KINDS];
     struct window *window;
     int rank;
     SLIST_ENTRY(target) in_all, in_epoch;
@@ -78,10 +85,10 @@ struct attachments {
 struct window {
     ompi_osc_base_module_t module;
     _Atomic(struct target *) *targets; /* by rank */
-    atomic_bool all_open;              /* by a fence, or MPI_Win_lock_all with MPI_MODE_NOCHECK */
+    atomic_bool all_open;              /* by a fence, or MPI_Win_lock_all */
     atomic_int error;                  /* for the next synchronisation to return */
     atomic_uint synchronisations;
-    struct pending pending;
+    struct pending pending[PENDING_KINDS];
     atomic_size_t bytes_pending; /* in copies that those operations hold */
     int ranks, flavor;
     bool all_mapped;
@@ -94,13 +101,13 @@ struct window {
     struct extent common_extent, *extents; /* the latter by rank; NULL if all have the common one */
     struct node node;
     struct locks *node_locks; /* by place in the node, at the start of its shared memory; or NULL */
-    size_t *part_offsets;     /* the same, in that memory; NULL unless the parts are there */
+    size_t *part_offsets;     /* by place too, from that start; NULL unless the parts are in that memory */
     char *base;
     struct target *own;
 
-    opal_mutex_t mutex;                         /* for the two lists */
-    SLIST_HEAD(, target) all_targets, in_epoch; /* the second under MPI_Win_lock_all or MPI_Win_start */
-    atomic_bool started, locked_all;
+    opal_mutex_t mutex;                         /* for `all_targets` */
+    SLIST_HEAD(, target) all_targets, in_epoch; /* the second are those that MPI_Win_start named */
+    atomic_bool started, locked_all, lock_all_waived;
     ompi_request_t **exposure; /* NULL unless MPI_Win_post is in force */
     size_t exposure_count;
 
@@ -184,6 +191,12 @@ static inline void accumulate_unlock(struct locks *locks)
     atomic_store_explicit(&locks->accumulating, false, memory_order_release);
 }
 
+/* Whether a compare-and-swap stores its new value. `operands` are that value and then the expected one. */
+static inline bool swap_is_due(const void *previous, const char *operands, size_t size)
+{
+    return memcmp(previous, operands + size, size) == 0;
+}
+
 /* Applies `size` packed bytes of operands to as many packed bytes in host memory. */
 void accumulate_packed(MPI_Op op, ompi_datatype_t *element, const void *operands, void *values, size_t size);
 
@@ -236,23 +249,22 @@ int transfer_add(struct target *target, size_t word, uint64_t addend, uint64_t *
 /* Notes the failure of one of the library's operations, for the next synchronisation. */
 void window_fail(struct window *window, tp_peer *peer, int status, const char *sentence);
 
-static inline void await_none(atomic_int *pending)
+/* Waits for the accesses that are pending now. */
+void pending_await_slowly(struct pending *pending);
+
+static inline void pending_await(struct pending *pending)
 {
-    while (OPAL_UNLIKELY(*pending))
-        pml_spin();
+    if (OPAL_UNLIKELY(pending->halves[0] || pending->halves[1]))
+        pending_await_slowly(pending);
 }
 
 /* ---- lock.c ---- */
 
-/* Waits for a rank's lock, and gives it back. `state` is LOCKED_SHARED or LOCKED_EXCLUSIVE. */
-void lock_acquire(struct target *target, enum target_state state);
-void lock_release(struct target *target, enum target_state state);
+/* Waits for a rank's lock or, with a NULL target, for a shared lock on every rank; and gives it back. */
+void lock_acquire(struct window *window, struct target *target, bool exclusive);
+void lock_release(struct window *window, struct target *target, bool exclusive);
 
 /* ---- access.c and epoch.c ---- */
-
-/* For a target that is not open: takes the lock that MPI_Win_lock_all has put off. False if there is no
- * epoch. */
-bool enter_epoch(struct window *window, struct target *target);
 
 void fill_in_accesses(ompi_osc_base_module_t *module);
 void fill_in_epochs(ompi_osc_base_module_t *module);

@@ -3,10 +3,11 @@
 
 enum {
     LONG_RUN = 8 << 10, /* a run of this length is worth a put or get of its own */
+    FEW_RUNS = 8,       /* within a host, so is each run of an access that has only this many */
     COPIED_PUT_MAX =
         8 << 10,        /* a put that has to wait is copied up to this length, to complete locally at once */
-    SEGMENTS_MAX = 512, /* in one invocation, beside so many bytes: */
-    OPERANDS_MAX = 48 << 10,
+    SEGMENTS_MAX = 512, /* in one invocation */
+    OPERANDS_MAX = 48 << 10,     /* bytes in one invocation */
     BYTES_PENDING_MAX = 8 << 20, /* for one window; it bounds the memory that a long epoch takes */
     PIECE_OVERHEAD = 1 << 10     /* what one takes besides, here and in the library */
 };
@@ -15,8 +16,11 @@ enum {
 struct transfer {
     struct target *target;
     atomic_int references, error;
-    bool holds_buffer;    /* of the program's */
-    const char *operands; /* packed, and so many: */
+    bool holds_buffer; /* of the program's */
+    bool has_invocation;
+    bool ignores_errors;               /* nobody waits for a lock's release, so its rank may have finalized */
+    unsigned halves[2][PENDING_KINDS]; /* in which the target, and the window, count it */
+    const char *operands;              /* packed; NULL if there are none */
     size_t operand_size;
     char *results;                   /* packed; NULL if there are none */
     struct typed_buffer unpack_into; /* has a type, retained, if the results are in `space` */
@@ -45,14 +49,40 @@ void window_fail(struct window *window, tp_peer *peer, int status, const char *s
 
 /* ---- Counting ---- */
 
-static void count_pending(struct target *target, int change, bool with_buffer)
+static unsigned pending_add(struct pending *pending)
 {
-    if (with_buffer) {
-        target->pending.with_buffer += change;
-        target->window->pending.with_buffer += change;
+    unsigned half = atomic_load_explicit(&pending->growing, memory_order_relaxed);
+    pending->halves[half]++;
+    return half;
+}
+
+__attribute__((noinline)) void pending_await_slowly(struct pending *pending)
+{
+    for (bool emptied[2] = {false, false};; pml_spin()) {
+        emptied[0] |= pending->halves[0] == 0;
+        emptied[1] |= pending->halves[1] == 0;
+        if (emptied[0] && emptied[1])
+            return;
+        if (emptied[0] != emptied[1])
+            atomic_store_explicit(&pending->growing, emptied[1], memory_order_relaxed);
     }
-    target->pending.all += change;
-    target->window->pending.all += change; /* last, for at zero the window may be freed */
+}
+
+static void start_counting(struct transfer *transfer)
+{
+    for (int kind = transfer->holds_buffer ? WITH_BUFFER : ALL_ACCESSES; kind >= ALL_ACCESSES; kind--) {
+        transfer->halves[0][kind] = pending_add(&transfer->target->pending[kind]);
+        transfer->halves[1][kind] = pending_add(&transfer->target->window->pending[kind]);
+    }
+}
+
+/* The window's count of all accesses comes last, because at zero the window may be freed. */
+static void stop_counting(const struct transfer *transfer)
+{
+    for (int kind = transfer->holds_buffer ? WITH_BUFFER : ALL_ACCESSES; kind >= ALL_ACCESSES; kind--) {
+        transfer->target->pending[kind].halves[transfer->halves[0][kind]]--;
+        transfer->target->window->pending[kind].halves[transfer->halves[1][kind]]--;
+    }
 }
 
 static struct transfer *transfer_new(struct target *target, size_t space_size, bool holds_buffer)
@@ -63,7 +93,7 @@ static struct transfer *transfer_new(struct target *target, size_t space_size, b
     *transfer = (struct transfer){
         .target = target, .references = 1, .holds_buffer = holds_buffer, .space_size = space_size};
     target->window->bytes_pending += space_size;
-    count_pending(target, 1, holds_buffer);
+    start_counting(transfer);
     return transfer;
 }
 
@@ -85,7 +115,7 @@ static void transfer_release(struct transfer *transfer)
         window->error = transfer->error;
     }
     window->bytes_pending -= transfer->space_size;
-    count_pending(transfer->target, -1, transfer->holds_buffer);
+    stop_counting(transfer);
     free(transfer);
 }
 
@@ -93,8 +123,7 @@ static void finish_piece(struct callback *callback, const tp_completion *complet
 {
     struct piece *piece = (struct piece *)callback;
     struct transfer *transfer = piece->transfer;
-    /* A lock's release is not waited for, so its rank may have finalized. */
-    if (completion->status != TP_OK && (transfer->operands || transfer->results))
+    if (completion->status != TP_OK && !transfer->ignores_errors)
         transfer->error = error_of(completion->peer, completion->status, completion->error);
     transfer->target->window->bytes_pending -= piece->size + PIECE_OVERHEAD;
     free(piece);
@@ -136,6 +165,7 @@ int transfer_add(struct target *target, size_t word, uint64_t addend, uint64_t *
     if (waiter)
         return tp_atomic(peer_at(target), &spec, 0, waiter_context(waiter));
     struct transfer *transfer = transfer_new(target, 0, false);
+    transfer->ignores_errors = true;
     struct piece *piece = piece_new(transfer, 0);
     int status = tp_atomic(peer_at(target), &spec, 0, callback_context(&piece->callback));
     piece_posted(piece, NULL, status);
@@ -200,6 +230,7 @@ static size_t post_invocation(struct transfer *transfer, const struct access *ac
     ompi_datatype_t *element =
         access->op ? ompi_datatype_get_single_predefined_type_from_args(access->remote.type) : MPI_BYTE;
     struct segment segments[SEGMENTS_MAX];
+    transfer->has_invocation = true;
     struct invocation header = {.kind = (uint8_t)access->kind,
                                 .op = access->op ? (uint8_t)op_number(access->op) : 0,
                                 .element = (uint8_t)element->id};
@@ -237,7 +268,9 @@ static size_t least_run(const struct target *target, const struct access *access
     const struct window *window = target->window;
     if (access->op || window->only_invocations || target == window->own)
         return SIZE_MAX;
-    return window->flavor == MPI_WIN_FLAVOR_DYNAMIC ? DYNAMIC_REGION_MIN : MIN(size, LONG_RUN);
+    return window->flavor == MPI_WIN_FLAVOR_DYNAMIC
+               ? DYNAMIC_REGION_MIN
+               : MIN(target->locks ? howmany(size, FEW_RUNS) : size, LONG_RUN);
 }
 
 static void post_all(struct transfer *transfer, const struct access *access, size_t size, size_t least)
@@ -324,8 +357,9 @@ void transfer_start(ompi_win_t *win, struct target *target, const struct access 
     }
     post_all(transfer, access, size, least);
     /* Open MPI's own puts and gets within a host finish in the call, and programs have come to rely on that.
+     * Ours do once the first has been served.
      */
-    while (holds_buffer && target->locks && !access->op && transfer->references > 1)
+    while (holds_buffer && target->locks && !transfer->has_invocation && transfer->references > 1)
         pml_spin();
     if (request && holds_buffer && transfer->references > 1)
         *request = transfer->request = request_new(win);

@@ -129,9 +129,9 @@ static mca_pml_base_module_t *open_component(int *priority, bool progress_thread
         pml_report(tp_last_error());
         return NULL;
     }
-    int results[] = {pml_communicators_open(), pml_memory_open(),
-                     pml_requests_open(progress_threads || mpi_threads)};
-    int result = results[0] ? results[0] : results[1] ? results[1] : results[2];
+    int table_result = pml_communicators_open(), result = pml_requests_open(progress_threads || mpi_threads);
+    if (result == OMPI_SUCCESS)
+        result = table_result;
     if (result == OMPI_SUCCESS)
         OPAL_MODEX_SEND(result, MODEX_SCOPE, &mca_pml_transport_component.pmlm_version,
                         tp_endpoint_card(pml_endpoint), sizeof(tp_card));

@@ -2,23 +2,67 @@
 #include "pml.h"
 
 #include <opal/mca/mpool/mpool.h>
+#include <pthread.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 enum {
-    PRIORITY = 51,            /* above malloc(), and below huge pages that a hint asks for */
-    WORTHWHILE = 64 << 10,    /* less is sent no faster from the library's memory */
-    SPARES = 8,               /* freed blocks that are kept, since new pages cost more than malloc()'s do */
-    SPARE_SIZE_MAX = 32 << 20 /* from here on malloc() takes new pages too */
+    PRIORITY = 51,         /* above malloc(), and below huge pages that a hint asks for */
+    WORTHWHILE = 64 << 10, /* less is sent no faster from the library's memory */
+    TOTAL_MAX = 128 << 20, /* a fork copies it all, and it has no huge pages */
+    SPARE_MAX = 32 << 20   /* of freed blocks that are kept, since new pages cost more than malloc()'s do */
 };
 
-struct block {
+static struct block {
     void *memory;
     size_t size;
-};
+    bool in_use;
+    void *copy; /* during a fork */
+} blocks[TOTAL_MAX / WORTHWHILE];
+static size_t block_count, total_size, spare_size;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-static opal_mutex_t lock = OPAL_MUTEX_STATIC_INIT;
-static opal_hash_table_t sizes;     /* of the blocks in use */
-static struct block spares[SPARES]; /* newest first */
+/* ---- Forks: a child does not inherit the library's memory, so it gets a copy, as it would of malloc()'s
+ * ---- */
+
+static void copy_before_fork(void)
+{
+    pthread_mutex_lock(&lock);
+    for (struct block *block = blocks; block < blocks + block_count; block++) {
+        block->copy = block->in_use ? mmap(NULL, block->size, PROT_READ | PROT_WRITE,
+                                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+                                    : MAP_FAILED;
+        if (block->copy != MAP_FAILED)
+            memcpy(block->copy, block->memory, block->size);
+    }
+}
+
+static void drop_copies(void)
+{
+    for (struct block *block = blocks; block < blocks + block_count; block++) {
+        if (block->copy != MAP_FAILED)
+            munmap(block->copy, block->size);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+static void put_copies_in_place(void)
+{
+    for (struct block *block = blocks; block < blocks + block_count; block++) {
+        if (block->copy != MAP_FAILED)
+            mremap(block->copy, block->size, block->size, MREMAP_MAYMOVE | MREMAP_FIXED, block->memory);
+    }
+    block_count = 0;
+    total_size = TOTAL_MAX; /* the endpoint is the parent's */
+    pthread_mutex_unlock(&lock);
+}
+
+static void follow_forks(void)
+{
+    pthread_atfork(copy_before_fork, drop_copies, put_copies_in_place);
+}
+
+/* ---- Blocks ---- */
 
 /* The kernel would grant any size, and kill the process later. */
 bool pml_allocate(size_t size, void **memory)
@@ -27,33 +71,35 @@ bool pml_allocate(size_t size, void **memory)
            tp_alloc(pml_endpoint, size, memory) == TP_OK;
 }
 
-static struct block take_spare(size_t size)
+static void free_spares_beyond(size_t most)
 {
-    for (size_t i = 0; i < SPARES; i++) {
-        struct block spare = spares[i];
-        if (spare.size >= size && spare.size / 2 < size) {
-            memmove(&spares[i], &spares[i + 1], (SPARES - 1 - i) * sizeof *spares);
-            spares[SPARES - 1] = (struct block){0};
-            return spare;
-        }
+    for (size_t i = block_count; spare_size > most && i-- > 0;) {
+        if (blocks[i].in_use)
+            continue;
+        tp_free(pml_endpoint, blocks[i].memory);
+        spare_size -= blocks[i].size;
+        total_size -= blocks[i].size;
+        blocks[i] = blocks[--block_count];
     }
-    return (struct block){NULL, size};
 }
 
-static void keep_spare(struct block block)
+static struct block *find_block(size_t size)
 {
-    tp_free(pml_endpoint, spares[SPARES - 1].memory);
-    memmove(&spares[1], &spares[0], (SPARES - 1) * sizeof *spares);
-    spares[0] = block;
-    size_t total = 0;
-    for (struct block *spare = spares; spare < spares + SPARES; spare++) {
-        if (total + spare->size <= SPARE_SIZE_MAX) {
-            total += spare->size;
-        } else {
-            tp_free(pml_endpoint, spare->memory);
-            *spare = (struct block){0};
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    for (struct block *block = blocks; spare_size && block < blocks + block_count; block++) {
+        if (!block->in_use && block->size >= size && block->size / 2 < size) {
+            spare_size -= block->size;
+            return block;
         }
     }
+    if (size > TOTAL_MAX - total_size + spare_size)
+        return NULL;
+    free_spares_beyond(TOTAL_MAX - total_size + spare_size - size);
+    if (!pml_allocate(size, &blocks[block_count].memory))
+        return NULL;
+    pthread_once(&once, follow_forks);
+    total_size += blocks[block_count].size = size;
+    return &blocks[block_count++];
 }
 
 /* On NULL, Open MPI calls malloc(). */
@@ -62,43 +108,33 @@ static void *allocate(mca_mpool_base_module_t *pool, size_t size, size_t alignme
     (void)pool, (void)flags;
     if (size < WORTHWHILE || alignment > (size_t)getpagesize())
         return NULL;
-    OPAL_THREAD_LOCK(&lock);
-    struct block block = take_spare(size);
-    if (block.memory || pml_allocate(size, &block.memory))
-        opal_hash_table_set_value_uint64(&sizes, (uintptr_t)block.memory, (void *)(uintptr_t)block.size);
-    OPAL_THREAD_UNLOCK(&lock);
-    return block.memory;
+    pthread_mutex_lock(&lock);
+    struct block *block = find_block(size);
+    if (block)
+        block->in_use = true;
+    void *memory = block ? block->memory : NULL;
+    pthread_mutex_unlock(&lock);
+    return memory;
 }
 
 static void release(mca_mpool_base_module_t *pool, void *memory)
 {
     (void)pool;
-    void *size = NULL;
-    if (!pml_endpoint)
-        return;
-    OPAL_THREAD_LOCK(&lock);
-    opal_hash_table_get_value_uint64(&sizes, (uintptr_t)memory, &size);
-    opal_hash_table_remove_value_uint64(&sizes, (uintptr_t)memory);
-    if (size)
-        keep_spare((struct block){memory, (uintptr_t)size});
-    else
-        tp_free(pml_endpoint, memory);
-    OPAL_THREAD_UNLOCK(&lock);
-}
-
-int pml_memory_open(void)
-{
-    OBJ_CONSTRUCT(&sizes, opal_hash_table_t);
-    return opal_hash_table_init(&sizes, 64);
+    pthread_mutex_lock(&lock);
+    for (struct block *block = blocks; pml_endpoint && block < blocks + block_count; block++) {
+        if (block->memory == memory) {
+            block->in_use = false;
+            spare_size += block->size;
+            free_spares_beyond(SPARE_MAX);
+            break;
+        }
+    }
+    pthread_mutex_unlock(&lock);
 }
 
 void pml_memory_close(void)
 {
-    for (struct block *spare = spares; spare < spares + SPARES; spare++) {
-        tp_free(pml_endpoint, spare->memory);
-        *spare = (struct block){0};
-    }
-    OBJ_DESTRUCT(&sizes);
+    free_spares_beyond(0);
 }
 
 static int rate_hints(const char *hints, int *priority, mca_mpool_base_module_t **module)

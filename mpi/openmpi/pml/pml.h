@@ -45,7 +45,6 @@ int pml_failure(tp_peer *peer, int status, const char *sentence);
 
 /* ---- memory.c ---- */
 
-int pml_memory_open(void);
 void pml_memory_close(void);
 
 /* As tp_alloc(), but false for more than the host has. */

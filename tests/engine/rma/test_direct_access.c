@@ -105,6 +105,23 @@ static void other_memory_is_reached_while_its_owner_is_stopped(void)
     reach_a_stopped_owner(false);
 }
 
+static void no_direct_atomic_overtakes_a_served_one(void)
+{
+    start((struct plan){true, .access = READ_WRITE});
+    child_stop(owner);
+    tp_atomic_spec swap = {sizeof swap, TP_ATOMIC_SWAP, 8, KEY, .operand = 1};
+    assert_status(tp_get(peer, bytes, 8, KEY + 1, 0, 0, NULL), TP_PENDING);
+    assert_status(tp_atomic(peer, &swap, TP_SILENT, NULL), TP_PENDING);
+    assert_status(tp_flush(peer, TP_SILENT, NULL), TP_PENDING);
+    swap.operand = 2;
+    assert_status(tp_atomic(peer, &swap, 0, NULL), TP_PENDING);
+    kill(owner->pid, SIGCONT);
+    assert_status(await_completion(endpoint).status, TP_ERR_ACCESS);
+    finish(endpoint, TP_PENDING);
+    assert_int_equal(deregister(), 2);
+    end();
+}
+
 static void without_cross_memory_attach_the_owner_serves(void)
 {
     refuse_system_call(SYS_process_vm_readv, EPERM);
@@ -204,6 +221,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         user_test(an_allocation_is_reached_while_its_owner_is_stopped, "shm", "off"),
         user_test(other_memory_is_reached_while_its_owner_is_stopped, "shm", "off"),
+        user_test(no_direct_atomic_overtakes_a_served_one, "shm", "off"),
         user_test(without_cross_memory_attach_the_owner_serves, "shm", "on"),
         user_test(a_mapping_has_only_the_pages_and_access_granted_and_outlives_its_owner, "shm", "on"),
         with_thread(only_an_allocation_on_a_shared_memory_link_is_mapped),

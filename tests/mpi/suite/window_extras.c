@@ -1,5 +1,6 @@
 /* What the windows of our Open MPI component do beyond the standard. */
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "window.h"
@@ -285,6 +286,41 @@ static void locks_exclude(void)
     CHECK(rank != 0 || *(int *)memory == ranks * ROUNDS);
 }
 
+/* Rank 1 locks all, and then reads rank 0, which meanwhile locks two ranks in turn. */
+static void waiting_for_a_lock_holds_nothing(void)
+{
+    if (rank == 1)
+        MPI_Win_lock_all(0, win);
+    MPI_Barrier(WORLD);
+    if (rank == 0) {
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, win);
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 1, 0, win);
+        *(int *)memory = -1;
+        MPI_Win_unlock(1, win);
+        MPI_Win_unlock(0, win);
+    } else if (rank == 1) {
+        int seen = -1;
+        usleep(20000);
+        MPI_Get(&seen, 1, MPI_INT, 0, starts[0], 1, MPI_INT, win);
+        MPI_Win_unlock_all(win);
+        CHECK(seen != -1);
+    }
+    MPI_Barrier(WORLD);
+}
+
+/* The child finds what was there at the fork, and overwrites it. */
+static void check_in_forked_child(char *block)
+{
+    int status;
+    pid_t child = fork();
+    if (child == 0) {
+        bool found = is_filled(block, WINDOW_SIZE, rank);
+        memset(block, 0, WINDOW_SIZE);
+        _exit(!found);
+    }
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+}
+
 static bool is_on_shared_memory(void)
 {
     const char *providers = getenv("TRANSPORT_PROVIDERS");
@@ -341,7 +377,13 @@ static void allocated_memory_serves_as_any_other(void)
     }
     MPI_Alloc_mem(WINDOW_SIZE, MPI_INFO_NULL, &left_behind);
     fill(left_behind, WINDOW_SIZE, rank);
+    check_in_forked_child(left_behind);
+    CHECK(is_filled(left_behind, WINDOW_SIZE, rank));
     atexit(check_left_behind);
+    MPI_Win_allocate(WINDOW_SIZE, 1, MPI_INFO_NULL, WORLD, &memory, &win);
+    fill(memory, WINDOW_SIZE, rank);
+    check_in_forked_child(memory);
+    MPI_Win_free(&win);
 }
 
 static void checks_and_conveniences(void)
@@ -351,6 +393,7 @@ static void checks_and_conveniences(void)
     accumulations_of_all_ranks_and_shapes_add_up();
     irregular_targets();
     locks_exclude();
+    waiting_for_a_lock_holds_nothing();
     short_accumulations();
     maximum_with_location();
     single_fetches_finish_at_once();
