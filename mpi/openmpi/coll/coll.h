@@ -11,6 +11,7 @@
 #include "../common/typed_buffer.h"
 
 #include <ompi/mca/coll/coll.h>
+#include <string.h>
 
 enum {
     ACROSS_NODES_MAX = 8 << 10, /* bytes; Open MPI's algorithms for more spread the load over all ranks */
@@ -65,6 +66,18 @@ struct reduction {
     int root;
 };
 
+/* As memcpy(), which for long copies uses `rep movsb`. On AMD's CPUs that is several times slower between
+ * addresses that nearly agree within their pages. A reduction of an array with itself is a plain vector loop.
+ */
+static inline void copy_bytes(void *to, const void *from, size_t size)
+{
+    enum { LONG = 2048, PAGE = 4096, NEAR = 64 };
+    if (size >= LONG && ((uintptr_t)to - (uintptr_t)from + NEAR) % PAGE < 2 * (size_t)NEAR)
+        reduce_arrays(MPI_BOR, MPI_BYTE, from, from, to, size);
+    else
+        memcpy(to, from, size);
+}
+
 #pragma GCC visibility push(hidden)
 
 /* ---- setup.c ---- */
@@ -74,7 +87,9 @@ void coll_set_up(coll_module *module, ompi_communicator_t *comm);
 
 /* Keeps what was set up as a spare, for a later communicator of the same ranks. */
 void coll_retire(coll_module *module);
-int coll_free_spares(void);
+
+/* For the PML, before it closes its endpoint. */
+void coll_free_spares(void);
 
 /* Setting up costs as much as some dozens of small collectives, which most communicators never see. */
 enum { CALLS_BEFORE_SETUP = 32 };

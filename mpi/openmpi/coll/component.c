@@ -58,8 +58,7 @@ static int register_priority(void);
 
 OMPI_DECLSPEC COLL_COMPONENT mca_coll_transport_component = {
     .collm_version = {COLL_INTERFACE_VERSION, COMPONENT_NAME_AND_VERSION,
-                      .mca_register_component_params = register_priority,
-                      .mca_close_component = coll_free_spares},
+                      .mca_register_component_params = register_priority},
     .collm_init_query = accept_threads,
     .collm_comm_query = offer_module,
 };

@@ -3,8 +3,6 @@
 
 #include "../common/packer.h"
 
-#include <string.h>
-
 /* In bytes. Past the limits, messages are the faster, since they are copied only once. */
 enum {
     BCAST_PIECE = 32 << 10,
@@ -48,9 +46,9 @@ static inline void stream_copy(struct stream *stream, size_t offset, char *piece
     if (stream->layout.copy)
         stream->layout.copy(stream->layout.state, offset, piece, size);
     else if (stream->packing)
-        memcpy(piece, stream->bytes + offset, size);
+        copy_bytes(piece, stream->bytes + offset, size);
     else
-        memcpy(stream->bytes + offset, piece, size);
+        copy_bytes(stream->bytes + offset, piece, size);
 }
 
 static inline void stream_close(struct stream *stream)
@@ -134,6 +132,22 @@ static inline struct typed_buffer block_at(struct typed_buffer first, int rank)
     return first;
 }
 
+static inline void pack_block(struct typed_buffer block, char *payload)
+{
+    if (is_contiguous(block.type, block.count))
+        copy_bytes(payload, first_byte(block.base, block.type), packed_size(block));
+    else
+        buffer_pack(block, payload);
+}
+
+static inline void unpack_block(struct typed_buffer block, const char *payload, size_t size)
+{
+    if (is_contiguous(block.type, block.count))
+        copy_bytes(first_byte(block.base, block.type), payload, size);
+    else
+        buffer_unpack(block, payload, size);
+}
+
 /* Blocks that do not fit are Open MPI's to report. */
 static inline bool is_ours(coll_module *module, ompi_communicator_t *comm, struct typed_buffer from,
                            struct typed_buffer to, size_t limit, bool urgent)
@@ -159,13 +173,13 @@ int coll_allgather(const void *in, int in_count, ompi_datatype_t *in_type, void 
     step_begin(segment);
     step_reserve_for_exchange(segment, ranks, size);
     if (step_may_write(segment))
-        buffer_pack(from, step_payload(segment, rank));
+        pack_block(from, step_payload(segment, rank));
     step_stamp(segment, rank, size);
     if (in != MPI_IN_PLACE)
         buffer_copy(from, block_at(to, rank));
     for (int i = 1; i < ranks; i++) {
         int peer = rank + i - (rank + i < ranks ? 0 : ranks);
-        buffer_unpack(block_at(to, peer), step_await(segment, peer, size), size);
+        unpack_block(block_at(to, peer), step_await(segment, peer, size), size);
     }
     step_end(segment, true);
     return segment->error;
@@ -192,7 +206,7 @@ static void swap_blocks(struct segment *segment, struct typed_buffer from, struc
         if (peer == rank)
             meets_itself = true;
         else
-            buffer_pack(block_at(from, peer), step_payload(segment, rank) + (size_t)i * size);
+            pack_block(block_at(from, peer), step_payload(segment, rank) + (size_t)i * size);
     }
     step_stamp(segment, rank, size);
     if (meets_itself && !in_place)
@@ -200,7 +214,7 @@ static void swap_blocks(struct segment *segment, struct typed_buffer from, struc
     for (int i = 0; i < turns; i++) {
         int peer = partner_in(segment, first_turn + i);
         if (peer != rank)
-            buffer_unpack(block_at(to, peer), step_await(segment, peer, size) + (size_t)i * size, size);
+            unpack_block(block_at(to, peer), step_await(segment, peer, size) + (size_t)i * size, size);
     }
     step_end(segment, turns == segment->node.size);
 }

@@ -17,7 +17,7 @@ static void copy_result(const struct reduction *reduction, const char *from, cha
 {
     const ompi_datatype_t *element = reduction->element;
     if (count && element->super.size == element_extent(element))
-        memcpy(to, from, count * element->super.size);
+        copy_bytes(to, from, count * element->super.size);
     else if (count)
         reduce_arrays(reduction->op, reduction->element, from, from, to, count);
 }
@@ -92,16 +92,16 @@ static inline struct operands contribute(coll_module *module, const struct reduc
     else
         step_reserve(segment, 0, slots, reduction->size);
     /* In place, the first two operands' result overwrites a later rank's own. */
-    const char *own = groups || (reduction->in == reduction->out && index > 1) ? NULL : reduction->in;
-    if (!(is_sole_reader && own) && step_may_write(segment)) {
+    bool reads_own = !groups && (reduction->in != reduction->out || index <= 1);
+    if (!(is_sole_reader && reads_own) && step_may_write(segment)) {
         if (reduction->size)
-            memcpy(step_payload(segment, index), reduction->in, reduction->size);
+            copy_bytes(step_payload(segment, index), reduction->in, reduction->size);
         step_stamp(segment, index, reduction->size);
         if (groups)
             combine_group_if_last(module, reduction);
     }
     return (struct operands){groups ? ranks : 0, groups ? groups : ranks, .length = reduction->size,
-                             .own = own};
+                             .own = reads_own ? reduction->in : NULL};
 }
 
 static inline void reduce_whole(coll_module *module, const struct reduction *reduction)
@@ -130,7 +130,7 @@ __attribute__((noinline)) static void reduce_across_nodes(coll_module *module,
         if (!segment->error)
             segment_fail(segment, leaders_reduce(module, reduction, data));
         if (for_all && step_may_write(segment)) {
-            memcpy(step_payload(segment, result_slot), data, reduction->size);
+            copy_bytes(step_payload(segment, result_slot), data, reduction->size);
             step_stamp(segment, result_slot, reduction->size);
         }
     } else if (for_all) {
@@ -154,7 +154,8 @@ static void reduce_split(struct segment *segment, const struct reduction *reduct
 {
     int ranks = segment->node.size, index = segment->node.index;
     size_t extent = element_extent(reduction->element), size = reduction->size;
-    size_t per_part = roundup(MAX(howmany(size, (size_t)ranks), PART_LEAST), (size_t)CACHE_LINE) / extent;
+    size_t per_part = MAX(howmany(reduction->count, (size_t)ranks), PART_LEAST / extent);
+    per_part = roundup(per_part, CACHE_LINE / extent);
     int parts = (int)howmany(reduction->count, per_part);
     size_t own_start = MIN((size_t)index * per_part * extent, size),
            own_end = MIN(own_start + per_part * extent, size);
@@ -163,8 +164,8 @@ static void reduce_split(struct segment *segment, const struct reduction *reduct
     if (!step_may_write(segment))
         return;
     char *payload = step_payload(segment, index);
-    memcpy(payload, reduction->in, own_start);
-    memcpy(payload + own_end, reduction->in + own_end, size - own_end);
+    copy_bytes(payload, reduction->in, own_start);
+    copy_bytes(payload + own_end, reduction->in + own_end, size - own_end);
     step_stamp(segment, index, size);
     if (index < parts) {
         struct reduction part = slice(reduction, (size_t)index * per_part, per_part);

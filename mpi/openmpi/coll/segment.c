@@ -22,7 +22,7 @@ int segment_open(struct segment *segment, ompi_communicator_t *comm)
         return error;
     size_t ranks = (size_t)segment->node.size, counters = 1 + ranks + ROWS * ranks,
            slots = ROWS * slots_per_row(segment);
-    segment->is_crowded = segment->node.size > get_nprocs();
+    segment->is_crowded = MAX(segment->node.size, (int)opal_process_info.num_local_peers + 1) > get_nprocs();
     segment->ring_size = ranks * RING_PER_RANK;
     segment->failed = node_share_memory(comm, &segment->node,
                                         counters * sizeof(struct counter) + slots * sizeof(struct slot) +

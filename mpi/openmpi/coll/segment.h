@@ -39,7 +39,7 @@ struct segment {
     ompi_communicator_t *comm;
     struct node node;
     int error;
-    bool is_crowded; /* its ranks outnumber the CPUs */
+    bool is_crowded; /* the host's ranks outnumber its CPUs */
 
     /* Shared. */
     struct counter *failed;   /* nonzero once any rank has an error; the start of the mapping */

@@ -178,11 +178,10 @@ void coll_retire(coll_module *module)
     tear_down(module);
 }
 
-int coll_free_spares(void)
+void coll_free_spares(void)
 {
     for (size_t i = 0; i < SPARES; i++)
         tear_down(&spares[i]);
-    return OMPI_SUCCESS;
 }
 
 /* ---- Setting up ---- */
@@ -201,7 +200,7 @@ void coll_set_up(coll_module *module, ompi_communicator_t *comm)
         struct place *places = calloc((size_t)ranks, sizeof *places);
         if (!places) /* the others would wait for this rank */
             ompi_mpi_abort(comm, MPI_ERR_NO_MEM);
-        obstacle = join(module, comm, places, is_allowed);
+        obstacle = places ? join(module, comm, places, is_allowed) : "no memory";
         free(places);
     }
     if (obstacle) {

@@ -1,6 +1,8 @@
 /* The component's life, and its errors. */
 #include "pml.h"
 
+#include "../coll/coll.h"
+
 #include <limits.h>
 #include <ompi/mca/pml/base/base.h>
 #include <stdio.h>
@@ -87,6 +89,7 @@ static int close_component(void)
 {
     opal_progress_unregister(pml_progress);
     pml_waits_remove();
+    coll_free_spares();
     pml_memory_close();
     if (tp_close(pml_endpoint) < 0)
         pml_report(tp_last_error());

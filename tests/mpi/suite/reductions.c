@@ -21,8 +21,9 @@ struct element {
     DO(SIGNED_CHAR, signed char, INTEGER)                                                                    \
     DO(UNSIGNED_CHAR, unsigned char, INTEGER)                                                                \
     DO(SHORT, short, INTEGER)                                                                                \
-    DO(UNSIGNED_SHORT, unsigned short, INTEGER) DO(INT, int, INTEGER) DO(UNSIGNED, unsigned, INTEGER)        \
-        DO(LONG, long, INTEGER) DO(UNSIGNED_LONG, unsigned long, INTEGER) DO(LONG_LONG, long long, INTEGER)  \
+    DO(UNSIGNED_SHORT, unsigned short, INTEGER)                                                              \
+    DO(INT, int, INTEGER) DO(UNSIGNED, unsigned, INTEGER) DO(LONG, long, INTEGER)                            \
+        DO(UNSIGNED_LONG, unsigned long, INTEGER) DO(LONG_LONG, long long, INTEGER)                          \
             DO(UINT64_T, uint64_t, INTEGER) DO(AINT, MPI_Aint, INTEGER) DO(INTEGER, MPI_Fint, REAL | BITS)   \
                 DO(FLOAT, float, REAL) DO(DOUBLE, double, REAL) DO(LONG_DOUBLE, long double, REAL)           \
                     DO(REAL, float, REAL) DO(DOUBLE_PRECISION, double, REAL) DO(REAL8, double, REAL)         \
@@ -48,7 +49,8 @@ struct element {
         return stored;                                                                                       \
     }
 #define DESCRIPTION(name, type, kind)                                                                        \
-    {MPI_##name, kind, sizeof(type) < sizeof(int) ? sizeof(int) : sizeof(type), store_##name, load_##name},
+    {MPI_##name, kind, (sizeof(type) + sizeof(int) - 1) / sizeof(int) * sizeof(int), store_##name,           \
+     load_##name},
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 ELEMENTS(ACCESSORS)

@@ -17,6 +17,7 @@ static void work_on(MPI_Comm comm)
     int one = 1, sum;
     if ((rank ^ 1) < ranks)
         exchange(comm, rank ^ 1, 100000, 1);
+    warm_up(comm);
     MPI_Allreduce(&one, &sum, 1, MPI_INT, MPI_SUM, comm);
     CHECK(sum == ranks);
 }
