@@ -124,6 +124,9 @@ static inline void progress_count_bytes(tp_endpoint *endpoint, size_t bytes)
 void progress_thread_start(tp_endpoint *endpoint);
 /* The caller is polling, so the thread need not take over yet. */
 void progress_thread_postpone(tp_endpoint *endpoint);
+/* The caller has sent by a system call. A run of those takes long enough to look like an absence, so they
+ * postpone the thread too, but only for one period after the latest poll, since they read no input. */
+void progress_thread_note_send(tp_endpoint *endpoint);
 /* Something should not wait long for the next poll: the thread takes over within 200 us unless one comes. */
 void progress_thread_hurry(tp_endpoint *endpoint);
 /* The caller goes to sleep on the event loop itself. Its next poll ends this. */

@@ -17,7 +17,7 @@
  * length, so that ranks that wait for each other pay at the same moment and not in turn. */
 static const uint64_t PERIOD = 750 * MICROSECOND, MARGIN = 75 * MICROSECOND;
 /* The same while sends are being coalesced, and how long that lasts after each burst. */
-static const uint64_t HURRIED_PERIOD = 125 * MICROSECOND, HURRIED_MARGIN = 35 * MICROSECOND,
+static const uint64_t HURRIED_PERIOD = 125 * MICROSECOND, HURRIED_MARGIN = 60 * MICROSECOND,
                       HURRY_LENGTH = MILLISECOND;
 /* A takeover costs the caller tens of microseconds. When several come in quick succession and help nobody, as
  * in a program of short steps, the thread allows a long absence for a while. */
@@ -51,13 +51,11 @@ static int watch_event_loop(tp_endpoint *endpoint, int operation, bool watching)
     return result;
 }
 
-__attribute__((noinline)) void progress_thread_postpone(tp_endpoint *endpoint)
+/* Returns what is left of the present period. */
+static uint64_t push_timer(tp_endpoint *endpoint, uint64_t now)
 {
     struct progress_thread *thread = &endpoint->thread;
-    endpoint->poll.until_clock_read = POLLS_PER_CLOCK_READ_MAX;
-    if (!thread->running)
-        return;
-    uint64_t now = clock_now(), period = PERIOD, margin = MARGIN;
+    uint64_t period = PERIOD, margin = MARGIN;
     if (now < thread->hurried_until) {
         period = HURRIED_PERIOD;
         margin = HURRIED_MARGIN;
@@ -72,12 +70,32 @@ __attribute__((noinline)) void progress_thread_postpone(tp_endpoint *endpoint)
     uint64_t left = period - now % period;
     if (now + left + margin != atomic_load_explicit(&thread->takeover_time, memory_order_relaxed))
         set_timer(thread, now + left + margin);
+    return left;
+}
+
+__attribute__((noinline)) void progress_thread_postpone(tp_endpoint *endpoint)
+{
+    struct progress_thread *thread = &endpoint->thread;
+    endpoint->poll.until_clock_read = POLLS_PER_CLOCK_READ_MAX;
+    if (!thread->running)
+        return;
+    uint64_t now = clock_now(), left = push_timer(endpoint, now);
     uint64_t fitting =
         thread->polls_per_clock_read * MIN(left, CLOCK_READ_INTERVAL) / (now - thread->last_clock_read + 1);
     thread->polls_per_clock_read =
         (unsigned)MIN(MIN(fitting + 1, 8 * thread->polls_per_clock_read + 1), POLLS_PER_CLOCK_READ_MAX);
     thread->last_clock_read = now;
     endpoint->poll.until_clock_read = thread->polls_per_clock_read;
+}
+
+void progress_thread_note_send(tp_endpoint *endpoint)
+{
+    struct progress_thread *thread = &endpoint->thread;
+    if (!thread->running || endpoint->in_background || !TAILQ_EMPTY(&endpoint->sending))
+        return;
+    uint64_t now = clock_now(), takeover = atomic_load_explicit(&thread->takeover_time, memory_order_relaxed);
+    if (now + MARGIN > takeover && now - thread->last_clock_read < PERIOD)
+        push_timer(endpoint, now);
 }
 
 void progress_thread_hurry(tp_endpoint *endpoint)

@@ -297,6 +297,8 @@ void channel_send_ordered(struct channel *channel, struct record *record)
             progress_thread_postpone(channel->endpoint);
     } else {
         channel_progress(channel);
+        if (!channel->immediate)
+            progress_thread_note_send(channel->endpoint);
     }
 }
 
@@ -342,4 +344,6 @@ void channel_finish_inline(struct channel *channel, const struct header *header,
         peer_fail_memory(channel->peer);
     if (record)
         retransmit_keep(channel, record);
+    if (!channel->immediate)
+        progress_thread_note_send(channel->endpoint);
 }

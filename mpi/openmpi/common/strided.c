@@ -128,7 +128,7 @@ __attribute__((target("avx2"))) ALWAYS_INLINE void gather_by_shuffle(struct row 
 __attribute__((target("avx2"))) static void copy_row_avx2(const struct row *whole)
 {
     struct row row = *whole;
-    if (row.block < 4 && row.count >= 64 && row.to_stride == (ptrdiff_t)row.block &&
+    if (row.block < 4 && row.count >= 64 && row.to_stride == (ptrdiff_t)row.block && row.from_stride >= 2 &&
         row.from_stride > row.to_stride && row.from_stride <= 8)
         gather_by_shuffle(&row);
     copy_blocks(row);
