@@ -1,7 +1,6 @@
-/* Connecting, and frames over an endpoint's byte stream. */
+/* Frames over an endpoint's byte stream. */
 #include <endian.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -10,9 +9,12 @@
 
 enum { PREFIX = sizeof(uint16_t) };
 
-static int watch(struct scif_link *link, uint32_t events)
+/* The driver wakes epoll only for the events that a descriptor was added with, so a change adds it anew. */
+int link_watch(struct scif_link *link, uint32_t events)
 {
     tp_port *port = link->port->base;
+    if (events != link->watch.events)
+        port->host->watch(port, &link->watch, 0);
     return port->host->watch(port, &link->watch, events);
 }
 
@@ -20,6 +22,7 @@ static int status_of(int error)
 {
     return error == ECONNREFUSED ? TP_ERR_PEER_DEAD
            : error == ECONNRESET ? TP_ERR_PEER_CLOSED
+           : error == ETIMEDOUT  ? TP_RETRY /* a stopped peer has not accepted */
            : error == EPROTO     ? TP_ERR_PROTOCOL
                                  : TP_ERR_UNREACHABLE;
 }
@@ -27,7 +30,7 @@ static int status_of(int error)
 void link_end(struct scif_link *link, const char *call, int error)
 {
     link->state = LINK_ENDED;
-    watch(link, 0);
+    link_watch(link, 0);
     link->base.port->host->broken(&link->base, status_of(error), "%s, node %u port %u: %s", call,
                                   link->peer.node, link->peer.port, strerror(error));
 }
@@ -66,27 +69,11 @@ static void receive(struct scif_link *link)
     }
 }
 
-static void finish_connect(struct scif_link *link)
-{
-    if (link->port->library.scif_connect(link->watch.fd, &link->peer) < 0) {
-        if (errno != EINPROGRESS && errno != EINTR)
-            link_end(link, "scif_connect", errno);
-    } else if (watch(link, EPOLLIN) != TP_OK) {
-        link_end(link, "epoll_ctl", errno);
-    } else {
-        link->state = LINK_OPEN;
-        link->port->room_appeared = true;
-    }
-}
-
 static void on_ready(tp_watch *ready, uint32_t events)
 {
     struct scif_link *link = TP_CONTAINER_OF(ready, struct scif_link, watch);
     if (link->state == LINK_CONNECTING) {
-        finish_connect(link);
-    } else if (link->state == LINK_ABANDONED) {
-        watch(link, 0);
-        tp_timer_within(link->port->base, 0); /* a watch may not free itself, so the timer does */
+        connect_finish(link);
     } else if (link->state == LINK_OPEN) {
         if (events & EPOLLOUT)
             link_flush(&link->base);
@@ -95,77 +82,36 @@ static void on_ready(tp_watch *ready, uint32_t events)
     }
 }
 
-struct scif_link *link_new(struct scif_port *port, int endpoint, struct scif_address peer,
-                           enum link_state state)
+struct scif_link *link_new(struct scif_port *port, int fd, struct scif_address peer, enum link_state state)
 {
     struct scif_link *link = calloc(1, sizeof *link);
-    if (!link) {
-        port->library.scif_close(endpoint);
+    if (!link)
         return NULL;
-    }
     /* Reached from the start: SCIF refuses at once if nobody listens, so any wait is for a busy peer. */
     link->base = (tp_link){.port = port->base, .place = peer.node + 1U, .reached = true};
     link->port = port;
-    link->watch = (tp_watch){.ready = on_ready, .fd = endpoint};
+    link->watch = (tp_watch){.ready = on_ready, .fd = fd};
     link->peer = peer;
     link->state = state;
+    if (link_watch(link, EPOLLIN) != TP_OK) {
+        free(link);
+        return NULL;
+    }
     LIST_INSERT_HEAD(&port->links, link, siblings);
-    if (watch(link, state == LINK_CONNECTING ? EPOLLOUT : EPOLLIN) == TP_OK)
-        return link;
-    link_free(link);
-    return NULL;
-}
-
-void link_free(struct scif_link *link)
-{
-    struct scif_port *port = link->port;
-    watch(link, 0);
-    port->library.scif_close(link->watch.fd); /* also waits for the DMA of both sides */
-    transfer_release(link);
-    LIST_REMOVE(link, siblings);
-    free(link);
-}
-
-int link_connect(tp_port *base, const unsigned char *identity, const unsigned char *route, size_t length,
-                 unsigned index, tp_link **made)
-{
-    (void)identity;
-    struct scif_port *port = base->state;
-    struct scif_address peer;
-    if (index > 0 || length != sizeof peer)
-        return TP_NONE;
-    memcpy(&peer, route, sizeof peer);
-    peer = (struct scif_address){le16toh(peer.node), le16toh(peer.port)};
-
-    int endpoint = port->library.scif_open();
-    if (endpoint < 0) {
-        int status = base->host->fail(base, TP_ERR_SYSTEM, "scif_open: %m%s", tp_limit_remedy(errno));
-        tp_report_shortage(base);
-        return status;
-    }
-    int result = fcntl(endpoint, F_SETFL, O_NONBLOCK);
-    if (result == 0)
-        result = port->library.scif_connect(endpoint, &peer);
-    if (result < 0 && errno != EINPROGRESS) {
-        int error = errno;
-        port->library.scif_close(endpoint);
-        return base->host->fail(base, status_of(error), "scif_connect, node %u port %u: %s", peer.node,
-                                peer.port, strerror(error));
-    }
-    struct scif_link *link = link_new(port, endpoint, peer, result < 0 ? LINK_CONNECTING : LINK_OPEN);
-    if (!link)
-        return base->host->fail(base, TP_ERR_SYSTEM, "cannot keep a link: %s", strerror(errno));
-    *made = &link->base;
-    return TP_OK;
+    return link;
 }
 
 void link_disconnect(tp_link *base)
 {
     struct scif_link *link = scif_link_of(base);
-    if (link->state == LINK_CONNECTING)
-        link->state = LINK_ABANDONED;
+    link_watch(link, 0);
+    if (link->connector)
+        connect_release(link);
     else
-        link_free(link);
+        link->port->library.scif_close(link->watch.fd); /* also waits for the DMA of both sides */
+    transfer_release(link);
+    LIST_REMOVE(link, siblings);
+    free(link);
 }
 
 int link_flush(tp_link *base)
@@ -188,7 +134,7 @@ int link_flush(tp_link *base)
             return TP_PENDING;
         }
     }
-    if (watch(link, out->length ? EPOLLIN | EPOLLOUT : EPOLLIN) != TP_OK)
+    if (link_watch(link, out->length ? EPOLLIN | EPOLLOUT : EPOLLIN) != TP_OK)
         link_end(link, "epoll_ctl", errno);
     return out->length ? TP_PENDING : TP_OK;
 }

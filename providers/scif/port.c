@@ -31,6 +31,8 @@ static void on_listener(tp_watch *listener, uint32_t events)
         struct scif_link *link = link_new(port, endpoint, peer, LINK_OPEN);
         if (link)
             port->base->host->accepted(&link->base);
+        else
+            port->library.scif_close(endpoint);
     }
 }
 
@@ -79,17 +81,11 @@ static int open_port(tp_port *base)
     return TP_OK;
 }
 
-/* The listener closes first. A peer that is itself closing may be waiting for an answer to its connect, and
- * the refusal releases it. */
 static void close_port(tp_port *base)
 {
     struct scif_port *port = base->state;
     base->host->watch(base, &port->listener, 0);
     port->library.scif_close(port->listener.fd);
-    for (struct scif_link *link = LIST_FIRST(&port->links), *next; link; link = next) {
-        next = LIST_NEXT(link, siblings);
-        link_free(link);
-    }
     free(port);
 }
 
@@ -132,11 +128,6 @@ static void on_timer(tp_port *base)
 {
     struct scif_port *port = base->state;
     tp_accept_resume(base, &port->listener);
-    for (struct scif_link *link = LIST_FIRST(&port->links), *next; link; link = next) {
-        next = LIST_NEXT(link, siblings);
-        if (link->state == LINK_ABANDONED && !link->watch.events)
-            link_free(link);
-    }
 }
 
 const tp_provider tp_provider_entry = {
@@ -148,7 +139,7 @@ const tp_provider tp_provider_entry = {
     .open = open_port,
     .close = close_port,
     .route = write_route,
-    .connect = link_connect,
+    .connect = connect_start,
     .disconnect = link_disconnect,
     .reserve = link_reserve,
     .commit = link_commit,

@@ -8,7 +8,7 @@
 
 #include "library.h"
 
-enum { FRAME_SIZE = 8192, STREAM_BUFFER = 2 * FRAME_SIZE, TRANSFERS_MAX = 16 };
+enum { FRAME_SIZE = 8192, STREAM_BUFFER = 2 * FRAME_SIZE, TRANSFERS_MAX = 16, CONNECTORS_MAX = 64 };
 
 struct stream_buffer {
     size_t length;
@@ -23,17 +23,13 @@ struct transfers {
     void *tokens[TRANSFERS_MAX];
 };
 
-enum link_state {
-    LINK_CONNECTING,
-    LINK_OPEN,
-    LINK_ENDED,
-    LINK_ABANDONED /* disconnected while connecting, when scif_close() would wait for the peer */
-};
+enum link_state { LINK_CONNECTING, LINK_OPEN, LINK_ENDED };
 
 struct scif_link {
     tp_link base;
     struct scif_port *port;
-    tp_watch watch; /* of the endpoint */
+    tp_watch watch;              /* of the endpoint, or of the connector while there is one */
+    struct connector *connector; /* until an outgoing link is open */
     struct scif_address peer;
     enum link_state state;
     bool full;        /* reserve() found no room */
@@ -48,7 +44,7 @@ struct scif_port {
     struct scif_library library;
     struct scif_address address;
     tp_watch listener;
-    unsigned transfer_count;
+    unsigned transfer_count, connector_count;
     unsigned idle_polls;
     bool room_appeared; /* on a full link, since the last arm() */
     LIST_HEAD(, scif_link) links;
@@ -66,15 +62,21 @@ static inline void port_expect_traffic(struct scif_port *port)
     port->base->polling = TP_POLL_PROGRESS | TP_POLL_DESCRIPTORS;
 }
 
+/* connect.c */
+
+int connect_start(tp_port *port, const unsigned char *identity, const unsigned char *route, size_t length,
+                  unsigned index, tp_link **link);
+/* Opens or ends a link whose connector has finished. */
+void connect_finish(struct scif_link *link);
+/* Parts a link from its connector, without waiting for it. */
+void connect_release(struct scif_link *link);
+
 /* link.c */
 
-/* Takes over the endpoint, and closes it on failure. */
-struct scif_link *link_new(struct scif_port *port, int endpoint, struct scif_address peer,
-                           enum link_state state);
-void link_free(struct scif_link *link);
+/* Watches `fd`: an endpoint, which the link then owns, or for LINK_CONNECTING its connector's descriptor. */
+struct scif_link *link_new(struct scif_port *port, int fd, struct scif_address peer, enum link_state state);
+int link_watch(struct scif_link *link, uint32_t events);
 void link_end(struct scif_link *link, const char *call, int error);
-int link_connect(tp_port *port, const unsigned char *identity, const unsigned char *route, size_t length,
-                 unsigned index, tp_link **link);
 void link_disconnect(tp_link *link);
 void *link_reserve(tp_link *link, size_t length);
 void link_commit(tp_link *link, size_t length);

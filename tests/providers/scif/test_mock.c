@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/epoll.h>
 
 #include "mock/mock.h"
 #include "tests/support/support.h"
@@ -19,20 +20,40 @@ static int start_connect(struct scif_address *to)
     return endpoint;
 }
 
+static int finish_connect(int endpoint, struct scif_address *to)
+{
+    int result;
+    for (double end = deadline(); (result = scif_connect(endpoint, to)) < 0 && errno == EINPROGRESS;
+         sleep_ms(1))
+        assert_before(end);
+    return result;
+}
+
+static int start_listening(struct scif_address *address)
+{
+    int endpoint = scif_open();
+    *address = (struct scif_address){0, scif_bind(endpoint, 0)};
+    assert_true(address->port >= 1088);
+    assert_int_equal(scif_listen(endpoint, 8), 0);
+    return endpoint;
+}
+
+static bool has_caller(int endpoint, int timeout_ms)
+{
+    return poll(&(struct pollfd){endpoint, POLLIN, 0}, 1, timeout_ms) == 1;
+}
+
 static int connect_pair(void **state)
 {
     (void)state;
-    listener = scif_open();
-    struct scif_address address = {0, scif_bind(listener, 0)}, from;
-    assert_true(address.port >= 1088);
-    assert_int_equal(scif_listen(listener, 8), 0);
+    struct scif_address address, from;
+    listener = start_listening(&address);
     assert_refused(scif_accept(listener, &from, &accepted, 0), EAGAIN);
     connector = start_connect(&address);
-    assert_int_equal(poll(&(struct pollfd){connector, POLLOUT, 0}, 1, 0), 0);
+    assert_true(has_caller(listener, PATIENCE_MS));
     assert_refused(scif_connect(connector, &address), EINPROGRESS);
     assert_int_equal(scif_accept(listener, &from, &accepted, 0), 0);
-    assert_int_equal(poll(&(struct pollfd){connector, POLLOUT, 0}, 1, 0), 1);
-    assert_int_equal(scif_connect(connector, &address), from.port);
+    assert_int_equal(finish_connect(connector, &address), from.port);
     return 0;
 }
 
@@ -48,9 +69,39 @@ static void absent_nodes_and_ports_refuse(void **state)
 {
     (void)state;
     int endpoint = start_connect(&(struct scif_address){1, 2000});
-    assert_refused(scif_connect(endpoint, &(struct scif_address){1, 2000}), ECONNREFUSED);
+    assert_refused(finish_connect(endpoint, &(struct scif_address){1, 2000}), ECONNREFUSED);
     assert_refused(scif_connect(endpoint, &(struct scif_address){NODE_COUNT, 2000}), ENODEV);
     scif_close(endpoint);
+}
+
+static void non_blocking_connects_are_made_in_turn(void **state)
+{
+    (void)state;
+    struct scif_address busy_address, idle_address;
+    int busy = start_listening(&busy_address), idle = start_listening(&idle_address);
+    int first = start_connect(&busy_address);
+    assert_true(has_caller(busy, PATIENCE_MS));
+    int second = start_connect(&idle_address);
+    assert_false(has_caller(idle, 100));
+    scif_close(busy);
+    assert_true(has_caller(idle, PATIENCE_MS));
+    scif_close(idle);
+    scif_close(first);
+    scif_close(second);
+}
+
+static void epoll_reports_only_what_an_endpoint_was_added_with(void **state)
+{
+    (void)state;
+    int epoll = epoll_create1(0);
+    struct epoll_event event, out = {.events = EPOLLOUT};
+    assert_int_equal(epoll_ctl(epoll, EPOLL_CTL_ADD, accepted, &(struct epoll_event){.events = EPOLLIN}), 0);
+    assert_int_equal(epoll_ctl(epoll, EPOLL_CTL_MOD, accepted, &out), 0);
+    assert_int_equal(epoll_wait(epoll, &event, 1, 0), 0);
+    assert_int_equal(epoll_ctl(epoll, EPOLL_CTL_DEL, accepted, NULL), 0);
+    assert_int_equal(epoll_ctl(epoll, EPOLL_CTL_ADD, accepted, &out), 0);
+    assert_int_equal(epoll_wait(epoll, &event, 1, 0), 1);
+    close(epoll);
 }
 
 static void the_stream_is_partial_and_drains_before_it_resets(void **state)
@@ -113,6 +164,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(absent_nodes_and_ports_refuse),
+        cmocka_unit_test(non_blocking_connects_are_made_in_turn),
+        cmocka_unit_test_setup_teardown(epoll_reports_only_what_an_endpoint_was_added_with, connect_pair,
+                                        close_pair),
         cmocka_unit_test_setup_teardown(the_stream_is_partial_and_drains_before_it_resets, connect_pair,
                                         close_pair),
         cmocka_unit_test_setup_teardown(windows_are_whole_pages_and_guarded, connect_pair, close_pair),

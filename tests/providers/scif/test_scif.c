@@ -1,6 +1,8 @@
 /* The scif provider, on the mock of libscif. */
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
 #include <stdlib.h>
 
 #include "mock/mock.h"
@@ -72,7 +74,55 @@ static void an_impossible_frame_length_ends_that_link(void **state)
     assert_status(tp_close(endpoint), TP_OK);
 }
 
-int main(void)
+static void receive_one(struct child *parent, void *unused)
+{
+    (void)unused;
+    tp_endpoint *endpoint = open_endpoint(only_scif);
+    tell_card(parent, endpoint);
+    receive_pattern(endpoint, NULL, 8, 0);
+    assert_status(tp_close(endpoint), TP_OK);
+}
+
+/* Another program's connect, which nobody accepts, holds the node's one connecting thread. */
+static void connecting_does_not_wait_for_other_connects(void **state)
+{
+    (void)state;
+    struct child *child = child_start(NULL, receive_one, NULL);
+    int listener = scif_open(), caller = scif_open();
+    struct scif_address address = {0, scif_bind(listener, 2000)};
+    assert_int_equal(scif_listen(listener, 1), 0);
+    fcntl(caller, F_SETFL, O_NONBLOCK);
+    assert_int_equal(scif_connect(caller, &address), -1);
+    assert_int_equal(poll(&(struct pollfd){listener, POLLIN, 0}, 1, PATIENCE_MS), 1);
+
+    tp_endpoint *endpoint = open_endpoint(only_scif);
+    send_pattern(endpoint, hear_card(child, endpoint), 8, 0);
+    assert_status(tp_close(endpoint), TP_OK);
+    child_join(child);
+    assert_true(scif_connect(caller, &address) == -1 && errno == EINPROGRESS);
+    scif_close(listener);
+    scif_close(caller);
+}
+
+static void a_peer_may_be_stopped_for_longer_than_the_driver_waits(void **state)
+{
+    (void)state;
+    setenv("SCIF_MOCK_TIMEOUT_MS", "600", 1);
+    struct child *child = child_start(NULL, receive_one, NULL);
+    tp_endpoint *endpoint = open_endpoint(only_scif);
+    tp_peer *peer = hear_card(child, endpoint);
+    child_stop(child);
+    assert_status(tp_peer_connect(peer, NULL), TP_PENDING);
+    assert_int_equal(tp_wait(endpoint, &(tp_completion){0}, 1, 1500), 0);
+    kill(child->pid, SIGCONT);
+    finish(endpoint, TP_PENDING);
+    send_pattern(endpoint, peer, 8, 0);
+    assert_status(tp_close(endpoint), TP_OK);
+    child_join(child);
+    unsetenv("SCIF_MOCK_TIMEOUT_MS");
+}
+
+int main(int count, char **arguments)
 {
     const struct CMUnitTest tests[] = {
         support_test(messages_cross_between_nodes),
@@ -80,7 +130,9 @@ int main(void)
         support_test(frames_take_over_where_memory_cannot_be_pinned),
         support_test(a_reset_loses_nothing),
         support_test(an_impossible_frame_length_ends_that_link),
+        support_test(connecting_does_not_wait_for_other_connects),
+        support_test(a_peer_may_be_stopped_for_longer_than_the_driver_waits),
         support_test(a_library_without_a_device_is_absent),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return run_tests_matching(tests, count, arguments);
 }

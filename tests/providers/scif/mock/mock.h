@@ -1,9 +1,10 @@
 /* A mock of libscif.so.0, for tests only. It works across the processes of one network namespace, and
  * takes every liberty that the real library may: short sends and receives, a connect that waits for the
- * accept, and DMA that is late and out of order. It has the calls that the provider uses, without their
- * blocking forms, and refuses every other flag.
+ * accept, and DMA that is late and out of order. It has the calls that the provider uses, and refuses
+ * every flag that the provider does not use.
  *
  *   SCIF_MOCK_NODE         this process's node, 0 (the host, the default) to 2; any other has no device
+ *   SCIF_MOCK_TIMEOUT_MS   how long a connect waits for its accept; 30 s, as in the driver
  *   SCIF_MOCK_PIN_LIMIT    the longest window that can be registered, in bytes
  *   SCIF_MOCK_RESET_AFTER  resets each connection once this process has sent so many bytes on it */
 #ifndef SCIF_MOCK_H
@@ -33,7 +34,7 @@ struct connection {
     atomic_bool closed;   /* no operation starts */
     atomic_bool failed;   /* none goes on */
     struct side {
-        pid_t pid;
+        _Atomic pid_t pid;
         atomic_int active; /* operations that it has started and that have not ended */
         off_t next_offset;
         struct window windows[WINDOWS_MAX];
@@ -42,11 +43,17 @@ struct connection {
 
 struct endpoint {
     int fd;
-    enum { OPEN, BOUND, LISTENING, CONNECTING, REFUSED, CONNECTED, INHERITED } state;
+    enum { OPEN, BOUND, LISTENING, CONNECTED, INHERITED } state;
     uint16_t port;
     int side; /* 0 connected, 1 accepted */
     struct connection *connection;
     size_t sent;
+    uint32_t hooked_events; /* those that can wake epoll */
+
+    bool connects_in_turn; /* a non-blocking connect has yet to be collected */
+    pthread_t connect_thread;
+    struct scif_address callee;
+    atomic_int connect_error; /* EINPROGRESS until it has ended */
 };
 
 /* Sets errno and returns -1. */
@@ -55,6 +62,8 @@ int refuse(int error);
 size_t draw(size_t bound);
 /* The number in a variable of the environment. */
 size_t knob(const char *name, size_t fallback);
+/* NULL if the descriptor is no endpoint. */
+struct endpoint *find_endpoint(int fd);
 /* Sets errno and returns NULL unless the endpoint is connected, or was. */
 struct endpoint *find_connected(int fd);
 bool peer_is_gone(const struct endpoint *endpoint);

@@ -12,6 +12,7 @@
 #include "mock.h"
 
 enum { DESCRIPTORS_MAX = 65536, RING_SIZE = 4096 };
+enum { TURN_PORT = 1 }; /* whoever has bound it is being served by the node's one connecting thread */
 
 /* The first bytes of a connection. Unread, they are enough to keep the socket from being writable. */
 struct hello {
@@ -54,6 +55,7 @@ static void detach_child(void)
         if (endpoints[fd]) {
             dup3(nothing, fd, O_CLOEXEC);
             endpoints[fd]->state = INHERITED;
+            endpoints[fd]->connects_in_turn = false;
         }
     close(nothing);
     dma_forget_in_child();
@@ -64,9 +66,14 @@ __attribute__((constructor)) static void start(void)
     pthread_atfork(NULL, NULL, detach_child);
 }
 
+struct endpoint *find_endpoint(int fd)
+{
+    return fd >= 0 && fd < DESCRIPTORS_MAX ? endpoints[fd] : NULL;
+}
+
 static struct endpoint *find(int fd)
 {
-    struct endpoint *endpoint = fd >= 0 && fd < DESCRIPTORS_MAX ? endpoints[fd] : NULL;
+    struct endpoint *endpoint = find_endpoint(fd);
     if (!endpoint)
         errno = EBADF;
     return endpoint;
@@ -129,6 +136,8 @@ int scif_close(int fd)
     struct endpoint *endpoint = find(fd);
     if (!endpoint)
         return -1;
+    if (endpoint->connects_in_turn)
+        pthread_join(endpoint->connect_thread, NULL);
     if (endpoint->state == CONNECTED)
         connection_close(endpoint);
     if (endpoint->connection)
@@ -202,11 +211,12 @@ static bool pass_hello(int fd, struct hello *hello, int *memory, bool sending)
     return count == sizeof *hello && *memory >= 0;
 }
 
-static int start_connect(struct endpoint *endpoint, struct scif_address to)
+/* Returns 0 once the callee has accepted, or an errno. */
+static int connect_and_wait(struct endpoint *endpoint)
 {
     int memory = memfd_create("scif-mock", MFD_CLOEXEC);
     if (memory < 0 || ftruncate(memory, sizeof(struct connection)) != 0)
-        return refuse(ENOMEM);
+        return ENOMEM;
     map_connection(endpoint, memory, 0);
     pthread_mutexattr_t shared;
     pthread_mutexattr_init(&shared);
@@ -214,13 +224,65 @@ static int start_connect(struct endpoint *endpoint, struct scif_address to)
     pthread_mutexattr_setrobust(&shared, PTHREAD_MUTEX_ROBUST);
     pthread_mutex_init(&endpoint->connection->lock, &shared);
 
-    struct sockaddr_un name = name_of(to);
+    struct sockaddr_un name = name_of(endpoint->callee);
     struct hello hello = {.from = {own_node(), endpoint->port}};
     bool queued = connect(endpoint->fd, (struct sockaddr *)&name, sizeof name) == 0 &&
                   pass_hello(endpoint->fd, &hello, &memory, true);
     close(memory);
-    endpoint->state = queued ? CONNECTING : REFUSED;
-    return refuse(EINPROGRESS);
+    if (!queued)
+        return ECONNREFUSED;
+    int timeout_ms = (int)knob("SCIF_MOCK_TIMEOUT_MS", 30000);
+    for (bool gone = false; !endpoint->connection->sides[1].pid; gone = peer_is_gone(endpoint)) {
+        if (gone)
+            return ECONNREFUSED;
+        if (poll(&(struct pollfd){endpoint->fd, POLLOUT, 0}, 1, timeout_ms) == 0)
+            return ENODEV;
+    }
+    endpoint->state = CONNECTED;
+    return 0;
+}
+
+/* Waits for the node's connecting thread. Closing the result frees it. */
+static int take_turn(void)
+{
+    int turn = scif_open();
+    while (scif_bind(turn, TURN_PORT) < 0)
+        usleep(1000);
+    return turn;
+}
+
+static void *connect_in_turn(void *argument)
+{
+    struct endpoint *endpoint = argument;
+    int turn = take_turn();
+    endpoint->connect_error = connect_and_wait(endpoint);
+    scif_close(turn);
+    return NULL;
+}
+
+/* Like the driver's, this waits for other processes' connects too. */
+static int collect_connect(struct endpoint *endpoint)
+{
+    if (endpoint->connect_error == EINPROGRESS)
+        return EINPROGRESS;
+    pthread_join(endpoint->connect_thread, NULL);
+    scif_close(take_turn());
+    endpoint->connects_in_turn = false;
+    return endpoint->connect_error;
+}
+
+static int start_connect(struct endpoint *endpoint, struct scif_address to)
+{
+    if (endpoint->state != BOUND || endpoint->connection)
+        return endpoint->state == CONNECTED ? EISCONN : EOPNOTSUPP;
+    endpoint->callee = to;
+    if (!(fcntl(endpoint->fd, F_GETFL) & O_NONBLOCK))
+        return connect_and_wait(endpoint);
+    endpoint->connects_in_turn = true;
+    endpoint->connect_error = EINPROGRESS;
+    if (pthread_create(&endpoint->connect_thread, NULL, connect_in_turn, endpoint) != 0)
+        abort();
+    return EINPROGRESS;
 }
 
 int scif_connect(int fd, struct scif_address *to)
@@ -230,19 +292,10 @@ int scif_connect(int fd, struct scif_address *to)
         return -1;
     if (to->node >= NODE_COUNT)
         return refuse(ENODEV);
-    if (!(fcntl(fd, F_GETFL) & O_NONBLOCK) || endpoint->state == LISTENING)
-        return refuse(EOPNOTSUPP);
-    if (endpoint->state == OPEN && scif_bind(fd, 0) < 0)
+    if (!endpoint->connects_in_turn && endpoint->state == OPEN && scif_bind(fd, 0) < 0)
         return -1;
-    if (endpoint->state == BOUND)
-        return start_connect(endpoint, *to);
-    if (endpoint->state != CONNECTING)
-        return refuse(endpoint->state == REFUSED ? ECONNREFUSED : EISCONN);
-    bool gone = peer_is_gone(endpoint);
-    if (!endpoint->connection->sides[1].pid)
-        return refuse(gone ? ECONNREFUSED : EINPROGRESS);
-    endpoint->state = CONNECTED;
-    return endpoint->port;
+    int error = endpoint->connects_in_turn ? collect_connect(endpoint) : start_connect(endpoint, *to);
+    return error ? refuse(error) : endpoint->port;
 }
 
 int scif_accept(int fd, struct scif_address *from, int *accepted, int flags)
