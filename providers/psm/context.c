@@ -2,31 +2,27 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/random.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#define HASH_NONFATAL_OOM 1
-#include <uthash.h>
+#include "job_key.h"
 
 /* All senders on a host share a receiver's 256 buffers in libpsm2, and wait inside it when none is free. */
 enum { LOCAL_BUFFERS = 256 };
+enum { SEND_BUFFERS = 2048 }; /* twice the default, so that 340 peers may be silent */
+enum { EPID_FORMAT_MASK = 7, EPID_SHM_ONLY = 8, EPID_WITH_SUBNET = 2, EPID_SUBNET_SHIFT = 48 };
 enum { SEGMENT_BYTES = 5 << 20 }; /* libpsm2 fills this much of /dev/shm, and dies of SIGBUS without it */
 static const int64_t CONNECT_TIMEOUT_NS = 2 * TP_SECOND; /* the least that libpsm2 honours */
 
-struct connection {
-    uint64_t epid; /* as on the wire */
-    uint16_t incarnation;
-    psm2_epaddr_t address; /* NULL after a failure that libpsm2 cannot retry */
-    UT_hash_handle hh;
-};
-
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards these two, the slots and the connections */
 static struct context *current;
-static char start_failure[160]; /* a start that failed leaves libpsm2 in no state to try again */
+static char start_failure[256]; /* a start that failed leaves libpsm2 in no state to try again */
 
 static void mark_inherited(void)
 {
@@ -52,8 +48,8 @@ static int on_packet(psm2_am_token_t token, psm2_amarg_t *arguments, int count, 
  * the library must not change the environment. */
 static psm2_error_t open_keeping_environment(struct context *context, const struct psm2_ep_open_opts *options)
 {
-    /* The job key. Any process may become a peer, so all share one; the handshake keeps jobs apart. */
-    static const psm2_uuid_t key = "libtransport psm";
+    psm2_uuid_t key;
+    job_key_make(key);
     static const char *const names[2] = {"HFI_UNIT", "HFI_PORT"};
     const char *before[2] = {getenv(names[0]), getenv(names[1])};
     psm2_error_t error = context->psm.ep_open(key, options, &context->endpoint, &context->epid);
@@ -61,6 +57,27 @@ static psm2_error_t open_keeping_environment(struct context *context, const stru
         if (getenv(names[i]) != before[i])
             (void)(before[i] ? setenv(names[i], before[i], 1) : unsetenv(names[i]));
     return error;
+}
+
+/* An option's value in libpsm2, where a variable overrides it. Of one that is not decimal, at most that. */
+static int overridden(int option, const char *variable, int library_default)
+{
+    const char *text = getenv(variable);
+    if (!text || !*text)
+        return option;
+    char *end;
+    long value = strtol(text, &end, 10);
+    if (*end)
+        value = MIN(strtol(text, NULL, 16), library_default);
+    return value > 0 && value <= INT_MAX / 3 ? (int)value : library_default;
+}
+
+/* libpsm2 keeps just over two thirds for replies, which we never send. */
+static int request_descriptors(const struct psm2_ep_open_opts *options)
+{
+    int buffers = overridden(options->sendbufs_num, "PSM2_NUM_SEND_BUFFERS", 1024);
+    int descriptors = overridden(options->senddesc_num, "PSM2_NUM_SEND_DESCRIPTORS", 4096);
+    return (MIN(buffers, descriptors) - 1) / 3;
 }
 
 /* Returns the name of the call that failed, or NULL. */
@@ -73,6 +90,8 @@ static const char *start_library(struct context *context, int device_port, psm2_
         return "psm2_init";
     options.affinity = PSM2_EP_OPEN_AFFINITY_SKIP;
     options.unit = context->unit;
+    options.sendbufs_num = SEND_BUFFERS;
+    context->free_descriptors = context->descriptors = request_descriptors(&options);
     if (device_port > 0)
         options.port = device_port;
     if ((*error = open_keeping_environment(context, &options)))
@@ -113,8 +132,12 @@ static int start(tp_port *port, struct context *context)
     psm2_error_t error;
     const char *call = start_library(context, port->device_port, &error);
     if (call) {
-        snprintf(start_failure, sizeof start_failure, "%s: %s; check the adapter with opainfo", call,
-                 context->psm.error_get_string(error));
+        bool may_lack_context = error == PSM2_EP_DEVICE_FAILURE && !getenv("MPI_LOCALRANKID");
+        snprintf(start_failure, sizeof start_failure, "%s: %s; %scheck the adapter with opainfo", call,
+                 context->psm.error_get_string(error),
+                 may_lack_context
+                     ? "with more ranks than cores, set MPI_LOCALRANKID and MPI_LOCALNRANKS, or else "
+                     : "");
         return port->host->fail(port, TP_ERR_SYSTEM, "%s", start_failure);
     }
 
@@ -227,35 +250,55 @@ static struct connection *find_connection(struct context *context, uint64_t epid
     return connection;
 }
 
-static void record(struct context *context, const struct wire_route *route, psm2_epaddr_t address)
+static struct connection *record(struct context *context, const struct wire_route *route,
+                                 psm2_epaddr_t address)
 {
     struct connection *connection = find_connection(context, route->epid);
     if (!connection) {
         if (!(connection = calloc(1, sizeof *connection)))
-            return;
+            return NULL;
+        connection->context = context;
         connection->epid = route->epid;
         HASH_ADD(hh, context->connections, epid, sizeof connection->epid, connection);
+        if (!connection->hh.tbl) {
+            free(connection);
+            return NULL;
+        }
     }
     connection->incarnation = route->incarnation;
-    connection->address = address;
+    if (connection->address != address) /* other threads read it without the lock */
+        connection->address = address;
+    return connection;
 }
 
-void context_remember(struct context *context, const struct wire_route *route, psm2_epaddr_t address)
+struct connection *context_remember(struct context *context, const struct wire_route *route,
+                                    psm2_epaddr_t address)
 {
     pthread_mutex_lock(&lock);
-    record(context, route, address);
+    struct connection *connection = record(context, route, address);
     pthread_mutex_unlock(&lock);
+    return connection;
+}
+
+static bool is_on_other_subnet(const struct context *context, psm2_epid_t epid)
+{
+    return (context->epid & (EPID_FORMAT_MASK | EPID_SHM_ONLY)) == EPID_WITH_SUBNET &&
+           (epid & EPID_FORMAT_MASK) && epid >> EPID_SUBNET_SHIFT != context->epid >> EPID_SUBNET_SHIFT;
 }
 
 static int make_connection(struct context *context, tp_port *port, const struct wire_route *route,
-                           psm2_epaddr_t *address)
+                           struct connection **made)
 {
-    /* libpsm2 would end this process if given an epid of a newer format, and the peer if that cannot open our
-     * shared-memory file. So both are checked first. */
+    /* libpsm2 would end this process if given an epid of a newer format or another subnet, and the peer if
+     * that cannot open our shared-memory file. So all are checked first. */
     psm2_epid_t epid = le64toh(route->epid);
-    if ((epid & 7) > (context->epid & 7))
+    if ((epid & EPID_FORMAT_MASK) > (context->epid & EPID_FORMAT_MASK))
         return port->host->fail(port, TP_ERR_UNREACHABLE,
                                 "the peer's address has a newer format; set PSM2_ADDR_FMT alike on both");
+    if (is_on_other_subnet(context, epid))
+        return port->host->fail(
+            port, TP_ERR_UNREACHABLE,
+            "the peer is on another Omni-Path subnet; name adapters of one subnet on both");
     bool local = context_is_local(context, route);
     if (local && epid != context->epid && context->segment[0] && access(context->segment, F_OK) != 0)
         return port->host->fail(port, TP_ERR_UNREACHABLE,
@@ -264,29 +307,30 @@ static int make_connection(struct context *context, tp_port *port, const struct 
                                 context->segment);
 
     psm2_error_t cause;
-    psm2_error_t error = context->psm.ep_connect(context->endpoint, 1, &epid, NULL, &cause, address,
+    psm2_epaddr_t address;
+    psm2_error_t error = context->psm.ep_connect(context->endpoint, 1, &epid, NULL, &cause, &address,
                                                  local ? CONNECT_TIMEOUT_NS : port->timeout_ms * 500000LL);
     if (error == PSM2_TIMEOUT && local)
         return TP_RETRY;
-    record(context, route, error ? NULL : *address);
+    *made = record(context, route, error ? NULL : address);
     if (error)
         return port->host->fail(port, TP_ERR_UNREACHABLE, "psm2_ep_connect: %s",
                                 context->psm.error_get_string(error));
-    return TP_OK;
+    return *made ? TP_OK : port->host->fail(port, TP_ERR_MEMORY, "out of memory");
 }
 
 int context_connect(struct context *context, tp_port *port, const struct wire_route *route,
-                    psm2_epaddr_t *address)
+                    struct connection **made)
 {
     int status = TP_OK;
     pthread_mutex_lock(&lock);
-    const struct connection *connection = find_connection(context, route->epid);
+    const struct connection *connection = *made = find_connection(context, route->epid);
     if (!connection)
-        status = make_connection(context, port, route, address);
+        status = make_connection(context, port, route, made);
     else if (connection->incarnation != route->incarnation)
         status = port->host->fail(port, TP_ERR_UNREACHABLE,
                                   "the peer has an earlier peer's PSM2 address, which libpsm2 connects once");
-    else if (!(*address = connection->address))
+    else if (!connection->address)
         status = port->host->fail(port, TP_ERR_UNREACHABLE,
                                   "psm2_ep_connect to this process failed before, and cannot be tried again");
     pthread_mutex_unlock(&lock);

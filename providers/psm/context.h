@@ -5,6 +5,9 @@
 
 #include <pthread.h>
 
+#define HASH_NONFATAL_OOM 1
+#include <uthash.h>
+
 #include "inbox.h"
 #include "library.h"
 #include "wire.h"
@@ -15,6 +18,16 @@ struct slot {
     atomic_bool taken;
     unsigned index;
     struct inbox inbox;
+};
+
+/* To another process, for all links to it. It is never freed. */
+struct connection {
+    uint64_t epid; /* as on the wire */
+    uint16_t incarnation;
+    psm2_epaddr_t address; /* NULL after a failure that libpsm2 cannot retry */
+    struct context *context;
+    atomic_int unacknowledged; /* packets, if the process is on another host */
+    UT_hash_handle hh;
 };
 
 struct context {
@@ -32,6 +45,8 @@ struct context {
     char segment[64]; /* the file through which libpsm2 reaches this process on its own host, or "" */
     atomic_uint next_link;
     atomic_int local_credits; /* not yet granted to peers on this host */
+    int descriptors;          /* libpsm2's, for packets to other hosts: see send.c */
+    atomic_int free_descriptors;
     struct connection *connections;
     struct context *parent; /* a forked child's inherited context, which stays allocated */
     _Atomic(struct slot *) slots[SLOTS_MAX];
@@ -45,11 +60,12 @@ void context_leave(struct slot *slot);
 bool context_is_local(const struct context *context, const struct wire_route *route);
 
 /* Finds or makes the connection to a process. Making one waits until that process enters libpsm2, or for
- * 2 s. Returns what tp_provider.connect() may. */
+ * a timeout. Returns what tp_provider.connect() may. */
 int context_connect(struct context *context, tp_port *port, const struct wire_route *route,
-                    psm2_epaddr_t *address);
+                    struct connection **made);
 
-/* Records a connection that the other process made. It carries packets both ways. */
-void context_remember(struct context *context, const struct wire_route *route, psm2_epaddr_t address);
+/* Records a connection that the other process made. It carries packets both ways. NULL without memory. */
+struct connection *context_remember(struct context *context, const struct wire_route *route,
+                                    psm2_epaddr_t address);
 
 #endif

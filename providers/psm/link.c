@@ -1,4 +1,4 @@
-/* Opening and closing links, frames, and the credits that keep libpsm2 from ever waiting for room. */
+/* Opening and closing links, frames, and the credits that bound what a receiver has to queue. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,7 +17,8 @@ static uint8_t grant_window(struct context *context, bool local)
     return (uint8_t)share;
 }
 
-static struct psm_link *new_link(struct psm_port *port, const struct wire_route *route, psm2_epaddr_t address)
+static struct psm_link *new_link(struct psm_port *port, const struct wire_route *route,
+                                 struct connection *connection)
 {
     struct psm_link *link = calloc(1, sizeof *link);
     if (!link)
@@ -31,7 +32,9 @@ static struct psm_link *new_link(struct psm_port *port, const struct wire_route 
     link->base.port = port->base;
     link->base.reached = true;
     link->port = port;
-    link->address = address;
+    link->connection = connection;
+    link->address = connection->address;
+    STAILQ_INIT(&link->backlog);
     link->far_slot = le16toh(route->slot) % SLOTS_MAX;
     link->local = context_is_local(port->context, route);
     link->attaches = link->local && port->context->may_attach;
@@ -41,40 +44,25 @@ static struct psm_link *new_link(struct psm_port *port, const struct wire_route 
     return link;
 }
 
-static void release_ack(void *ack)
+static psm2_error_t send_next(struct psm_link *link, enum kind kind, const void *payload, size_t length)
 {
-    if (ack && --*(atomic_int *)ack == 0)
-        free(ack);
-}
-
-/* libpsm2 drops its reference to `ack`, which may be NULL, once the far host has the packet. */
-static psm2_error_t send_packet(struct context *context, psm2_epaddr_t address, struct header header,
-                                const void *payload, size_t length, atomic_int *ack)
-{
-    psm2_amarg_t argument = {.u64 = header_pack(header)};
-    return context->psm.am_request_short(address, (psm2_handler_t)context->handler, &argument, 1,
-                                         (void *)payload, length, PSM2_AM_FLAG_NOREPLY,
-                                         ack ? release_ack : NULL, ack);
+    struct header header = {kind, link->far_slot, link->next_sent++, link->owed, link->far_number};
+    link->owed = 0;
+    return send_packet(link, header, payload, length);
 }
 
 void link_send(struct psm_link *link, enum kind kind, const void *payload, size_t length)
 {
-    if (link->ended)
-        return;
-    struct context *context = link->port->context;
-    struct header header = {kind, link->far_slot, link->next_sent++, link->owed, link->far_number};
-    link->owed = 0;
-    link->data_packets += kind <= KIND_BYTES;
-    psm2_error_t error = send_packet(context, link->address, header, payload, length,
-                                     kind == KIND_ACK_REQUEST ? link->ack : NULL);
+    psm2_error_t error = link->ended ? PSM2_OK : send_next(link, kind, payload, length);
     if (error)
-        link_end(link, TP_ERR_UNREACHABLE, context->psm.error_get_string(error));
+        link_end(link, TP_ERR_UNREACHABLE, link->port->context->psm.error_get_string(error));
 }
 
 void link_end(struct psm_link *link, int status, const char *why)
 {
     link->ended = true;
     link->credits = 0;
+    send_discard_backlog(link);
     link->base.port->host->broken(&link->base, status, "%s", why);
 }
 
@@ -86,19 +74,19 @@ int link_connect(tp_port *base, const unsigned char *identity, const unsigned ch
     if (index > 0 || length != sizeof target)
         return TP_NONE;
     memcpy(&target, route, sizeof target);
-    psm2_epaddr_t address;
-    int status = context_connect(port->context, base, &target, &address);
+    if (port->context->free_descriptors <= 0 && !context_is_local(port->context, &target))
+        return base->host->fail(base, port->exhausted ? TP_ERR_UNREACHABLE : TP_RETRY, DESCRIPTORS_EXHAUSTED);
+    struct connection *connection;
+    int status = context_connect(port->context, base, &target, &connection);
     if (status != TP_OK)
         return status;
-    struct psm_link *link = new_link(port, &target, address);
+    struct psm_link *link = new_link(port, &target, connection);
     if (!link)
         return base->host->fail(base, TP_ERR_MEMORY, "out of memory");
 
     struct wire_open open = {.source = port_route(port), .link = htole32(link->number)};
     memcpy(open.identity, identity, sizeof open.identity);
-    struct header header = {KIND_OPEN, link->far_slot, link->next_sent++, link->window, 0};
-    link->owed = 0;
-    psm2_error_t error = send_packet(port->context, address, header, &open, sizeof open, NULL);
+    psm2_error_t error = send_next(link, KIND_OPEN, &open, sizeof open);
     if (error) {
         link_disconnect(&link->base);
         return base->host->fail(base, TP_ERR_UNREACHABLE, "psm2_am_request_short: %s",
@@ -113,11 +101,11 @@ void link_disconnect(tp_link *base)
     struct psm_link *link = psm_link_of(base);
     struct psm_port *port = link->port;
     link_flush(base);
-    struct header header = {KIND_CLOSE, link->far_slot, link->next_sent, 0, link->far_number};
+    send_discard_backlog(link);
     if (link->accepted)
-        send_packet(port->context, link->address, header, NULL, 0, NULL);
+        send_close(port->context, link->address, link->far_slot, link->far_number);
     tagged_abandon(link);
-    release_ack(link->ack);
+    port_remove_pending(link);
     if (link->local)
         port->context->local_credits += link->window;
     HASH_DEL(port->links, link);
@@ -136,24 +124,15 @@ int link_flush(tp_link *base)
         else
             link_send(link, KIND_FRAMES, port->staging, port->staged);
     }
-    return TP_OK;
+    return link->backlog_length ? TP_PENDING : TP_OK;
 }
 
-/* Packets arrive in order, so the acknowledgement of an empty one covers all before it. */
+/* On one host, a packet that has been sent is in the far side's queue. */
 bool link_delivered(tp_link *base)
 {
-    struct psm_link *link = psm_link_of(base);
-    if (link->ended || link->outgoing.bytes || (link->ack && *link->ack > 1))
-        return false;
-    if (link->ack_requested_at != link->data_packets) {
-        release_ack(link->ack);
-        if (!(link->ack = malloc(sizeof *link->ack)))
-            return false;
-        atomic_init(link->ack, 2);
-        link->ack_requested_at = link->data_packets;
-        link_send(link, KIND_ACK_REQUEST, NULL, 0);
-    }
-    return !link->ack || *link->ack == 1;
+    const struct psm_link *link = psm_link_of(base);
+    return !link->ended && !link->outgoing.bytes && !link->backlog_length &&
+           !link->connection->unacknowledged;
 }
 
 void *link_reserve(tp_link *base, size_t length)
@@ -163,7 +142,7 @@ void *link_reserve(tp_link *base, size_t length)
     if (port->staging_link != link || port->staged + FRAME_PREFIX + length > port->context->packet_size) {
         if (port->staging_link)
             link_flush(&port->staging_link->base);
-        if (!link->credits)
+        if (!link_has_room(link))
             return NULL;
         link->credits--;
         port->staging_link = link;
@@ -181,32 +160,25 @@ void link_commit(tp_link *base, size_t length)
     port->staged_frames++;
 }
 
-static void refuse(struct psm_port *port, const struct packet *packet, unsigned slot, uint32_t far_number)
-{
-    struct header header = {.kind = KIND_CLOSE, .slot = slot % SLOTS_MAX, .link = far_number};
-    send_packet(port->context, packet->source, header, NULL, 0, NULL);
-}
-
 static void accept_link(struct psm_port *port, struct header header, const struct packet *packet)
 {
     struct wire_open open;
     if (packet->length != sizeof open)
         return;
     memcpy(&open, packet->payload, sizeof open);
-    struct psm_link *link = NULL;
-    if (memcmp(open.identity, port->base->identity, sizeof open.identity) == 0)
-        link = new_link(port, &open.source, packet->source);
+    struct connection *connection = memcmp(open.identity, port->base->identity, sizeof open.identity) == 0
+                                        ? context_remember(port->context, &open.source, packet->source)
+                                        : NULL;
+    struct psm_link *link = connection ? new_link(port, &open.source, connection) : NULL;
     if (!link) {
-        refuse(port, packet, le16toh(open.source.slot), le32toh(open.link));
+        send_close(port->context, packet->source, le16toh(open.source.slot), le32toh(open.link));
         return;
     }
-    context_remember(port->context, &open.source, packet->source);
     link->accepted = true;
     link->far_number = le32toh(open.link);
     link->credits = header.credits;
     link->next_received = 1;
-    if (link->local)
-        port_connect_arrived(port);
+    port_connect_arrived(port);
     port->base->host->accepted(&link->base);
     struct wire_accept accept = {htole32(link->number), htole16((uint16_t)port->slot->index)};
     link_send(link, KIND_ACCEPT, &accept, sizeof accept);
@@ -255,9 +227,8 @@ static bool take_packet(struct psm_link *link, enum kind kind, const struct pack
         return true;
     }
     if (link->accepted)
-        return kind <= KIND_BYTES
-                   ? take_data(link, kind, packet)
-                   : kind == KIND_CREDIT || kind == KIND_ACK_REQUEST || tagged_dispatch(link, kind, packet);
+        return kind <= KIND_BYTES ? take_data(link, kind, packet)
+                                  : kind == KIND_CREDIT || tagged_dispatch(link, kind, packet);
     if (kind != KIND_ACCEPT || packet->length != sizeof(struct wire_accept))
         return false;
     link->far_number = le32toh(((const struct wire_accept *)packet->payload)->link);
@@ -276,7 +247,7 @@ void link_dispatch(struct psm_port *port, const struct packet *packet)
     if (!link && header.kind == KIND_ACCEPT && packet->length == sizeof(struct wire_accept)) {
         /* This side disconnected before it knew the far number, so the far side has yet to be told. */
         const struct wire_accept *accept = (const struct wire_accept *)packet->payload;
-        refuse(port, packet, le16toh(accept->slot), le32toh(accept->link));
+        send_close(port->context, packet->source, le16toh(accept->slot), le32toh(accept->link));
     }
     if (!link || link->ended || link->address != packet->source)
         return;

@@ -31,6 +31,7 @@ static int open_port(tp_port *base)
         return status;
     }
     port->base = base;
+    TAILQ_INIT(&port->pending);
     port->nap_max_ns = base->host->number(base, "TRANSPORT_PSM_NAP_US") * TP_MICROSECOND;
     base->state = port;
     base->flags = TP_PORT_NEEDS_WITNESS;
@@ -41,9 +42,9 @@ static int open_port(tp_port *base)
     return TP_OK;
 }
 
-/* A peer on this host blocks in psm2_ep_connect() until this process enters libpsm2, and the program may be
- * computing by then. So a thread polls libpsm2 while such a connect is expected. Between hosts, libpsm2's own
- * thread answers. */
+/* A peer blocks in psm2_ep_connect() until this process enters libpsm2, and the program may be computing by
+ * then. So a thread polls libpsm2 while a connect is expected. libpsm2's own thread serves only other hosts,
+ * and looks as seldom as every 0.1 s. */
 static void *poll_for_connects(void *argument)
 {
     struct psm_port *port = argument;
@@ -84,17 +85,14 @@ void port_connect_arrived(struct psm_port *port)
 static int meet(tp_port *base, const unsigned char *route, size_t length)
 {
     struct psm_port *port = base->state;
-    struct wire_route source;
-    if (length != sizeof source)
+    (void)route;
+    if (length != sizeof(struct wire_route))
         return base->host->fail(base, TP_ERR_PROTOCOL, "the peer's psm route is malformed");
-    memcpy(&source, route, sizeof source);
     base->polling = TP_POLL_PROGRESS;
     port->active = true;
-    if (context_is_local(port->context, &source)) {
-        if (port->expected_connects)
-            stop_accept_thread(port); /* and start it again, since it may have timed out */
-        port->expected_connects = start_accept_thread(port) ? port->expected_connects + 1 : 0;
-    }
+    if (port->expected_connects)
+        stop_accept_thread(port); /* and start it again, since it may have timed out */
+    port->expected_connects = start_accept_thread(port) ? port->expected_connects + 1 : 0;
     return TP_OK;
 }
 
@@ -122,17 +120,43 @@ static int write_route(tp_port *base, unsigned char *route, size_t room)
     return sizeof own;
 }
 
+void port_add_pending(struct psm_link *link)
+{
+    if (!link->pending)
+        TAILQ_INSERT_TAIL(&link->port->pending, link, in_pending);
+    link->pending = true;
+}
+
+void port_remove_pending(struct psm_link *link)
+{
+    if (link->pending)
+        TAILQ_REMOVE(&link->port->pending, link, in_pending);
+    link->pending = false;
+}
+
+static int progress_pending(struct psm_port *port)
+{
+    int events = 0;
+    for (struct psm_link *link = TAILQ_FIRST(&port->pending), *next; link; link = next) {
+        events += tagged_progress(link);
+        events += send_backlog(link);
+        next = TAILQ_NEXT(link, in_pending);
+        if (!link->backlog_length && !link->outgoing.request && !link->incoming.request)
+            port_remove_pending(link);
+    }
+    return events;
+}
+
 static int progress(tp_port *base)
 {
     struct psm_port *port = base->state;
     port->context->psm.poll(port->context->endpoint);
+    send_check_exhaustion(port);
     int events = 0;
     for (const struct packet *packet; events < PACKETS_PER_POLL && (packet = inbox_take(&port->slot->inbox));
          events++)
         link_dispatch(port, packet);
-    if (port->requests)
-        for (struct psm_link *link = port->links; link; link = link->hh.next)
-            events += tagged_progress(link);
+    events += progress_pending(port);
     port->active |= events > 0;
     return events;
 }

@@ -4,9 +4,7 @@
 #define PSM_PSM_H
 
 #include <semaphore.h>
-
-#define HASH_NONFATAL_OOM 1
-#include <uthash.h>
+#include <sys/queue.h>
 
 #include "context.h"
 
@@ -32,6 +30,7 @@ struct incoming {
 struct psm_link {
     tp_link base;
     struct psm_port *port;
+    struct connection *connection;
     psm2_epaddr_t address;
     uint32_t number, far_number;
     unsigned far_slot;
@@ -40,11 +39,13 @@ struct psm_link {
     bool accepted; /* `far_number` is known */
     bool ended;
     uint8_t next_sent, next_received;
-    uint8_t window;                          /* credits granted to the far side */
-    uint8_t owed;                            /* of those, used and not yet returned */
-    unsigned credits;                        /* packets that this side may send */
-    uint64_t data_packets, ack_requested_at; /* sent in all; sent before the latest KIND_ACK_REQUEST */
-    atomic_int *ack; /* a reference count: 2 until libpsm2 has the acknowledgement, then 1 */
+    uint8_t window;                       /* credits granted to the far side */
+    uint8_t owed;                         /* of those, used and not yet returned */
+    unsigned credits;                     /* packets that this side may send */
+    STAILQ_HEAD(, queued_packet) backlog; /* waiting for send descriptors */
+    unsigned backlog_length;
+    bool pending;
+    TAILQ_ENTRY(psm_link) in_pending;
     struct outgoing outgoing;
     struct incoming incoming;
     UT_hash_handle hh;
@@ -55,11 +56,13 @@ struct psm_port {
     struct context *context;
     struct slot *slot;
     struct psm_link *links, *latest;
-    unsigned requests; /* tagged sends and receives under way */
-    bool active;       /* a packet came since the last arm() */
+    TAILQ_HEAD(, psm_link) pending; /* the links with a backlog, or a tagged message under way */
+    uint64_t none_free_since_ns;    /* 0 while there is a send descriptor */
+    bool exhausted;                 /* there has been none for so long that silent peers must hold them all */
+    bool active;                    /* a packet came since the last arm() */
     uint64_t idle_since_ns, nap_max_ns;
 
-    unsigned expected_connects; /* announced by meet(), from this host; the thread runs while there are any */
+    unsigned expected_connects; /* announced by meet(); the thread runs while there are any */
     pthread_t accept_thread;
     sem_t accept_thread_stop;
 
@@ -75,10 +78,36 @@ static inline struct psm_link *psm_link_of(tp_link *link)
     return (struct psm_link *)link;
 }
 
+/* Whether a KIND_FRAMES or KIND_BYTES packet may be started. */
+static inline bool link_has_room(const struct psm_link *link)
+{
+    enum { BACKLOG_MAX = 4 }; /* more than the handshake ever has waiting */
+    return link->credits && link->backlog_length < BACKLOG_MAX;
+}
+
 /* port.c */
 
 struct wire_route port_route(const struct psm_port *port);
 void port_connect_arrived(struct psm_port *port);
+/* Has progress() visit the link until it has nothing under way. */
+void port_add_pending(struct psm_link *link);
+void port_remove_pending(struct psm_link *link);
+
+/* send.c */
+
+#define DESCRIPTORS_EXHAUSTED                                                                                \
+    "stopped or dead peers hold all of libpsm2's send descriptors; raise PSM2_NUM_SEND_BUFFERS"
+
+/* Sends a packet, or copies it to the link's backlog. */
+psm2_error_t send_packet(struct psm_link *link, struct header header, const void *payload, size_t length);
+/* Sends KIND_CLOSE if a descriptor can be spared. If not, the liveness socket tells the far side. */
+void send_close(struct context *context, psm2_epaddr_t address, unsigned slot, uint32_t far_number);
+/* Sends what it can and returns how many. If the port is exhausted, ends the link so that another route may
+ * serve. */
+int send_backlog(struct psm_link *link);
+void send_discard_backlog(struct psm_link *link);
+/* Updates port->exhausted. Call it straight after polling libpsm2. */
+void send_check_exhaustion(struct psm_port *port);
 
 /* link.c */
 

@@ -27,7 +27,7 @@ static void send_rts(struct psm_link *link, const void *bytes, size_t length)
 static size_t send_packets(struct psm_link *link, const unsigned char *bytes, size_t length)
 {
     size_t sent = 0;
-    while (sent < length && link->credits) {
+    while (sent < length && link_has_room(link)) {
         size_t piece = MIN(length - sent, link->port->context->packet_size);
         link->credits--;
         link_send(link, KIND_BYTES, bytes + sent, piece);
@@ -76,7 +76,7 @@ static bool post_receive(struct psm_link *link, void *place, size_t length)
         return false;
     }
     in->count++;
-    link->port->requests++;
+    port_add_pending(link);
     return true;
 }
 
@@ -105,7 +105,7 @@ static void post_send(struct psm_link *link, uint32_t length)
         out->request = NULL;
         link_end(link, TP_ERR_UNREACHABLE, context->psm.error_get_string(error));
     } else {
-        link->port->requests++;
+        port_add_pending(link);
     }
 }
 
@@ -135,10 +135,7 @@ bool tagged_dispatch(struct psm_link *link, enum kind kind, const struct packet 
 /* Whether a request ended in this call; it is then NULL. */
 static bool reap(struct psm_link *link, psm2_mq_req_t *request, psm2_mq_status2_t *status)
 {
-    if (!*request || link->port->context->psm.mq_test2(request, status) != PSM2_OK)
-        return false;
-    link->port->requests--;
-    return true;
+    return *request && link->port->context->psm.mq_test2(request, status) == PSM2_OK;
 }
 
 int tagged_progress(struct psm_link *link)
@@ -171,5 +168,4 @@ void tagged_abandon(struct psm_link *link)
         reap(link, sending, NULL);
         reap(link, receiving, NULL);
     }
-    link->port->requests -= (unsigned)(*sending != NULL) + (unsigned)(*receiving != NULL);
 }

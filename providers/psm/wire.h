@@ -1,6 +1,6 @@
 /* What travels in PSM2 active messages: one 64-bit argument, which is the header, and a payload. KIND_FRAMES
- * and KIND_BYTES cost a credit each. Every other payload is at most 32 bytes, which libpsm2 sends without
- * taking a buffer. */
+ * and KIND_BYTES cost a credit each. Every other payload is at most 32 bytes, which on one host takes no
+ * buffer of the receiver's. */
 #ifndef PSM_WIRE_H
 #define PSM_WIRE_H
 
@@ -11,9 +11,8 @@ enum kind {
     KIND_FRAMES, /* several, each after its 16-bit length */
     KIND_BYTES,  /* one frame, or part of a send_direct() payload */
     KIND_CREDIT,
-    KIND_ACK_REQUEST, /* empty; libpsm2 acknowledges it, and so all before it */
-    KIND_OPEN,        /* struct wire_open; `credits` is the first grant */
-    KIND_ACCEPT,      /* struct wire_accept; `credits` likewise */
+    KIND_OPEN,   /* struct wire_open; `credits` is the first grant */
+    KIND_ACCEPT, /* struct wire_accept; `credits` likewise */
     KIND_CLOSE,
     KIND_RTS, /* a 32-bit length: so much of a send_direct() payload could go as a tagged message */
     KIND_CTS, /* a 32-bit length: a tagged receive is posted for so much of it */
