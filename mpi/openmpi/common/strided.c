@@ -210,10 +210,8 @@ ALWAYS_INLINE void convert(const struct strided *layout, const void *base, size_
         bytes += part;
         count -= part;
     }
-    while (count >= block) {
-        size_t blocks = left_in_row(&cursor);
-        if (blocks * block > count)
-            blocks = count / block;
+    for (size_t left = count / block, blocks; left; left -= blocks) {
+        blocks = MIN(left, left_in_row(&cursor));
         char *typed = (char *)cursor.address;
         copy_row(packing ? &(struct row){bytes, typed, (ptrdiff_t)block, stride, block, blocks}
                          : &(struct row){typed, bytes, stride, (ptrdiff_t)block, block, blocks});
