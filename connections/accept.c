@@ -32,21 +32,30 @@ static struct accepted_list *age_list_of(const struct accepted *accepted)
                                         : &manager_of(accepted)->unauthenticated;
 }
 
+static unsigned *unauthenticated_beside(const struct managed_link *managed)
+{
+    return &managed->port->context->connections->unauthenticated_counts[managed->port->rank];
+}
+
+static uint64_t deadline_of(const struct accepted *accepted)
+{
+    bool crowded = !accepted->managed.connection && *unauthenticated_beside(&accepted->managed) > CROWD;
+    return accepted->last_heard + (crowded ? CROWDED_SILENCE_MAX : SILENCE_MAX);
+}
+
 static void start_timing(struct accepted *accepted)
 {
     struct connections *manager = manager_of(accepted);
     accepted->last_heard = clock_now();
     TAILQ_INSERT_TAIL(age_list_of(accepted), accepted, by_age);
-    manager->unauthenticated_count += !accepted->managed.connection;
-    manager->due =
-        MIN(manager->due, accepted->last_heard +
-                              (manager->unauthenticated_count > CROWD ? CROWDED_SILENCE_MAX : SILENCE_MAX));
+    *unauthenticated_beside(&accepted->managed) += !accepted->managed.connection;
+    manager->due = MIN(manager->due, deadline_of(accepted));
 }
 
 static void stop_timing(struct accepted *accepted)
 {
     TAILQ_REMOVE(age_list_of(accepted), accepted, by_age);
-    manager_of(accepted)->unauthenticated_count -= !accepted->managed.connection;
+    *unauthenticated_beside(&accepted->managed) -= !accepted->managed.connection;
 }
 
 void accept_drop(struct managed_link *managed)
@@ -70,13 +79,14 @@ static void expire_list(struct connections *manager, struct accepted_list *list,
 {
     struct accepted *accepted, *next;
     TAILQ_FOREACH_SAFE (accepted, list, by_age, next) {
-        bool crowded = list == &manager->unauthenticated && manager->unauthenticated_count > CROWD;
-        uint64_t deadline = accepted->last_heard + (crowded ? CROWDED_SILENCE_MAX : SILENCE_MAX);
-        if (deadline > now) {
-            manager->due = MIN(manager->due, deadline);
-            break;
+        uint64_t deadline = deadline_of(accepted);
+        if (deadline <= now) {
+            accept_drop(&accepted->managed);
+            continue;
         }
-        accept_drop(&accepted->managed);
+        manager->due = MIN(manager->due, deadline);
+        if (list == &manager->authenticated) /* whose deadlines are in order */
+            break;
     }
 }
 
@@ -129,7 +139,9 @@ static void welcome(struct accepted *accepted, const struct handshake *hello)
     TAILQ_INSERT_TAIL(&connection->accepted, accepted, entry);
     connection_learn(connection, hello);
     link_send(&accepted->managed,
-              &(struct handshake){.type = HANDSHAKE_WELCOME, .epoch = connection->active.epoch});
+              &(struct handshake){.type = HANDSHAKE_WELCOME,
+                                  .flags = liveness_is_scarce(manager) ? HANDSHAKE_NO_LIVENESS : 0,
+                                  .epoch = connection->active.epoch});
 }
 
 /* A REFUSE tells a connector that it has the wrong endpoint or version, so that it tries elsewhere at once.
@@ -193,8 +205,8 @@ void accept_link(tp_link *link)
     struct connections *manager = managed.port->context->connections;
     shortage_of_descriptors(managed.port);
     /* The newest is turned away, so that those who came first can finish however many follow. */
-    bool has_room = manager->unauthenticated_count < CROWD ||
-                    manager->unauthenticated_count < shortage_unauthenticated_max();
+    unsigned waiting = *unauthenticated_beside(&managed);
+    bool has_room = waiting < CROWD || waiting < shortage_unauthenticated_max();
     struct accepted *accepted = has_room ? malloc(sizeof *accepted) : NULL;
     if (!accepted) {
         link_close(&managed);

@@ -25,6 +25,7 @@ void attempt_add(struct connection *connection, struct port *port, const struct 
     *attempt = (struct attempt){.state = {.rank = port->rank,
                                           .port_flags = port->public.flags,
                                           .needs_meet = port->provider.meet,
+                                          .can_probe = port->provider.probe,
                                           .payload = payload},
                                 .managed = {.port = port, .connection = connection},
                                 .address_index = index,
@@ -55,6 +56,8 @@ static void receive_handshake(tp_link *link, const void *frame, size_t length)
     if (type == HANDSHAKE_WELCOME && state->stage == ATTEMPT_HELLO_SENT) {
         state->stage = ATTEMPT_WELCOMED;
         managed->epoch = message.epoch;
+        state->spares_liveness = state->can_probe && ((message.flags & HANDSHAKE_NO_LIVENESS) ||
+                                                      liveness_is_scarce(connection->manager));
         connection_learn(connection, &message);
         if (message.flags & HANDSHAKE_GIVEN_UP)
             connection_fail(connection->remote, TP_ERR_UNREACHABLE,

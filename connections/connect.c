@@ -54,7 +54,8 @@ static void propose(struct connection *connection, struct attempt *best)
         retry_find(&connection->connector.policy, ATTEMPT_WELCOMED, TP_PORT_WITNESS, &best->state));
     best->state.stage = ATTEMPT_PROPOSED;
     link->epoch = MAX(link->epoch, connection->active.epoch) + 1;
-    link->with_liveness = liveness && (best->state.port_flags & TP_PORT_NEEDS_WITNESS);
+    link->with_liveness =
+        liveness && (best->state.port_flags & TP_PORT_NEEDS_WITNESS) && !best->state.spares_liveness;
     struct handshake proposal = {.type = HANDSHAKE_PROPOSE, .epoch = link->epoch};
     if (link->with_liveness) {
         proposal.flags = HANDSHAKE_WITH_LIVENESS;

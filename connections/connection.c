@@ -93,6 +93,8 @@ void connection_activate(struct connection *connection, struct managed_link *lin
     link_move(&connection->active, link);
     if (liveness)
         link_move(&connection->liveness, liveness);
+    else
+        liveness_probe_later(connection);
     connector_stop(connection);
     if (connection->degraded)
         connector_probe_later(connection);
@@ -158,15 +160,10 @@ static void handle_broken_link(struct connection *connection)
 
 void connection_advance(struct connection *connection)
 {
-    const struct managed_link *liveness = &connection->liveness;
+    if (!connection->paused)
+        liveness_check(connection);
     if (connection->paused)
         return;
-    if (liveness->link && liveness->status != TP_OK && connection->active.status == TP_OK) {
-        link_drain(&connection->active);
-        if (connection->paused)
-            return;
-        link_fail(&connection->active, liveness->status, "%s", liveness->reason);
-    }
     if (connection->released && connection->active.link && connection->active.status == TP_OK) {
         link_poll(&connection->active); /* a goodbye may lie behind the peer's last frame */
         if (connection->paused)

@@ -32,6 +32,8 @@ struct connection_callbacks {
      * Returns false if it will not: with `only_if_idle`, if the link has had traffic since the last such
      * call. */
     bool (*shut_down)(struct remote *remote, bool only_if_idle);
+    /* Whether the client waits for something that the peer's death would end. */
+    bool (*is_awaited)(struct remote *remote);
     /* There will never be a link again. connection_describe() works for the last time within this call. */
     void (*failed)(struct remote *remote, int status, const char *reason);
 };
@@ -50,9 +52,11 @@ struct connections {
     struct connection_list connecting, all;
     struct connection_list linked; /* the next to be considered for closing comes first */
     struct accepted_list unauthenticated, authenticated; /* links in the handshake, by their latest message */
-    unsigned unauthenticated_count, linked_count, liveness_count;
-    unsigned link_count; /* of all kinds */
-    bool shortage;       /* of descriptors or queue pairs, since idle links were last closed */
+    unsigned unauthenticated_counts[PORTS_MAX]; /* by rank, so that a crowd on one port troubles no other */
+    unsigned linked_count, liveness_count;
+    uint64_t next_probing; /* of links without a liveness link; 0 if there are none */
+    unsigned link_count;   /* of all kinds */
+    bool shortage;         /* of descriptors or queue pairs, since idle links were last closed */
     uint64_t next_closing;
     struct context *context;
     const struct connection_callbacks *callbacks;

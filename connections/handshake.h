@@ -21,8 +21,9 @@ enum handshake_type {
 };
 
 enum {
-    HANDSHAKE_GIVEN_UP = 1 << 0,     /* WELCOME: the acceptor has marked the connector as failed */
-    HANDSHAKE_WITH_LIVENESS = 1 << 1 /* PROPOSE: a LIVENESS message with the same `pairing` belongs to it */
+    HANDSHAKE_GIVEN_UP = 1 << 0,      /* WELCOME: the acceptor has marked the connector as failed */
+    HANDSHAKE_WITH_LIVENESS = 1 << 1, /* PROPOSE: a LIVENESS message with the same `pairing` belongs to it */
+    HANDSHAKE_NO_LIVENESS = 1 << 2    /* WELCOME: the acceptor would rather probe this link */
 };
 
 /* What one side needs to know of the other to start or resume on a link. */

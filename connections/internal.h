@@ -150,6 +150,16 @@ void accept_expire(struct connections *manager, uint64_t now);
 void accept_drop(struct managed_link *managed);
 void accept_drop_all(struct connection *connection);
 
+/* ---- liveness.c ---- */
+
+/* Whether new links should do without a liveness link, if they can. */
+bool liveness_is_scarce(const struct connections *manager);
+/* Acts on the failure of the connection's liveness link, if it has failed. */
+void liveness_check(struct connection *connection);
+/* Has liveness_probe() look after a link that has no liveness link, if its provider can probe. */
+void liveness_probe_later(struct connection *connection);
+void liveness_probe(struct connections *manager, uint64_t now);
+
 /* ---- shortage.c ---- */
 
 /* As tp_host's shortage(). */

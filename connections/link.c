@@ -43,6 +43,11 @@ void link_fail(struct managed_link *managed, int status, const char *format, ...
         accept_drop(managed);
 }
 
+static bool is_connecting(const struct managed_link *managed)
+{
+    return managed->connection && managed != &managed->connection->active;
+}
+
 void link_broken(tp_link *link, int status, const char *format, ...)
 {
     char reason[REASON_SIZE];
@@ -53,7 +58,8 @@ void link_broken(tp_link *link, int status, const char *format, ...)
     if (status == TP_OK && managed->connection && managed == &managed->connection->active)
         connection_fail(managed->connection->remote, TP_ERR_PEER_CLOSED, "has closed its endpoint");
     else
-        link_fail(managed, status < 0 || (status == TP_RETRY && !link->reached) ? status : TP_ERR_UNREACHABLE,
+        link_fail(managed,
+                  status < 0 || (status == TP_RETRY && is_connecting(managed)) ? status : TP_ERR_UNREACHABLE,
                   "%s", reason);
 }
 

@@ -54,6 +54,7 @@ __attribute__((noinline)) static void run_timers(struct connections *manager)
     manager->due = NEVER;
     accept_expire(manager, now);
     shortage_relieve(manager, now);
+    liveness_probe(manager, now);
     struct connection *connection;
     TAILQ_FOREACH (connection, &manager->connecting, in_connecting) {
         if (connection->connector.due <= now)

@@ -18,6 +18,8 @@ enum {
      */
     PONGS_UNREACHED = 40,
     PONGS_REACHED = 200,
+    PONGS_BUSY = 1200,      /* it has said that it will have room */
+    PONGS_FOR_LIVENESS = 4, /* for a fabric that can do without */
     /* An address that has hung up this often no longer holds up worse routes. It is still tried. */
     FAILURES_TO_YIELD = 6,
     FAILURES_TO_SLOW_DOWN = 16 /* about two seconds of tries */
@@ -95,6 +97,26 @@ static uint64_t with_jitter(struct retry_policy *policy, uint64_t delay)
     return delay / 2 + (uint64_t)rand_r(&policy->seed) % (delay / 2);
 }
 
+static unsigned pongs_allowed(const struct attempt_state *attempt)
+{
+    return attempt->last_failure == TP_RETRY ? PONGS_BUSY
+           : attempt->reached                ? PONGS_REACHED
+                                             : PONGS_UNREACHED;
+}
+
+/* Whether a fabric's silence may only mean that the peer is busy. Another fabric would then fare no better,
+ * and would cost a queue pair and perhaps a path query. Once a socket can tell, the wait is counted in PONGs.
+ */
+static bool may_wait_for_peer(const struct retry_policy *policy, const struct attempt_state *fabric)
+{
+    const struct attempt_state *socket;
+    TAILQ_FOREACH (socket, &policy->attempts, entry) {
+        if ((socket->port_flags & TP_PORT_WITNESS) && socket->reached)
+            return needs_socket(fabric) && policy->pongs < pongs_allowed(fabric) / 2;
+    }
+    return false;
+}
+
 /* A queued attempt starts if it may beat the best answer so far or serve a better attempt as its socket, and
  * the attempts ahead of it have failed or are slow. */
 static bool may_leave_queue(struct retry_policy *policy, const struct attempt_state *attempt, uint64_t now)
@@ -107,6 +129,8 @@ static bool may_leave_queue(struct retry_policy *policy, const struct attempt_st
         bool found_on_host = (ahead->port_flags & TP_PORT_LOCAL) && ahead->payload;
         if (found_on_host || (ahead->stage >= ATTEMPT_WELCOMED && ahead->rank == attempt->rank))
             return false;
+        if (!is_socket && ahead->rank != attempt->rank && may_wait_for_peer(policy, ahead))
+            return false;
         needed |= is_socket && needs_socket(ahead);
         blocked |= ahead->rank == attempt->rank || !(is_socket && needs_socket(ahead));
     }
@@ -115,7 +139,7 @@ static bool may_leave_queue(struct retry_policy *policy, const struct attempt_st
     if (!attempt->payload && !(needed || (is_socket && (!policy->routes_complete || policy->reconnecting))))
         return false;
     /* After a break, the address whose refusal would prove a death must not wait behind silent ones. */
-    if (!blocked || policy->reconnecting || now >= policy->next_start)
+    if (!blocked || (policy->reconnecting && is_socket) || now >= policy->next_start)
         return true;
     wake_at(policy, policy->next_start);
     return false;
@@ -181,14 +205,15 @@ uint64_t retry_probe_delay(unsigned timeout_ms, unsigned probes)
 /* Whether a better route than `best`, or the liveness link that `best` needs, may yet answer. */
 static bool is_worth_waiting(const struct retry_policy *policy, const struct attempt_state *best)
 {
-    bool lacks_liveness = (best->port_flags & TP_PORT_NEEDS_WITNESS) &&
+    bool lacks_liveness = (best->port_flags & TP_PORT_NEEDS_WITNESS) && !best->spares_liveness &&
+                          !(best->can_probe && policy->pongs >= PONGS_FOR_LIVENESS) &&
                           !retry_find(policy, ATTEMPT_WELCOMED, TP_PORT_WITNESS, best);
     const struct attempt_state *attempt;
     TAILQ_FOREACH (attempt, &policy->attempts, entry) {
         bool better = attempt->payload && attempt->rank < best->rank;
         bool liveness = lacks_liveness && attempt != best && (attempt->port_flags & TP_PORT_WITNESS);
         if ((better || liveness) && attempt->stage != ATTEMPT_FAILED &&
-            policy->pongs < (attempt->reached ? PONGS_REACHED : PONGS_UNREACHED))
+            policy->pongs < pongs_allowed(attempt))
             return true;
     }
     return false;

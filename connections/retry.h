@@ -30,6 +30,8 @@ struct attempt_state {
     enum attempt_stage stage;
     unsigned rank, port_flags; /* of its port */
     bool needs_meet;           /* the provider has meet() */
+    bool can_probe;            /* it has probe() */
+    bool spares_liveness;      /* and is to rely on that, without a liveness link */
     bool payload;              /* false if it can only carry the handshake and detect a death */
     bool reached;              /* the peer's host has taken the connection, or has said that it is busy */
     bool hung_up;              /* an earlier link to this address was taken and then closed */

@@ -155,6 +155,15 @@ static void link_up(struct remote *remote, tp_link *link, const tp_provider *pro
     }
 }
 
+static bool is_awaited(struct remote *remote)
+{
+    tp_peer *peer = peer_of(remote);
+    const struct channel *channel = &peer->state->channel;
+    return !TAILQ_EMPTY(&peer->state->requests) || !TAILQ_EMPTY(&peer->state->one_sided) ||
+           receive_names_peer(peer) || (peer->endpoint->flags & TP_PEER_EVENTS) ||
+           (channel->link && (channel->scheduled || channel->shutdown_due || channel->closing));
+}
+
 static void link_down(struct remote *remote)
 {
     tp_peer *peer = peer_of(remote);
@@ -173,8 +182,7 @@ static void link_down(struct remote *remote)
     }
     channel_schedule(&state->channel);
     /* Without a link a death goes unnoticed, so whatever waits for the peer connects again after a while. */
-    if (!TAILQ_EMPTY(&state->requests) || !TAILQ_EMPTY(&state->one_sided) || receive_names_peer(peer) ||
-        (peer->endpoint->flags & TP_PEER_EVENTS))
+    if (is_awaited(remote))
         connection_request(&peer->endpoint->connections, remote,
                            peer->endpoint->context.settings.timeout_ms * MILLISECOND / 2, false);
 }
@@ -212,4 +220,5 @@ static void failed(struct remote *remote, int status, const char *reason)
         context_log(&endpoint->context, expected ? TP_LOG_DEBUG : TP_LOG_INFO, "%s", reason);
 }
 
-const struct connection_callbacks peer_callbacks = {find, parameters, link_up, link_down, shut_down, failed};
+const struct connection_callbacks peer_callbacks = {find,      parameters, link_up, link_down,
+                                                    shut_down, is_awaited, failed};

@@ -4,6 +4,7 @@
 #include "base/copy.h"
 #include "base/descriptors.h"
 #include "base/error.h"
+#include "base/memory_watch.h"
 #include "base/util.h"
 
 /* ---- The services that providers get through tp_host ---- */
@@ -42,6 +43,12 @@ static int watch(tp_port *port, tp_watch *watched, uint32_t events)
     return event_loop_watch(&port_of(port)->context->events, watched, events);
 }
 
+/* Watching takes a thread. */
+static uint64_t watch_memory(tp_port *port, const void *memory, size_t length)
+{
+    return port_of(port)->context->settings.progress_thread ? memory_watch(memory, length) : 0;
+}
+
 int context_open(struct context *context, const char *const *settings, tp_visitor *visit, void *state)
 {
     *context = (struct context){.host = {.size = sizeof(tp_host),
@@ -55,11 +62,14 @@ int context_open(struct context *context, const char *const *settings, tp_visito
                                          .release = descriptor_release,
                                          .watch = watch,
                                          .copy_past_cache = copy_past_cache,
-                                         .copy = copy_long}};
+                                         .copy = copy_long,
+                                         .watch_memory = watch_memory,
+                                         .memory_unchanged = memory_unchanged}};
     int status = conf_load(settings, visit, state, &context->conf);
     if (status != TP_OK)
         return status;
     context->settings = *conf_values(context->conf);
+    memory_watch_join();
     status = event_loop_open(&context->events);
     if (status != TP_OK)
         context_close(context);
@@ -69,6 +79,7 @@ int context_open(struct context *context, const char *const *settings, tp_visito
 void context_close(struct context *context)
 {
     ports_close(&context->ports);
+    memory_watch_leave();
     event_loop_close(&context->events);
     conf_free(context->conf);
 }

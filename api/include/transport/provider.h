@@ -179,6 +179,12 @@ struct tp_host {
      * links, so try again in about 10 ms. Since minor version 1. */
     void (*shortage)(tp_port *port);
 
+    /* For keeping a registration of memory that is not pinned. The first gives a version, or 0 if this memory
+     * cannot be watched; register only after it. The second tells whether the memory has certainly had the
+     * same pages since that version, and brings the version up to date. Since minor version 1. */
+    uint64_t (*watch_memory)(tp_port *port, const void *memory, size_t length);
+    bool (*memory_unchanged)(uint64_t *version, const void *memory, size_t length);
+
     /* As memcpy(), for payloads: it avoids instructions that are slow at some alignments on this CPU. Since
      * minor version 1. */
     void (*copy)(void *to, const void *from, size_t length);
@@ -268,7 +274,7 @@ typedef struct tp_provider {
     /* The reverse of get(). It is done once a frame sent afterwards cannot overtake the bytes. */
     int (*put)(tp_link *link, const void *memory, size_t length, const tp_window *window, void *token);
 
-    /* This memory stays mapped until unpin(), so its registration may be kept; no other may be. `fd` is
+    /* This memory stays mapped until unpin(), so its registration may be kept. `fd` is
      * -1, or a sealed memory file that it maps from offset 0 and that is open until unpin(). Ranges may
      * overlap or repeat. A provider that cannot pin it just goes on without. */
     void (*pin)(tp_port *port, void *memory, size_t length, int fd);
@@ -283,6 +289,10 @@ typedef struct tp_provider {
      * The far side delivers all frames and then calls broken() with TP_OK, so that an orderly close behind
      * a full link is not taken for a death. Since minor version 1. */
     void (*goodbye)(tp_link *link);
+
+    /* With TP_PORT_NEEDS_WITNESS: sends something that the far process never sees, and that breaks the link
+     * if the far end is gone. The host then needs a witness for only some links. Since minor version 1. */
+    void (*probe)(tp_link *link);
 
     /* Direct access, since minor version 1: all of grant, revoke and transfer, or none. Every error here
      * merely makes the far host serve the operation instead. */
