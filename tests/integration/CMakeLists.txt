@@ -61,4 +61,6 @@ endif()
 if(jobs AND TARGET transport-psm)
   transport_add_test(mpi_over_psm COMMAND ${with_fake_hfi} ${mpi_jobs} psm2 psm ${jobs}
     LABELS mpi ENVIRONMENT ${for_jobs} TRANSPORT_CONF=${PROJECT_SOURCE_DIR}/tests/providers/psm/tmi.conf)
+  transport_add_test(mpi_over_psm_hosts COMMAND ${with_fake_hfi} ${mpi_jobs} psm psm ${jobs}
+    LABELS mpi ENVIRONMENT ${for_jobs} ${no_site_file} LD_LIBRARY_PATH=$<TARGET_FILE_DIR:psm_mock>)
 endif()
