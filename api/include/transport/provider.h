@@ -107,6 +107,17 @@ struct tp_link {
     /* The far kernel or adapter has taken the connection. A connect waits without limit for a peer that
      * it has reached, since the peer may be busy, and for most of TRANSPORT_TIMEOUT otherwise. */
     bool reached;
+
+    /* The rest is since minor version 1, and the host reads it only of such a module. It holds once the link
+     * is reached. */
+    /* Equal for two of a port's links exactly if they use the same local interface; 0 if that is unknown, or
+     * the link stays within this host. */
+    uint16_t path;
+    uint32_t speed; /* in Mb/s, of the slower of the two ends' interfaces; 0 if unknown */
+    /* With race(), connect() sets these two. Addresses of one route with equal `preference` look equally
+     * good, and a lower one is better. `tied` asks the host to race this link against the next address. */
+    uint8_t preference;
+    bool tied;
 };
 
 /* A descriptor that the host sleeps on. It stays in place, and is not freed, except in disconnect(),
@@ -188,6 +199,10 @@ struct tp_host {
     /* As memcpy(), for payloads: it avoids instructions that are slow at some alignments on this CPU. Since
      * minor version 1. */
     void (*copy)(void *to, const void *from, size_t length);
+
+    /* For an allowed address, the place of the first word of TRANSPORT_INTERFACES that names it: 0 is best.
+     * Since minor version 1. */
+    unsigned (*interface_preference)(tp_port *port, const char *name, const struct sockaddr *address);
 };
 
 typedef enum tp_setting_type {
@@ -319,6 +334,13 @@ typedef struct tp_provider {
      * `offset` on, to `bytes`. All that is packed must be taken, in rising order. Since minor version 1. */
     size_t (*send_packed)(tp_link *link, void (*pack)(void *state, size_t offset, void *bytes, size_t count),
                           void *state, size_t offset, size_t length);
+
+    /* Finds the fastest of links to one peer that were `tied`, and on which the peer has answered. Returns
+     * its index, or -1 to be called again after the next poll, within a few milliseconds. Since minor
+     * version 1. */
+    int (*race)(tp_link *const *links, unsigned count);
+    /* Writes the link's two ends for people, as a string. Since minor version 1. */
+    void (*describe)(tp_link *link, char *text, size_t size);
 } tp_provider;
 
 /* A module's one exported symbol. */
