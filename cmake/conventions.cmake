@@ -7,6 +7,7 @@ include(GNUInstallDirs)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
+pkg_check_modules(LIBCRYPTO REQUIRED libcrypto>=3) # only its headers: it is loaded at run time
 find_path(UTHASH_INCLUDE_DIR uthash.h REQUIRED)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)

@@ -17,6 +17,7 @@ enum {
     MODULE_PATH,
     INTERFACES,
     PORT_RANGE,
+    ENCRYPT,
     TIMEOUT,
     UNEXPECTED_LIMIT,
     EAGER_LIMIT,
@@ -45,6 +46,10 @@ const tp_setting library_settings[SETTING_COUNT + 1] = {
                     "separated by commas. Unset: any."},
     [PORT_RANGE] = {"TRANSPORT_PORT_RANGE", TP_SETTING_TEXT, "", 0, 0,
                     "The only ports to listen on, as FIRST-LAST. Unset: any."},
+    [ENCRYPT] =
+        {"TRANSPORT_ENCRYPT", TP_SETTING_NUMBER, "off", 0, 1,
+         "Whether to encrypt and authenticate all that leaves the host. A link is encrypted if either side "
+         "asks."},
     [TIMEOUT] = {"TRANSPORT_TIMEOUT", TP_SETTING_TEXT, "30", 0, 0,
                  "Seconds after which a silent network counts as broken."},
     [UNEXPECTED_LIMIT] = {"TRANSPORT_UNEXPECTED_LIMIT", TP_SETTING_NUMBER, "64M", 0, INT64_MAX,
@@ -205,6 +210,8 @@ bool setting_read(const tp_setting *setting, const char *text, struct conf_value
                       text);
     if (setting == &library_settings[UNEXPECTED_LIMIT])
         values->unexpected_limit = number;
+    if (setting == &library_settings[ENCRYPT])
+        values->encrypt = number;
     if (setting == &library_settings[PROGRESS])
         values->progress_thread = number;
     return true;

@@ -17,6 +17,7 @@ struct accepted {
     TAILQ_ENTRY(accepted) entry, by_age; /* in its connection, and in the manager */
     enum accepted_stage stage;
     uint64_t last_heard;
+    unsigned key_tries;
     uint16_t meet_tag;                 /* of a MEET that has yet to be answered */
     struct link_parameters parameters; /* of its proposal */
 };
@@ -87,6 +88,8 @@ static void expire_list(struct connections *manager, struct accepted_list *list,
         manager->due = MIN(manager->due, deadline);
         if (list == &manager->authenticated) /* whose deadlines are in order */
             break;
+        if (accepted->managed.unflushed)
+            link_flush(&accepted->managed);
     }
 }
 
@@ -162,6 +165,19 @@ static void refuse(struct accepted *accepted, enum handshake_result result, cons
         send_and_drop(accepted, &(struct handshake){.type = HANDSHAKE_REFUSE});
 }
 
+/* A connector needs at most two tries: one that is answered with a KEY_DEMAND, and the offer that meets it.
+ */
+static void exchange_keys(struct accepted *accepted, const struct handshake *message)
+{
+    if (link_cipher(accepted->managed.link) || ++accepted->key_tries > 2) {
+        accept_drop(&accepted->managed);
+        return;
+    }
+    stop_timing(accepted);
+    start_timing(accepted);
+    key_exchange_answer(&accepted->managed, message);
+}
+
 static void receive_handshake(tp_link *link, const void *frame, size_t length)
 {
     struct accepted *accepted = LINK_MANAGED(link);
@@ -170,7 +186,9 @@ static void receive_handshake(tp_link *link, const void *frame, size_t length)
     enum handshake_result result = handshake_read(frame, length, managed->key, &message);
     unsigned type = result == HANDSHAKE_GOOD ? message.type : 0;
     if (accepted->stage == ACCEPTED_UNAUTHENTICATED) {
-        if (type == HANDSHAKE_HELLO)
+        if (type == HANDSHAKE_KEY_OFFER || (type == HANDSHAKE_HELLO && key_exchange_is_owed(managed)))
+            exchange_keys(accepted, &message);
+        else if (type == HANDSHAKE_HELLO)
             welcome(accepted, &message);
         else
             refuse(accepted, result, &message);

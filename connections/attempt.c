@@ -50,9 +50,11 @@ static void receive_handshake(tp_link *link, const void *frame, size_t length)
     struct connection *connection = managed->connection;
     struct attempt_state *state = &CONTAINER_OF(managed, struct attempt, managed)->state;
     struct handshake message;
-    enum handshake_result result = handshake_read(frame, length, managed->key, &message);
-    unsigned type = result == HANDSHAKE_GOOD ? message.type : 0;
+    enum handshake_result result;
     connection_schedule(connection, true);
+    if (link_read_reply(managed, frame, length, &message, &result))
+        return;
+    unsigned type = result == HANDSHAKE_GOOD ? message.type : 0;
     if (type == HANDSHAKE_WELCOME && state->stage == ATTEMPT_HELLO_SENT) {
         state->stage = ATTEMPT_WELCOMED;
         managed->epoch = message.epoch;

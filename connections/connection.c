@@ -77,11 +77,12 @@ void connection_activate(struct connection *connection, struct managed_link *lin
     const struct connection_callbacks *callbacks = connection->manager->callbacks;
     struct port *port = link->port;
     struct link_parameters ours;
+    connection->cipher = link_cipher(link->link);
     diagnosis_new_route(connection, port);
     callbacks->parameters(connection->remote, &port->public, &ours);
     uint64_t records = ours.records + ours.partial + theirs->records + theirs->partial;
     if (records != connection->records_at_start || port != connection->active.port)
-        connection->silent_links = 0;
+        connection->silent_links = connection->damaged_links = 0;
     connection->records_at_start = records;
     connection->reconnects += connection->active.epoch > 0 && !connection->released;
     connection->released = connection->upgrading = false;
@@ -99,7 +100,8 @@ void connection_activate(struct connection *connection, struct managed_link *lin
     if (connection->degraded)
         connector_probe_later(connection);
     connection_schedule(connection, true); /* the liveness link may have failed already */
-    callbacks->link_up(connection->remote, connection->active.link, &port->provider, theirs);
+    callbacks->link_up(connection->remote, connection->active.link, link_provider(connection->active.link),
+                       theirs);
 }
 
 void connection_close_link(struct connection *connection)

@@ -6,6 +6,7 @@
 #define CONNECTIONS_CONNECTIONS_H
 
 #include "base/util.h"
+#include "connections/encryption.h"
 #include "connections/handshake.h"
 #include "registry/context.h"
 
@@ -23,7 +24,8 @@ struct connection_callbacks {
     struct remote *(*find)(struct connections *manager, const tp_card *card);
     /* What to tell the peer about a new link on this port. Called only while there is no link. */
     void (*parameters)(struct remote *remote, const tp_port *port, struct link_parameters *ours);
-    /* The client sets link->receive and LINK_CLIENT(link). May come from within a provider's call. */
+    /* The client calls link_set_receive() and sets LINK_CLIENT(link). May come from within a provider's call.
+     */
     void (*link_up)(struct remote *remote, tp_link *link, const tp_provider *provider,
                     const struct link_parameters *theirs);
     /* The link is about to be disconnected. Neither this nor failed() comes from within a provider's call. */
@@ -58,6 +60,7 @@ struct connections {
     unsigned link_count;   /* of all kinds */
     bool shortage;         /* of descriptors or queue pairs, since idle links were last closed */
     uint64_t next_closing;
+    struct encryption encryption;
     struct context *context;
     const struct connection_callbacks *callbacks;
     tp_card card;

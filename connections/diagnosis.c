@@ -125,9 +125,10 @@ void diagnosis_new_route(struct connection *connection, const struct port *port)
     connection->passed_over = strdup(passed);
     connection->fallbacks += fallback;
 
-    context_log(port->context, TP_LOG_INFO, "peer %s via %s%s%s%s", connection->name, port->provider.name,
+    context_log(port->context, TP_LOG_INFO, "peer %s via %s%s%s%s%s%s", connection->name, port->provider.name,
                 port->public.description[0] ? " (" : "", port->public.description,
-                port->public.description[0] ? ")" : "");
+                port->public.description[0] ? ")" : "", connection->cipher ? ", encrypted with " : "",
+                cipher_name(connection->cipher));
     if (fallback)
         context_log(port->context, TP_LOG_WARN, "falling back to %s, which is slower, for peer %s: %s",
                     port->provider.name, connection->name, passed);
@@ -151,6 +152,7 @@ void connection_describe(const struct remote *remote, tp_peer_info *info)
     else if (!connection->optional_failed || connection->connector.running)
         info->status = TP_PENDING;
     snprintf(info->detail, sizeof info->detail, "%s", connection->passed_over ? connection->passed_over : "");
+    snprintf(info->cipher, sizeof info->cipher, "%s", cipher_name(connection->cipher));
     info->counters.reconnects = connection->reconnects;
     info->counters.fallbacks = connection->fallbacks;
 }

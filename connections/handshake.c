@@ -12,7 +12,8 @@ enum { SEAL_SIZE = crypto_aead_xchacha20poly1305_ietf_ABYTES };
  * mismatch. */
 struct clear_header {
     char magic[sizeof MAGIC];
-    uint8_t type, oldest_version, newest_version, reserved[17];
+    uint8_t type, oldest_version, newest_version, reserved;
+    unsigned char refuser[crypto_generichash_BYTES_MIN]; /* of a REFUSE: see hash_refuser() */
     unsigned char nonce[crypto_aead_xchacha20poly1305_ietf_NPUBBYTES];
 };
 
@@ -43,6 +44,22 @@ static void advance_key(unsigned char key[HANDSHAKE_KEY_SIZE], const struct clea
     memcpy(key, next, sizeof next);
 }
 
+/* Only a holder of the card can tell from this who has refused. */
+static void hash_refuser(struct clear_header *header, const tp_card *acceptor)
+{
+    crypto_generichash(header->refuser, sizeof header->refuser, header->nonce, sizeof header->nonce,
+                       card_secret(acceptor), CARD_SECRET_SIZE);
+}
+
+bool handshake_refused_by(const unsigned char *frame, const tp_card *acceptor)
+{
+    struct clear_header header;
+    memcpy(&header, frame, sizeof header);
+    hash_refuser(&header, acceptor);
+    return sodium_memcmp(header.refuser, frame + offsetof(struct clear_header, refuser),
+                         sizeof header.refuser) == 0;
+}
+
 size_t handshake_size(const struct handshake *message)
 {
     return message->type == HANDSHAKE_REFUSE ? sizeof(struct clear_header)
@@ -57,6 +74,8 @@ void handshake_write(const struct handshake *message, unsigned char key[HANDSHAK
                                   .newest_version = PROTOCOL_VERSION};
     memcpy(header.magic, MAGIC, sizeof MAGIC);
     randombytes_buf(header.nonce, sizeof header.nonce);
+    if (message->type == HANDSHAKE_REFUSE)
+        hash_refuser(&header, &message->card);
     memcpy(frame, &header, sizeof header);
     if (message->type == HANDSHAKE_REFUSE)
         return;

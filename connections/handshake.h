@@ -9,7 +9,7 @@ enum { PROTOCOL_VERSION = 2, HANDSHAKE_KEY_SIZE = 32, HANDSHAKE_HOST_SIZE = 64 }
 
 enum handshake_type {
     HANDSHAKE_HELLO = 1, /* connector: my card, name and routes */
-    HANDSHAKE_REFUSE,    /* acceptor, unsealed: I am another endpoint, or speak other versions */
+    HANDSHAKE_REFUSE,    /* acceptor, unsealed: I cannot read that, or speak other versions */
     HANDSHAKE_WELCOME,   /* acceptor: my card, name, routes and epoch */
     HANDSHAKE_PROPOSE,   /* connector: use this link, with these parameters */
     HANDSHAKE_ACCEPT,    /* acceptor: agreed, and here are my parameters */
@@ -17,7 +17,11 @@ enum handshake_type {
     HANDSHAKE_PING,      /* connector: are you polling? */
     HANDSHAKE_PONG,
     HANDSHAKE_MEET, /* connector: call meet() on the provider with this tag */
-    HANDSHAKE_MEETING
+    HANDSHAKE_MEETING,
+    /* These come before the HELLO. `tag` is a cipher, and a Noise message takes the place of the routes. */
+    HANDSHAKE_KEY_OFFER,  /* connector: let us encrypt */
+    HANDSHAKE_KEY_ANSWER, /* acceptor: agreed */
+    HANDSHAKE_KEY_DEMAND  /* acceptor: make an offer, with this cipher or a lower one */
 };
 
 enum {
@@ -59,5 +63,7 @@ void handshake_write(const struct handshake *message, unsigned char key[HANDSHAK
 /* The versions are set unless the frame is garbage. */
 enum handshake_result handshake_read(const unsigned char *frame, size_t length,
                                      unsigned char key[HANDSHAKE_KEY_SIZE], struct handshake *message);
+/* Whether a REFUSE came from this card's own endpoint, which then got a damaged message. */
+bool handshake_refused_by(const unsigned char *frame, const tp_card *acceptor);
 
 #endif

@@ -18,6 +18,8 @@ struct managed_link {
     struct connection *connection; /* NULL until an accepted link is authenticated */
     unsigned char key[HANDSHAKE_KEY_SIZE];
     uint64_t epoch, pairing;
+    unsigned char key_offer[NOISE_OVERHEAD];
+    bool unflushed;     /* its latest flush left some behind */
     bool with_liveness; /* it was proposed together with a liveness link */
     int status;         /* TP_OK until it has failed */
     char reason[REASON_SIZE];
@@ -61,6 +63,8 @@ struct connection {
      * first. */
     uint64_t place, linked_at, records_at_start;
     unsigned silent_links, disabled_ports;
+    unsigned damaged_links; /* since a record last got through */
+    enum cipher_kind cipher;
     bool released;        /* it was closed by agreement, and not broken */
     bool degraded;        /* a better route that both sides have has failed */
     bool upgrading;       /* that route has answered again, so the link is being closed to make way for it */
@@ -91,6 +95,9 @@ void link_move(struct managed_link *to, struct managed_link *from);
 void link_fail(struct managed_link *managed, int status, const char *format, ...) TP_PRINTF(3);
 /* As tp_host's broken(). */
 void link_broken(tp_link *link, int status, const char *format, ...) TP_PRINTF(3);
+/* Something on the way has changed what was sent: the link fails, and another is tried. `managed` may be
+ * NULL. */
+void link_damaged(struct managed_link *managed, const char *symptom);
 /* Lets go of the link, if there is one. links_disconnect() then disconnects it. */
 void link_close(struct managed_link *managed);
 void links_disconnect(struct connections *manager);
@@ -105,6 +112,22 @@ void link_flush(struct managed_link *managed);
 void link_drain(struct managed_link *managed);
 /* One round of the same. */
 void link_poll(struct managed_link *managed);
+
+/* Takes a frame on a link that we have made, if it belongs to the key exchange or shows damage. Otherwise
+ * returns false, with what handshake_read() gives. */
+bool link_read_reply(struct managed_link *managed, const void *frame, size_t length,
+                     struct handshake *message, enum handshake_result *result);
+
+/* ---- key_exchange.c ---- */
+
+/* Whether our settings forbid a HELLO on this link as it is. */
+bool key_exchange_is_owed(const struct managed_link *managed);
+/* Starts it, and has the HELLO follow. Returns false if the link has no room. */
+bool key_exchange_offer(struct managed_link *managed);
+/* Handles an authentic reply to a KEY_OFFER or a HELLO. Returns false if it is the caller's to handle. */
+bool key_exchange_continue(struct managed_link *managed, const struct handshake *message);
+/* Replies to a KEY_OFFER, or to a HELLO that came too soon. May free `managed`. */
+void key_exchange_answer(struct managed_link *managed, const struct handshake *message);
 
 /* ---- connection.c ---- */
 

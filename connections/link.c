@@ -7,7 +7,7 @@ void link_attach(struct managed_link *managed, tp_link *link,
     managed->link = link;
     managed->port->context->connections->link_count++;
     managed->status = TP_OK;
-    link->receive = receive;
+    link_set_receive(link, receive);
     LINK_MANAGED(link) = managed;
 }
 
@@ -18,7 +18,7 @@ static void ignore_frame(tp_link *link, const void *frame, size_t length)
 
 static void stop_receiving(tp_link *link)
 {
-    link->receive = ignore_frame;
+    link_set_receive(link, ignore_frame);
     LINK_CLIENT(link) = NULL;
 }
 
@@ -43,6 +43,26 @@ void link_fail(struct managed_link *managed, int status, const char *format, ...
         accept_drop(managed);
 }
 
+void link_damaged(struct managed_link *managed, const char *symptom)
+{
+    enum { DAMAGED_LINKS_MAX = 100 };
+    if (!managed || managed->status != TP_OK)
+        return;
+    struct connection *connection = managed->connection;
+    const char *entry = managed->port->public.entry;
+    char reason[REASON_SIZE];
+    snprintf(reason, sizeof reason, "%s, so something on the network changes, drops or repeats what is sent",
+             symptom);
+    if (connection)
+        context_log(managed->port->context, TP_LOG_WARN, "peer %s: %s: %s; connecting again",
+                    connection->name, entry, reason);
+    link_fail(managed, TP_ERR_PEER_CLOSED, "%s", reason);
+    if (connection && managed == &connection->active && ++connection->damaged_links >= DAMAGED_LINKS_MAX)
+        connection_fail(connection->remote, TP_ERR_UNREACHABLE,
+                        "is unreachable, as %d links in a row delivered nothing: %s: %s", DAMAGED_LINKS_MAX,
+                        entry, reason);
+}
+
 static bool is_connecting(const struct managed_link *managed)
 {
     return managed->connection && managed != &managed->connection->active;
@@ -55,7 +75,10 @@ void link_broken(tp_link *link, int status, const char *format, ...)
     struct managed_link *managed = LINK_MANAGED(link);
     if (!managed || managed->status != TP_OK)
         return;
-    if (status == TP_OK && managed->connection && managed == &managed->connection->active)
+    /* What a provider reads for itself is not authenticated, so it must not end an encrypted link's peer. */
+    if ((status == TP_OK || status == TP_ERR_PROTOCOL) && (link_cipher(link) || encryption_handshake(link)))
+        link_damaged(managed, reason);
+    else if (status == TP_OK && managed->connection && managed == &managed->connection->active)
         connection_fail(managed->connection->remote, TP_ERR_PEER_CLOSED, "has closed its endpoint");
     else
         link_fail(managed,
@@ -80,33 +103,49 @@ void links_disconnect(struct connections *manager)
 {
     for (tp_link *link; (link = manager->to_disconnect);) {
         manager->to_disconnect = LINK_NEXT_TO_DISCONNECT(link);
+        encryption_end(link);
         port_of(link->port)->provider.disconnect(link);
     }
 }
 
 void link_flush(struct managed_link *managed)
 {
+    if (!managed->link || managed->status != TP_OK || (managed->port->public.flags & TP_PORT_IMMEDIATE))
+        return;
+    tp_link *link = managed->link;
     struct connection *connection = managed->connection;
-    if (managed->link && managed->status == TP_OK && !(managed->port->public.flags & TP_PORT_IMMEDIATE) &&
-        managed->port->provider.flush(managed->link) == TP_PENDING && connection)
+    struct port *port = managed->port;
+    bool pending = port->provider.flush(link) == TP_PENDING;
+    if (LINK_MANAGED(link)) /* a failure frees an unauthenticated one */
+        managed->unflushed = pending;
+    if (pending && connection)
         connection_schedule(connection, false);
+    else if (pending)
+        port->context->connections->due = 1; /* for accept_expire() */
 }
 
 bool link_try_send(struct managed_link *managed, struct handshake *message)
 {
+    if (message->type == HANDSHAKE_HELLO && key_exchange_is_owed(managed))
+        return key_exchange_offer(managed);
     const struct connections *manager = managed->port->context->connections;
-    if (message->type == HANDSHAKE_HELLO || message->type == HANDSHAKE_WELCOME) {
+    const tp_provider *provider = link_provider(managed->link);
+    bool introduces = message->type == HANDSHAKE_HELLO || message->type == HANDSHAKE_WELCOME;
+    if (introduces || message->type == HANDSHAKE_REFUSE)
         message->card = manager->card;
+    if (introduces) {
         message->routes = manager->routes;
     }
     size_t size = handshake_size(message);
-    unsigned char *frame = managed->port->provider.reserve(managed->link, size);
+    unsigned char *frame = provider->reserve(managed->link, size);
     if (!frame)
         return false;
-    message->pid = (uint32_t)getpid();
-    gethostname(message->host, sizeof message->host - 1);
+    if (introduces) {
+        message->pid = (uint32_t)getpid();
+        gethostname(message->host, sizeof message->host - 1);
+    }
     handshake_write(message, managed->key, frame);
-    managed->port->provider.commit(managed->link, size);
+    provider->commit(managed->link, size);
     link_flush(managed);
     return true;
 }
@@ -115,6 +154,21 @@ void link_send(struct managed_link *managed, struct handshake *message)
 {
     if (!link_try_send(managed, message))
         link_fail(managed, TP_ERR_PEER_CLOSED, "the link had no room for the handshake");
+}
+
+bool link_read_reply(struct managed_link *managed, const void *frame, size_t length,
+                     struct handshake *message, enum handshake_result *result)
+{
+    *result = handshake_read(frame, length, managed->key, message);
+    bool good = *result == HANDSHAKE_GOOD;
+    if (good && message->type == HANDSHAKE_REFUSE &&
+        handshake_refused_by(frame, &managed->connection->remote->card))
+        link_damaged(managed, "the peer could not read our handshake");
+    else if (*result == HANDSHAKE_FORGED && encryption_handshake(managed->link))
+        link_damaged(managed, "the key exchange failed authentication");
+    else
+        return good && key_exchange_continue(managed, message);
+    return true;
 }
 
 static int poll_port(struct port *port)

@@ -15,6 +15,8 @@ int connections_open(struct connections *manager, struct context *context,
     TAILQ_INIT(&manager->authenticated);
     if (sodium_init() < 0)
         return error_set(TP_ERR_SYSTEM, "libsodium cannot start");
+    if (context->settings.encrypt)
+        cipher_best(); /* loads a library, which is better done here than in a poll */
     context->connections = manager;
     context->host.accepted = accept_link;
     context->host.broken = link_broken;
@@ -39,6 +41,7 @@ void connections_close(struct connections *manager)
     TAILQ_FOREACH_SAFE (connection, &manager->all, in_all, next)
         connection_free(connection);
     links_disconnect(manager);
+    encryption_close(&manager->encryption);
 }
 
 const tp_card *connections_card(const struct connections *manager)
@@ -55,6 +58,7 @@ __attribute__((noinline)) static void run_timers(struct connections *manager)
     accept_expire(manager, now);
     shortage_relieve(manager, now);
     liveness_probe(manager, now);
+    encryption_check(manager, now);
     struct connection *connection;
     TAILQ_FOREACH (connection, &manager->connecting, in_connecting) {
         if (connection->connector.due <= now)

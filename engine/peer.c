@@ -8,7 +8,7 @@
 struct peer_summary {
     tp_counters counters;
     size_t frame_size, eager_limit;
-    char strings[]; /* name, provider, entry and failure, each with its NUL */
+    char strings[]; /* name, provider, entry, cipher and failure, each with its NUL */
 };
 
 tp_peer *peer_find(tp_endpoint *endpoint, const tp_card *card)
@@ -65,7 +65,9 @@ void peer_query(tp_peer *peer, tp_peer_info *info)
         info->counters = summary->counters;
         snprintf(info->name, sizeof info->name, "%s", summary->strings);
         snprintf(info->provider, sizeof info->provider, "%s", next_string(summary->strings));
-        snprintf(info->entry, sizeof info->entry, "%s", next_string(next_string(summary->strings)));
+        const char *entry = next_string(next_string(summary->strings));
+        snprintf(info->entry, sizeof info->entry, "%s", entry);
+        snprintf(info->cipher, sizeof info->cipher, "%s", next_string(entry));
     }
     if (peer->status < 0)
         snprintf(info->detail, sizeof info->detail, "%s", peer->failure);
@@ -80,14 +82,15 @@ void peer_mark_failed(tp_peer *peer, int status, const char *reason)
     tp_peer_info info;
     peer_query(peer, &info);
     struct peer_summary *summary = malloc(sizeof *summary + strlen(info.name) + strlen(info.provider) +
-                                          strlen(info.entry) + strlen(reason) + 4);
+                                          strlen(info.entry) + strlen(info.cipher) + strlen(reason) + 5);
     peer->status = status;
     peer->failure = error_meaning(status);
     peer->summary = summary;
     if (!summary)
         return;
     *summary = (struct peer_summary){info.counters, info.frame_size, info.eager_limit};
-    char *end = stpcpy(stpcpy(stpcpy(summary->strings, info.name) + 1, info.provider) + 1, info.entry) + 1;
+    char *end = stpcpy(stpcpy(summary->strings, info.name) + 1, info.provider) + 1;
+    end = stpcpy(stpcpy(end, info.entry) + 1, info.cipher) + 1;
     peer->failure = memcpy(end, reason, strlen(reason) + 1);
 }
 

@@ -39,7 +39,7 @@ function(describe_package component name description)
 endfunction()
 
 describe_package(LIBRARY ${library} "The library, with the providers shm, sockets, psm and scif."
-  SUGGESTS "libtransport-tools, libtransport-verbs, libpsm2-2")
+  RECOMMENDS "libssl3 | libssl3t64" SUGGESTS "libtransport-tools, libtransport-verbs, libpsm2-2")
 describe_package(DEV libtransport-dev "Headers, pkg-config and CMake files, the API's man page and examples."
   DEPENDS ${same_library} SECTION libdevel)
 describe_package(TOOLS libtransport-tools "transportctl, transport-bench and the manual."

@@ -24,6 +24,11 @@ struct opening {
     char unusable[2 * PROBLEM_SIZE]; /* entries that someone wrote or named for us, and are wrong */
 };
 
+bool port_must_encrypt(const struct port *port)
+{
+    return port->context->settings.encrypt && !(port->public.flags & TP_PORT_LOCAL);
+}
+
 /* Appends the port to the list. */
 static int open_port(struct context *context, const struct site_entry *entry, const tp_provider *provider,
                      char *problem)
@@ -64,6 +69,10 @@ static int open_port(struct context *context, const struct site_entry *entry, co
         return status;
     }
     port->public.description[sizeof port->public.description - 1] = '\0';
+    if (port_must_encrypt(port)) { /* its device is never to reach the program's memory */
+        port->provider.pin = NULL;
+        port->provider.unpin = NULL;
+    }
     context->ports.list[context->ports.count++] = port;
     return TP_OK;
 }

@@ -11,8 +11,9 @@ enum { PORTS_MAX = 16, REASON_SIZE = 256 };
 struct context;
 
 struct port {
-    tp_port public;       /* first, so that the host's services find the rest */
-    tp_provider provider; /* the module's table; what an older module lacks is NULL */
+    tp_port public;         /* first, so that the host's services find the rest */
+    tp_provider provider;   /* the module's table; what an older module lacks is NULL */
+    tp_provider encrypting; /* the table for its encrypted links, which the connection manager fills */
     struct context *context;
     unsigned rank;  /* its place in the list: lower is better */
     bool auxiliary; /* carries no payload: it only introduces peers and detects their death */
@@ -33,6 +34,9 @@ static inline struct port *port_of(tp_port *public)
 {
     return (struct port *)public;
 }
+
+/* Whether TRANSPORT_ENCRYPT covers its links. */
+bool port_must_encrypt(const struct port *port);
 
 /* Loads and opens the configured entries in order. If `sockets` is not among them and a port has
  * TP_PORT_NEEDS_WITNESS or meet(), it is added last as auxiliary. Fails, through error_set(), if nothing that

@@ -167,6 +167,7 @@ typedef struct tp_peer_info {
     size_t frame_size;  /* a message longer than this, less its header, is cut into several frames */
     size_t eager_limit; /* a longer message waits at the sender for its receive */
     tp_counters counters;
+    char cipher[32]; /* that encrypts the latest link; "" if it is in the clear (since 1.1) */
 } tp_peer_info;
 
 /* Describes a peer, without any traffic. */

@@ -24,7 +24,7 @@ bool channel_link_up(struct channel *channel, tp_link *link, const tp_provider *
                      const struct link_parameters *theirs, size_t eager_limit)
 {
     const tp_port *port = link->port;
-    link->receive = channel_receive;
+    link_set_receive(link, channel_receive);
     LINK_CLIENT(link) = channel;
     channel->provider = provider;
     if (theirs->frame_size < TP_FRAME_MIN || !retransmit_resume(channel, theirs)) {
@@ -35,7 +35,7 @@ bool channel_link_up(struct channel *channel, tp_link *link, const tp_provider *
     channel->epoch++;
     channel->breakable = !(port->flags & TP_PORT_UNBREAKABLE);
     channel->immediate = port->flags & TP_PORT_IMMEDIATE;
-    channel->frame_size = MIN(port->frame_size, theirs->frame_size);
+    channel->frame_size = link_frame_size(link, MIN(port->frame_size, theirs->frame_size));
     channel->eager_limit = eager_limit;
     channel->inline_limit = MIN(channel->frame_size - SHORT_HEADER_SIZE, eager_limit);
     if (provider->send_direct)

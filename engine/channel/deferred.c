@@ -25,7 +25,7 @@ void deferred_begin(struct channel *channel)
     /* The peer may close behind these frames, which must not fail it before they are delivered. */
     connection_pause(&channel->peer->remote, true);
     if (channel->link && LINK_CLIENT(channel->link))
-        channel->link->receive = keep_frame;
+        link_set_receive(channel->link, keep_frame);
 }
 
 void deferred_add_frame(struct channel *channel, const void *frame, size_t length)
@@ -67,7 +67,7 @@ __attribute__((noinline)) int deferred_resume(tp_endpoint *endpoint)
         return 0;
     for (struct channel *channel; (channel = TAILQ_FIRST(&endpoint->awaiting_caller));) {
         if (channel->link && LINK_CLIENT(channel->link))
-            channel->link->receive = channel_receive;
+            link_set_receive(channel->link, channel_receive);
         unexpected_deliver_deferred(state_of(channel));
         drain(channel, true);
         connection_pause(&channel->peer->remote, false);

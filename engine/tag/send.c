@@ -16,7 +16,7 @@ size_t send_eager_limit(const tp_endpoint *endpoint, const tp_port *port)
 static void send_eagerly(struct record *record)
 {
     struct header *header = &record->header;
-    if (!(header->flags & WIRE_SYNC) && SHORT_HEADER_SIZE + record->length <= TP_FRAME_MIN)
+    if (!(header->flags & WIRE_SYNC) && SHORT_HEADER_SIZE + record->length <= LINK_FRAME_MIN)
         header->type = RECORD_SHORT;
 }
 

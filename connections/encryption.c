@@ -1,0 +1,274 @@
+/* Each frame of an encrypted link is one Noise transport message, so a frame that is changed, repeated or
+ * missing makes the next decryption fail. Where no next frame would come, a QUERY is that frame. */
+#include <endian.h>
+#include <sodium.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "connections/internal.h"
+
+enum {
+    /* At most 4 GiB under one key, where TLS 1.3 allows AES-GCM about 360 GiB. */
+    FRAMES_PER_KEY = 1 << 16,
+    CHECKS_PER_TIMEOUT = 30
+};
+
+/* The last byte of a frame's plaintext. */
+enum content {
+    CONTENT_FRAME,
+    CONTENT_QUERY,        /* how many frames have you had? */
+    CONTENT_CONFIRMATION, /* so many, in 8 bytes */
+    CONTENT_PADDING
+};
+
+struct encrypted_link {
+    struct noise noise;
+    tp_link *link;
+    const tp_provider *provider; /* the port's own */
+    struct plaintext *plaintext;
+    void (*receive)(tp_link *link, const void *frame, size_t length);
+    unsigned char *reserved;
+    bool started, failed, listed;
+    uint64_t sent;   /* frames, up to the latest CONTENT_FRAME */
+    uint64_t checks; /* since the latest confirmation */
+    LIST_ENTRY(encrypted_link) in_unconfirmed;
+};
+
+/* A provider's frames may lie in memory that a device or the far side reads, so they never hold plaintext. */
+struct plaintext {
+    _Alignas(64) unsigned char outgoing[CIPHER_MESSAGE_MAX];
+    _Alignas(64) unsigned char incoming[CIPHER_MESSAGE_MAX];
+};
+
+#define LINK_ENCRYPTED(link) ((link)->host_state[3])
+
+static struct connections *manager_of(const tp_link *link)
+{
+    return port_of(link->port)->context->connections;
+}
+
+static struct encrypted_link *if_started(const tp_link *link)
+{
+    struct encrypted_link *encrypted = LINK_ENCRYPTED(link);
+    return encrypted && encrypted->started ? encrypted : NULL;
+}
+
+const tp_provider *link_provider(const tp_link *link)
+{
+    return if_started(link) ? &port_of(link->port)->encrypting : &port_of(link->port)->provider;
+}
+
+void link_set_receive(tp_link *link, void (*receive)(tp_link *, const void *, size_t))
+{
+    struct encrypted_link *encrypted = if_started(link);
+    *(encrypted ? &encrypted->receive : &link->receive) = receive;
+}
+
+size_t link_frame_size(const tp_link *link, size_t frame_size)
+{
+    return if_started(link) ? MIN(frame_size, CIPHER_MESSAGE_MAX) - ENCRYPTION_OVERHEAD : frame_size;
+}
+
+enum cipher_kind link_cipher(const tp_link *link)
+{
+    const struct encrypted_link *encrypted = if_started(link);
+    return encrypted ? encrypted->noise.sending.kind : CIPHER_NONE;
+}
+
+static void rekey_if_due(struct cipher *cipher)
+{
+    if (UNLIKELY(cipher->nonce % FRAMES_PER_KEY == 0))
+        cipher_rekey(cipher);
+}
+
+/* ---- Sending ---- */
+
+static void *reserve(tp_link *link, size_t length)
+{
+    struct encrypted_link *encrypted = LINK_ENCRYPTED(link);
+    encrypted->reserved = encrypted->provider->reserve(link, length + ENCRYPTION_OVERHEAD);
+    return encrypted->reserved ? encrypted->plaintext->outgoing : NULL;
+}
+
+static void seal(struct encrypted_link *encrypted, size_t length, enum content content)
+{
+    unsigned char *plain = encrypted->plaintext->outgoing;
+    plain[length] = (unsigned char)content;
+    cipher_encrypt(&encrypted->noise.sending, encrypted->reserved, plain, length + 1, NULL, 0);
+    encrypted->provider->commit(encrypted->link, length + ENCRYPTION_OVERHEAD);
+    rekey_if_due(&encrypted->noise.sending);
+}
+
+static void check_later(struct connections *manager)
+{
+    struct encryption *encryption = &manager->encryption;
+    if (!encryption->next_check)
+        encryption->next_check =
+            clock_now() + manager->context->settings.timeout_ms * MILLISECOND / CHECKS_PER_TIMEOUT;
+    manager->due = MIN(manager->due, encryption->next_check);
+}
+
+static void commit(tp_link *link, size_t length)
+{
+    struct encrypted_link *encrypted = LINK_ENCRYPTED(link);
+    seal(encrypted, length, CONTENT_FRAME);
+    encrypted->sent = encrypted->noise.sending.nonce;
+    if (LIKELY(encrypted->listed))
+        return;
+    encrypted->listed = true;
+    LIST_INSERT_HEAD(&manager_of(link)->encryption.unconfirmed, encrypted, in_unconfirmed);
+    check_later(manager_of(link));
+}
+
+/* Sends a frame of this layer's own. If the link is full, a later QUERY makes up for it. */
+static void send_own(struct encrypted_link *encrypted, enum content content, const void *bytes, size_t length)
+{
+    void *frame = reserve(encrypted->link, length);
+    if (frame) {
+        memcpy(frame, bytes, length);
+        seal(encrypted, length, content);
+    }
+    if (content != CONTENT_PADDING && !(encrypted->link->port->flags & TP_PORT_IMMEDIATE))
+        encrypted->provider->flush(encrypted->link);
+}
+
+/* A QUERY that had no answer may have been taken for part of a frame whose length was changed. A frame's
+ * worth of padding completes that. A peer may also just be busy, so the intervals double. */
+static void query(struct encrypted_link *encrypted)
+{
+    static const unsigned char zeros[LINK_FRAME_MIN];
+    encrypted->checks++;
+    if (encrypted->checks & (encrypted->checks - 1))
+        return;
+    size_t padding = encrypted->checks > 1 ? MIN(encrypted->link->port->frame_size, CIPHER_MESSAGE_MAX) : 0;
+    for (size_t done = 0; done < padding; done += TP_FRAME_MIN)
+        send_own(encrypted, CONTENT_PADDING, zeros, sizeof zeros);
+    send_own(encrypted, CONTENT_QUERY, zeros, 0);
+}
+
+static void unlist(struct encrypted_link *encrypted)
+{
+    if (encrypted->listed)
+        LIST_REMOVE(encrypted, in_unconfirmed);
+    encrypted->listed = false;
+}
+
+void encryption_check(struct connections *manager, uint64_t now)
+{
+    struct encryption *encryption = &manager->encryption;
+    if (encryption->next_check <= now) {
+        struct encrypted_link *encrypted;
+        encryption->next_check = 0;
+        LIST_FOREACH (encrypted, &encryption->unconfirmed, in_unconfirmed)
+            query(encrypted);
+    }
+    if (!LIST_EMPTY(&encryption->unconfirmed))
+        check_later(manager);
+}
+
+/* ---- Receiving ---- */
+
+/* Returns false if it is none of this layer's frames. */
+static bool receive_own(struct encrypted_link *encrypted, const unsigned char *plain, size_t length)
+{
+    uint64_t count = htole64(encrypted->noise.receiving.nonce);
+    if (plain[length] == CONTENT_QUERY) {
+        send_own(encrypted, CONTENT_CONFIRMATION, &count, sizeof count);
+    } else if (plain[length] == CONTENT_CONFIRMATION && length == sizeof count) {
+        memcpy(&count, plain, sizeof count);
+        encrypted->checks = 0;
+        if (le64toh(count) >= encrypted->sent)
+            unlist(encrypted);
+    } else {
+        return plain[length] == CONTENT_PADDING;
+    }
+    return true;
+}
+
+static void receive(tp_link *link, const void *frame, size_t size)
+{
+    struct encrypted_link *encrypted = LINK_ENCRYPTED(link);
+    unsigned char *plain = encrypted->plaintext->incoming;
+    size_t length = size - ENCRYPTION_OVERHEAD;
+    if (UNLIKELY(encrypted->failed))
+        return;
+    if (UNLIKELY(size < ENCRYPTION_OVERHEAD || size > CIPHER_MESSAGE_MAX ||
+                 !cipher_decrypt(&encrypted->noise.receiving, plain, frame, length + 1, NULL, 0))) {
+        encrypted->failed = true;
+        link_damaged(LINK_MANAGED(link), "a frame failed authentication");
+        return;
+    }
+    rekey_if_due(&encrypted->noise.receiving);
+    if (LIKELY(plain[length] == CONTENT_FRAME && length > 0)) {
+        encrypted->receive(link, plain, length);
+    } else if (!receive_own(encrypted, plain, length)) {
+        encrypted->failed = true;
+        if (LINK_MANAGED(link))
+            link_fail(LINK_MANAGED(link), TP_ERR_PROTOCOL, "an encrypted frame has an unknown content");
+    }
+}
+
+/* ---- Starting and ending ---- */
+
+struct noise *encryption_prepare(tp_link *link, enum cipher_kind kind, bool initiator,
+                                 const tp_card *acceptor)
+{
+    static const unsigned char prologue[] = {'T', 'P', 'n', 'o', 'i', 's', 'e', PROTOCOL_VERSION};
+    struct encryption *encryption = &manager_of(link)->encryption;
+    encryption_end(link);
+    if (!encryption->plaintext)
+        encryption->plaintext = aligned_alloc(_Alignof(struct plaintext), sizeof(struct plaintext));
+    struct encrypted_link *encrypted = encryption->plaintext ? malloc(sizeof *encrypted) : NULL;
+    if (!encrypted)
+        return NULL;
+    *encrypted = (struct encrypted_link){
+        .link = link, .provider = &port_of(link->port)->provider, .plaintext = encryption->plaintext};
+    LINK_ENCRYPTED(link) = encrypted;
+    unsigned char shared_key[NOISE_KEY_SIZE];
+    crypto_generichash(shared_key, sizeof shared_key, prologue, sizeof prologue, card_secret(acceptor),
+                       CARD_SECRET_SIZE);
+    if (noise_open(&encrypted->noise, kind, initiator, prologue, sizeof prologue, shared_key))
+        return &encrypted->noise;
+    encryption_end(link);
+    return NULL;
+}
+
+struct noise *encryption_handshake(const tp_link *link)
+{
+    struct encrypted_link *encrypted = LINK_ENCRYPTED(link);
+    return encrypted && !encrypted->started ? &encrypted->noise : NULL;
+}
+
+/* The table lists what is allowed, so that an operation which a later version adds cannot leak. */
+void encryption_start(tp_link *link)
+{
+    struct encrypted_link *encrypted = LINK_ENCRYPTED(link);
+    const tp_provider *own = encrypted->provider;
+    port_of(link->port)->encrypting = (tp_provider){.name = own->name,
+                                                    .reserve = reserve,
+                                                    .commit = commit,
+                                                    .flush = own->flush,
+                                                    .delivered = own->delivered,
+                                                    .probe = own->probe};
+    encrypted->receive = link->receive;
+    link->receive = receive;
+    encrypted->started = true;
+}
+
+void encryption_end(tp_link *link)
+{
+    struct encrypted_link *encrypted = LINK_ENCRYPTED(link);
+    if (!encrypted)
+        return;
+    if (encrypted->started)
+        link->receive = encrypted->receive;
+    unlist(encrypted);
+    noise_close(&encrypted->noise);
+    free(encrypted);
+    LINK_ENCRYPTED(link) = NULL;
+}
+
+void encryption_close(struct encryption *encryption)
+{
+    free(encryption->plaintext);
+}

@@ -1,0 +1,49 @@
+/* Encrypted links (docs/protocol.md). The handshake encrypts a link before its HELLO. Whoever then uses it
+ * goes through the first three functions here, and need not know whether it is encrypted. */
+#ifndef CONNECTIONS_ENCRYPTION_H
+#define CONNECTIONS_ENCRYPTION_H
+
+#include "base/util.h"
+#include "connections/noise.h"
+#include "registry/ports.h"
+
+enum {
+    ENCRYPTION_OVERHEAD = 1 + CIPHER_TAG_SIZE,
+    LINK_FRAME_MIN = TP_FRAME_MIN - ENCRYPTION_OVERHEAD /* what fits a frame of any link */
+};
+
+/* The operations to call on the link. An encrypted one has none that would bypass its frames. */
+const tp_provider *link_provider(const tp_link *link);
+/* Sets who gets the link's frames. Only authentic ones come from an encrypted link. */
+void link_set_receive(tp_link *link, void (*receive)(tp_link *, const void *, size_t));
+/* How much of a provider's frame of this size is left for use. */
+size_t link_frame_size(const tp_link *link, size_t frame_size);
+/* CIPHER_NONE unless it is encrypted. */
+enum cipher_kind link_cipher(const tp_link *link);
+
+/* ---- For the connection manager ---- */
+
+struct connections;
+
+/* What an endpoint's encrypted links share. It starts as zeros. */
+struct encryption {
+    struct plaintext *plaintext;
+    LIST_HEAD(, encrypted_link) unconfirmed; /* links with frames that the far side may lack */
+    uint64_t next_check;                     /* of those; 0 if there are none */
+};
+
+/* Gives the link a new Noise handshake, in place of any other. NULL without memory. */
+struct noise *encryption_prepare(tp_link *link, enum cipher_kind kind, bool initiator,
+                                 const tp_card *acceptor);
+/* That handshake, if it is under way, or NULL. */
+struct noise *encryption_handshake(const tp_link *link);
+/* The handshake has succeeded: all further frames, both ways, are encrypted. */
+void encryption_start(tp_link *link);
+/* Comes before every link's disconnect(). */
+void encryption_end(tp_link *link);
+
+/* Asks the far side of each link whether the latest frames have come, if it is time to. */
+void encryption_check(struct connections *manager, uint64_t now);
+void encryption_close(struct encryption *encryption);
+
+#endif
