@@ -51,6 +51,8 @@ struct rank {
     size_t n; /* the N of PATTERN:N */
     const struct options *options;
     struct board *board;
+    /* For ranks on different hosts, which have a board each: a barrier that copies rank 0's `seconds`. */
+    void (*distant_barrier)(struct rank *rank);
     bool cpu_shared; /* by ranks 0 and 1 */
     uint64_t arrivals_due, hop_stamp;
     void *endpoint, *peer; /* the library's */
@@ -76,6 +78,7 @@ struct pattern {
     bool one_round;                                              /* a trial is a single round */
     bool self_timed; /* the figure comes from what the rounds add to timed_seconds, not from their length */
     bool one_sided;
+    bool one_host;   /* its rounds use the board */
     bool bystanders; /* ranks past the first two sleep once they are prepared */
 };
 
@@ -117,7 +120,7 @@ void overlap_receiver(struct rank *rank);
 
 #define OVERLAP_PATTERN(label, what, function, messages)                                                     \
     PATTERN(label, what, 1, BYTES_MAX, "us", .round = (function), .figure = whole_us,                        \
-            .bytes_per_n = (messages), .self_timed = true)
+            .bytes_per_n = (messages), .self_timed = true, .one_host = true)
 
 /* ---- trials.c: for ranks. A failure ends the job. ---- */
 

@@ -19,6 +19,10 @@ void require(bool holds, const char *what)
 
 void barrier(struct rank *rank)
 {
+    if (rank->distant_barrier) {
+        rank->distant_barrier(rank);
+        return;
+    }
     rank->arrivals_due += rank->count;
     for (rank->board->arrivals++; rank->board->arrivals < rank->arrivals_due;) {
         if (rank->endpoint)
@@ -31,7 +35,7 @@ void barrier(struct rank *rank)
 /* A hypervisor moves virtual CPUs, which changes this tenfold: only trials with a like hop compare. */
 static double measure_hop_us(struct rank *rank)
 {
-    if (rank->cpu_shared || rank->count < 2 || rank->number > 1)
+    if (rank->cpu_shared || rank->distant_barrier || rank->count < 2 || rank->number > 1)
         return 0;
     double start = 0;
     for (int i = -HOP_LINES; i < HOP_ROUNDS; i++) {

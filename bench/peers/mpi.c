@@ -1,9 +1,11 @@
 /* The rounds' calls on any MPI, whose launcher starts and pins the two ranks. */
 #include <fcntl.h>
+#include <limits.h>
 #include <mpi.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -105,10 +107,25 @@ static struct board *share_board(int number)
     snprintf(path, sizeof path, "/proc/%d/fd/%d", place[0], place[1]);
     int fd = number == 0 ? place[1] : open(path, O_RDWR | O_CLOEXEC);
     struct board *board = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    require(board != MAP_FAILED, "the ranks must be on one host");
+    require(board != MAP_FAILED, "cannot share the board");
     MPI_Barrier(MPI_COMM_WORLD);
     close(fd);
     return board;
+}
+
+/* By name, since an MPI that is told to use no shared memory counts each rank as a host. */
+static bool ranks_share_host(void)
+{
+    char ours[HOST_NAME_MAX + 1] = "", both[2][sizeof ours];
+    gethostname(ours, sizeof ours);
+    MPI_Allgather(ours, sizeof ours, MPI_CHAR, both, sizeof ours, MPI_CHAR, MPI_COMM_WORLD);
+    return strcmp(both[0], both[1]) == 0;
+}
+
+static void distant_barrier(struct rank *rank)
+{
+    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Bcast(&rank->board->seconds, 1, MPI_DOUBLE, 0, MPI_COMM_WORLD);
 }
 
 bool measure(const struct pattern *pattern, size_t n, const struct options *options, struct result *result)
@@ -124,11 +141,16 @@ bool measure(const struct pattern *pattern, size_t n, const struct options *opti
     require(count == 2, "start two ranks");
     require(number == 0 || freopen("/dev/null", "w", stdout), "cannot silence the second rank");
 
+    bool distant = !ranks_share_host();
+    require(!distant || !pattern->one_host, "this pattern needs both ranks on one host");
     struct rank rank = {.number = (unsigned)number,
                         .count = 2,
                         .n = n,
                         .options = options,
-                        .board = share_board(number),
+                        .board = distant ? mmap(NULL, sizeof *rank.board, PROT_READ | PROT_WRITE,
+                                                MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+                                         : share_board(number),
+                        .distant_barrier = distant ? distant_barrier : NULL,
                         .cpu_shared = options->one_cpu};
     run_rank(&rank, pattern);
     *result = rank.board->result;

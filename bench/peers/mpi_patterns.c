@@ -207,7 +207,7 @@ const struct pattern own_patterns[] = {
     PATTERN("busyget", "lock, get N bytes and unlock, while the target computes for 1 ms", 0, COUNT_MAX, "us",
             .round = busyget, .figure = whole_us, .bytes_per_n = 1, .self_timed = true,
             .begin = allocate_window, .end = free_window),
-    OVERLAP_PATTERN("overlap-1ms", "receiving N bytes whose sender computes for 1 ms before it waits",
-                    overlap, 1),
+    PATTERN("overlap-1ms", "receiving N bytes whose sender computes for 1 ms before it waits", 1, COUNT_MAX,
+            "us", .round = overlap, .figure = whole_us, .bytes_per_n = 1, .self_timed = true),
     {0},
 };

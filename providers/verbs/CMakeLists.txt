@@ -10,7 +10,8 @@ endif()
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME verbs)
 
 # hwloc is not linked: nearness.c loads it on hosts with several adapters.
-add_library(verbs_shared OBJECT adapter.c buffers.c bulk.c direct.c link.c nearness.c port.c progress.c send.c)
+add_library(verbs_shared OBJECT adapter.c buffers.c bulk.c link.c nearness.c port.c progress.c registration.c
+  send.c settings.c window.c)
 target_include_directories(verbs_shared PUBLIC ${HWLOC_INCLUDE_DIRS} ${UTHASH_INCLUDE_DIR})
 target_link_libraries(verbs_shared PUBLIC PkgConfig::IBVERBS ${CMAKE_DL_LIBS})
 set_target_properties(verbs_shared PROPERTIES C_VISIBILITY_PRESET hidden)

@@ -35,6 +35,18 @@ static long numeric_attribute(const char *port_folder, const char *name)
     return *line ? strtol(line, NULL, 10) : -1;
 }
 
+/* NVIDIA's drivers let a site set one for each port. Otherwise it is DSCP 26 with ECN, which is what their
+ * guides make lossless. */
+static uint8_t traffic_class_of(const char *folder, unsigned number)
+{
+    static const char label[] = "Global tclass=";
+    char name[32], text[ATTRIBUTE_SIZE];
+    snprintf(name, sizeof name, "../../tc/%u/traffic_class", number);
+    const char *line = attribute(folder, name, text);
+    long class = strncmp(line, label, strlen(label)) == 0 ? strtol(line + strlen(label), NULL, 10) : -1;
+    return (uint8_t)(class >= 0 ? class : 106);
+}
+
 static void describe(const char *folder, struct adapter *adapter)
 {
     char text[ATTRIBUTE_SIZE];
@@ -46,11 +58,17 @@ static void describe(const char *folder, struct adapter *adapter)
         .active = numeric_attribute(folder, "state") == IBV_PORT_ACTIVE,
         .infiniband = strcmp(attribute(folder, "link_layer", text), "InfiniBand\n") == 0,
         .iwarp = type == IBV_NODE_RNIC,
-        .candidate = type == IBV_NODE_CA || type == IBV_NODE_RNIC, /* the others have no RC queue pairs */
+        .lacks_rc = type != IBV_NODE_CA && type != IBV_NODE_RNIC,
+        .candidate = type != IBV_NODE_SWITCH && type != IBV_NODE_ROUTER,
         .rate = rate > 0 ? (unsigned)rate : 0,
         .node = (int)numeric_attribute(folder, "../../device/numa_node"),
     };
     snprintf(adapter->name, sizeof adapter->name, "%.*s", (int)strcspn(name, "/"), name);
+    if (adapter->infiniband)
+        snprintf(adapter->subnet, sizeof adapter->subnet, "%.19s %.8s", attribute(folder, "gids/0", text),
+                 attribute(folder, "sm_lid", (char[ATTRIBUTE_SIZE]){0}));
+    else
+        adapter->traffic_class = traffic_class_of(folder, adapter->number);
 }
 
 /* A container sees every adapter in sysfs, but has the device files of only its own. */
@@ -122,6 +140,11 @@ static void measure_distances(tp_port *port, struct adapters *adapters)
 
 static int explain_unusable(tp_port *port, const struct adapters *adapters, const struct adapter *adapter)
 {
+    if (adapter->lacks_rc)
+        return port->host->fail(port, TP_ERR_UNSUPPORTED,
+                                "%s has no reliable connections (as on AWS EFA), so libtransport cannot "
+                                "drive it; the MPI's own transport may be faster",
+                                adapter->name);
     if (adapter->active)
         return port->host->fail(port, TP_ERR_UNSUPPORTED,
                                 "%s is an iWARP adapter, which drops the connections of a busy receiver; "
@@ -143,7 +166,7 @@ int adapters_assess(tp_port *port, struct adapters *adapters)
     bool any = false;
     for (unsigned i = 0; i < adapters->count; i++) {
         struct adapter *adapter = &adapters->list[i];
-        if (adapter->candidate && (!adapter->active || adapter->iwarp)) {
+        if (adapter->candidate && (!adapter->active || adapter->iwarp || adapter->lacks_rc)) {
             adapter->candidate = false;
             dropped = dropped ? dropped : adapter;
         }
@@ -160,13 +183,20 @@ int adapters_assess(tp_port *port, struct adapters *adapters)
 
 /* Kind and speed come before distance. Otherwise a rank next to a management adapter would choose it over the
  * fabric. */
-static int compare(const struct adapter *a, const struct adapter *b)
+static int compare_kinds(const struct adapter *a, const struct adapter *b)
 {
     if (a->infiniband != b->infiniband)
         return a->infiniband ? -1 : 1;
-    if (a->rate != b->rate)
-        return a->rate > b->rate ? -1 : 1;
-    return (a->distance > b->distance) - (a->distance < b->distance);
+    return (a->rate < b->rate) - (a->rate > b->rate);
+}
+
+/* `best` has been chosen from the adapters before `a`. */
+static int compare(const struct adapter *a, const struct adapter *best)
+{
+    int order = compare_kinds(a, best);
+    if (order != 0 || strcmp(a->subnet, best->subnet) != 0)
+        return order ? order : 1;
+    return (a->distance > best->distance) - (a->distance < best->distance);
 }
 
 /* Counts an adapter's users without any shared file: each binds a socket to a numbered abstract name, which

@@ -11,9 +11,12 @@ struct adapter {
     char name[ADAPTER_NAME_SIZE];
     uint8_t number;
     bool active, infiniband, iwarp;
-    bool candidate; /* adapters_choose() may still give it */
-    unsigned rate;  /* Gb/s */
-    int node;       /* NUMA node, or -1 */
+    bool lacks_rc;         /* as EFA and usNIC do */
+    uint8_t traffic_class; /* the site's or the usual one on RoCE; 0 on InfiniBand */
+    char subnet[64];       /* on InfiniBand, its prefix and its manager's LID */
+    bool candidate;        /* adapters_choose() may still give it */
+    unsigned rate;         /* Gb/s */
+    int node;              /* NUMA node, or -1 */
     unsigned distance;
 };
 
@@ -32,9 +35,10 @@ bool adapters_match(struct adapters *adapters, const char *name, int number);
 /* Drops the candidates that cannot carry traffic, and measures distances. Fails if none is left. */
 int adapters_assess(tp_port *port, struct adapters *adapters);
 
-/* Takes the best candidate, or gives NULL. InfiniBand beats Ethernet, then fast beats slow, then near beats
- * far. Among equals it takes the one with the fewest users of `provider` on this host. `*claim` is then an
- * adopted descriptor, and the caller counts as a user while that is open; otherwise it is -1. */
+/* Takes the best candidate, or gives NULL. InfiniBand beats Ethernet, then fast beats slow. Of those, only
+ * the first one's subnet counts, so that all ranks meet there. Then near beats far. Among equals it takes the
+ * one with the fewest users of `provider` on this host. `*claim` is then an adopted descriptor, and the
+ * caller counts as a user while that is open; otherwise it is -1. */
 const struct adapter *adapters_choose(tp_port *port, struct adapters *adapters, const char *provider,
                                       int *claim);
 

@@ -1,4 +1,4 @@
-/* A port's fixed buffers, and how they fit the memlock limit. */
+/* A port's pool of registered buffers, which grows by blocks, and how it fits the memlock limit. */
 #include <errno.h>
 #include <linux/capability.h>
 #include <stdlib.h>
@@ -11,7 +11,13 @@
 
 #include "datapath.h"
 
-enum { LIMIT_NEEDED = 64 << 10, BUFFERS_MIN = 4, BUFFERS_WANTED = 12, CACHE_LINE = 64 };
+enum { LIMIT_NEEDED = 64 << 10, BLOCK_SIZE = 1 << 20, BUFFERS_MIN = 4, BUFFERS_WANTED = 12, CACHE_LINE = 64 };
+
+struct block {
+    SLIST_ENTRY(block) next;
+    struct ibv_mr *region;
+    struct work buffers[];
+};
 
 /* CAP_IPC_LOCK lifts the memlock limit only in the initial user namespace, whose inode number is fixed. */
 static bool in_first_user_namespace(void)
@@ -20,8 +26,7 @@ static bool in_first_user_namespace(void)
     return stat("/proc/self/ns/user", &status) != 0 || status.st_ino == 0xeffffffd;
 }
 
-/* The memlock limit as it binds this process. */
-static rlim_t memlock_limit(void)
+rlim_t memlock_limit(void)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct capabilities[_LINUX_CAPABILITY_U32S_3] = {0};
@@ -47,96 +52,101 @@ int buffers_check_limit(tp_port *outer)
     return limit < LIMIT_NEEDED ? fail_for_limit(outer, limit) : TP_OK;
 }
 
-static bool lock_memory(struct verbs_port *port, size_t size)
-{
-    struct buffers *buffers = &port->buffers;
-    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED)
-        return false;
-    madvise(memory, size, MADV_DONTFORK);
-    buffers->region = ibv_reg_mr(port->pd, memory, size, IBV_ACCESS_LOCAL_WRITE);
-    if (!buffers->region) {
-        munmap(memory, size);
-        return false;
-    }
-    buffers->memory = memory;
-    buffers->memory_size = size;
-    return true;
-}
-
 void buffers_plan(struct verbs_port *port)
 {
     tp_port *outer = port->outer;
     struct buffers *buffers = &port->buffers;
     size_t wanted = outer->host->number(outer, "TRANSPORT_VERBS_MEMORY");
     /* Leave room for another entry, and for queues, which most adapters also count. */
-    buffers->memory_size = MIN(wanted, memlock_limit() / 8 * 3);
-    if (buffers->memory_size < wanted)
+    size_t memory = MIN(wanted, memlock_limit() / 8 * 3);
+    if (memory < wanted)
         outer->host->log(outer, TP_LOG_INFO, "the memlock limit leaves %zu of %zu KiB for the buffers of %s",
-                         buffers->memory_size >> 10, wanted >> 10, port->adapter.name);
-    size_t size =
-        MIN(outer->host->number(outer, "TRANSPORT_VERBS_PACKET_SIZE"), buffers->memory_size / BUFFERS_WANTED);
+                         memory >> 10, wanted >> 10, port->adapter.name);
+    size_t size = MIN(outer->host->number(outer, "TRANSPORT_VERBS_PACKET_SIZE"), memory / BUFFERS_WANTED);
     buffers->packet_size = MAX(size / CACHE_LINE * CACHE_LINE, PACKET_MIN);
+    buffers->most = (unsigned)(memory / buffers->packet_size);
+    STAILQ_INIT(&buffers->free);
 }
 
-static int lock_what_fits(struct verbs_port *port)
+/* False with errno. */
+static bool add_block(struct verbs_port *port, unsigned count)
 {
-    for (size_t size = port->buffers.memory_size; size >= BUFFERS_MIN * port->buffers.packet_size;
-         size /= 2) {
-        if (lock_memory(port, size))
-            return TP_OK;
-        if (errno != ENOMEM && errno != EPERM)
+    struct buffers *buffers = &port->buffers;
+    size_t size = count * buffers->packet_size;
+    struct block *block = calloc(1, sizeof *block + count * sizeof *block->buffers);
+    unsigned char *memory =
+        block ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) : MAP_FAILED;
+    if (memory != MAP_FAILED) {
+        madvise(memory, size, MADV_DONTFORK);
+        block->region = ibv_reg_mr(port->pd, memory, size, IBV_ACCESS_LOCAL_WRITE | port->ordering);
+    }
+    if (!block || !block->region) {
+        int error = errno;
+        if (memory != MAP_FAILED)
+            munmap(memory, size);
+        free(block);
+        errno = error;
+        return false;
+    }
+    SLIST_INSERT_HEAD(&buffers->blocks, block, next);
+    buffers->count += count;
+    for (unsigned i = count; i-- > 0;) {
+        block->buffers[i] = (struct work){.bytes = memory + i * buffers->packet_size,
+                                          .piece = buffers->packet_size,
+                                          .local_key = block->region->lkey};
+        buffers_give(buffers, &block->buffers[i]);
+    }
+    return true;
+}
+
+static unsigned next_block_count(const struct buffers *buffers)
+{
+    return MIN(buffers->most - buffers->count, (unsigned)(BLOCK_SIZE / buffers->packet_size));
+}
+
+int buffers_open(struct verbs_port *port)
+{
+    struct buffers *buffers = &port->buffers;
+    for (unsigned count = next_block_count(buffers); !buffers->count && count >= BUFFERS_MIN; count /= 2) {
+        if (!add_block(port, count) && errno != ENOMEM && errno != EPERM)
             return port_fail(port, "register buffers", errno);
     }
     rlim_t limit = memlock_limit();
-    return limit == RLIM_INFINITY ? port_fail(port, "register buffers", errno)
-                                  : fail_for_limit(port->outer, limit);
+    return buffers->count           ? TP_OK
+           : limit == RLIM_INFINITY ? port_fail(port, "register buffers", errno)
+                                    : fail_for_limit(port->outer, limit);
 }
 
-int buffers_open(struct verbs_port *port, unsigned most_receives)
+/* A failure would come again, and each try is slow, so the pool then stays as it is. */
+bool buffers_grow(struct verbs_port *port)
 {
     struct buffers *buffers = &port->buffers;
-    int status = buffers->region ? TP_OK : lock_what_fits(port);
-    if (status != TP_OK)
-        return status;
-    unsigned count = (unsigned)(buffers->memory_size / buffers->packet_size);
-    buffers->send_count = count / 4;
-    buffers->receive_count = MIN(count - buffers->send_count, most_receives);
-    buffers->all = calloc(count, sizeof *buffers->all);
-    if (!buffers->all)
-        return port_fail(port, "keep track of buffers", errno);
-    STAILQ_INIT(&buffers->free);
-    STAILQ_INIT(&buffers->consumed);
-    for (unsigned i = 0; i < buffers->send_count + buffers->receive_count; i++) {
-        struct work *buffer = &buffers->all[i];
-        buffer->bytes = buffers->memory + i * buffers->packet_size;
-        buffer->piece = buffers->packet_size;
-        if (i < buffers->send_count) {
-            buffers_give(buffers, buffer);
-        } else {
-            STAILQ_INSERT_TAIL(&buffers->consumed, buffer, next);
-        }
-    }
-    return TP_OK;
+    if (buffers->count < buffers->most && add_block(port, next_block_count(buffers)))
+        return true;
+    buffers->most = buffers->count;
+    return false;
 }
 
 void buffers_close(struct buffers *buffers)
 {
-    if (buffers->region) {
-        ibv_dereg_mr(buffers->region);
-        munmap(buffers->memory, buffers->memory_size);
+    for (struct block *block; (block = SLIST_FIRST(&buffers->blocks)); free(block)) {
+        void *memory = block->region->addr;
+        size_t size = block->region->length;
+        SLIST_REMOVE_HEAD(&buffers->blocks, next);
+        ibv_dereg_mr(block->region);
+        munmap(memory, size);
     }
-    free(buffers->all);
 }
 
-struct work *buffers_take(struct buffers *buffers)
+struct work *buffers_take(struct verbs_port *port)
 {
+    struct buffers *buffers = &port->buffers;
+    if (!buffers->free_count && !buffers_grow(port))
+        return NULL;
     struct work *buffer = STAILQ_FIRST(&buffers->free);
-    if (buffer) {
-        STAILQ_REMOVE_HEAD(&buffers->free, next);
-        buffers->free_count--;
-        buffer->length = buffer->posted = 0;
-    }
+    STAILQ_REMOVE_HEAD(&buffers->free, next);
+    buffers->free_count--;
+    buffer->length = buffer->posted = 0;
     return buffer;
 }
 
@@ -144,28 +154,4 @@ void buffers_give(struct buffers *buffers, struct work *buffer)
 {
     STAILQ_INSERT_HEAD(&buffers->free, buffer, next);
     buffers->free_count++;
-}
-
-int buffers_post_receives(struct verbs_port *port)
-{
-    struct buffers *buffers = &port->buffers;
-    int error = 0;
-    while (!error && !STAILQ_EMPTY(&buffers->consumed)) {
-        struct ibv_recv_wr requests[BATCH], *refused;
-        struct ibv_sge pieces[BATCH];
-        unsigned count = 0;
-        for (struct work *buffer; count < BATCH && (buffer = STAILQ_FIRST(&buffers->consumed)); count++) {
-            STAILQ_REMOVE_HEAD(&buffers->consumed, next);
-            pieces[count] = (struct ibv_sge){(uintptr_t)buffer->bytes, (uint32_t)buffers->packet_size,
-                                             buffers->region->lkey};
-            requests[count] = (struct ibv_recv_wr){.wr_id = (uintptr_t)buffer | REQUEST_RECEIVE,
-                                                   .next = &requests[count + 1],
-                                                   .sg_list = &pieces[count],
-                                                   .num_sge = 1};
-        }
-        requests[count - 1].next = NULL;
-        error = ibv_post_srq_recv(port->srq, requests, &refused);
-    }
-    buffers->consumed_count = 0;
-    return error;
 }

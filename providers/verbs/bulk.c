@@ -1,5 +1,4 @@
-/* RDMA reads and writes. Memory is registered for one transfer, unless the host has pinned it and so promised
- * to keep it mapped. No registration can therefore go stale. */
+/* RDMA reads and writes: for one rendezvous, or on a region that has been granted. */
 #include <endian.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +8,7 @@
 
 enum {
     PIECE_SIZE = 1 << 20,
+    FIRST_REGISTERED_PIECE = 256 << 10,
     READABLE = IBV_ACCESS_REMOTE_READ,
     WRITABLE = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE
 };
@@ -18,95 +18,39 @@ struct remote_key {
 };
 _Static_assert(sizeof(struct remote_key) == sizeof(tp_window), "a window is copied whole");
 
-static struct registration *describe_range(void *memory, size_t length)
-{
-    struct registration *registration = malloc(sizeof *registration);
-    if (registration)
-        *registration = (struct registration){.start = memory, .length = length, .users = 1};
-    return registration;
-}
-
-static bool lock_range(struct verbs_port *port, struct registration *registration, unsigned access)
-{
-    registration->region = ibv_reg_mr(port->pd, registration->start, registration->length, access);
-    registration->access = access;
-    return registration->region != NULL;
-}
-
-struct registration *registration_create(struct verbs_port *port, void *memory, size_t length,
-                                         unsigned access)
-{
-    struct registration *registration = describe_range(memory, length);
-    if (registration && lock_range(port, registration, access))
-        return registration;
-    free(registration);
-    return NULL;
-}
-
-void registration_release(struct registration *registration)
-{
-    if (!registration || --registration->users > 0)
-        return;
-    if (registration->region)
-        ibv_dereg_mr(registration->region);
-    free(registration);
-}
-
-/* A pin is registered at its first use, so that it takes none of the memlock limit on a port that
- * carries nothing. */
-static struct registration *use_pin(struct verbs_port *port, const void *memory, size_t length, bool writable)
-{
-    struct registration *pin;
-    TAILQ_FOREACH (pin, &port->pins, next) {
-        size_t offset = (uintptr_t)memory - (uintptr_t)pin->start;
-        if (pin->refused || offset > pin->length || length > pin->length - offset)
-            continue;
-        pin->refused =
-            !pin->region && !lock_range(port, pin, READABLE | WRITABLE) && !lock_range(port, pin, READABLE);
-        if (!pin->refused && ((pin->access & IBV_ACCESS_LOCAL_WRITE) || !writable)) {
-            TAILQ_REMOVE(&port->pins, pin, next);
-            TAILQ_INSERT_HEAD(&port->pins, pin, next);
-            pin->users++;
-            return pin;
-        }
-    }
-    return NULL;
-}
-
-bool bulk_is_possible(const struct verbs_link *link)
+static bool is_possible(const struct verbs_link *link)
 {
     return link->state == LINK_READY && link->port->fork_safe;
 }
 
-struct registration *bulk_register(struct verbs_link *link, void *memory, size_t length, unsigned access,
-                                   size_t minimum)
-{
-    if (!bulk_is_possible(link) || length == 0)
-        return NULL;
-    struct registration *pin = use_pin(link->port, memory, length, access & IBV_ACCESS_LOCAL_WRITE);
-    return pin || length < minimum ? pin : registration_create(link->port, memory, length, access);
-}
+/* ---- The side that owns the memory ---- */
 
-void bulk_write_window(tp_window *window, const struct registration *registration, void *memory,
-                       size_t length)
+/* Takes the registration over, which may be NULL. */
+static int open_window(struct verbs_link *link, struct registration *registration, tp_window *window,
+                       void **handle)
 {
-    struct remote_key wire = {htole64((uintptr_t)memory), htole64(length),
-                              htole64(registration->region->rkey)};
+    if (!registration || link_allow_access(link, true) != 0) {
+        registration_release(registration);
+        return TP_ERR_SYSTEM;
+    }
+    struct remote_key wire = {htole64((uintptr_t)registration->range.start),
+                              htole64(registration->range.length), htole64(registration->region->rkey)};
     memcpy(window, &wire, sizeof wire);
+    *handle = registration;
+    return TP_OK;
 }
 
 int bulk_expose(tp_link *outer, void *memory, size_t length, bool writable, tp_window *window, void **handle)
 {
     struct verbs_link *link = (struct verbs_link *)outer;
-    struct registration *registration = bulk_register(
-        link, memory, length, writable ? READABLE | WRITABLE : READABLE, link->port->register_minimum);
-    if (!registration || link_allow_access(link, true) != 0) {
-        registration_release(registration);
+    if (!is_possible(link) || length == 0)
         return TP_ERR_SYSTEM;
-    }
-    bulk_write_window(window, registration, memory, length);
-    *handle = registration;
-    return TP_OK;
+    unsigned access = writable ? WRITABLE : READABLE;
+    bool worthwhile = length >= link->port->register_minimum;
+    struct registration *registration = cache_find(link->port, memory, length, access, worthwhile);
+    if (!registration && worthwhile)
+        registration = registration_for_once(link->port, memory, length, access);
+    return open_window(link, registration, window, handle);
 }
 
 void bulk_conceal(tp_link *outer, void *handle)
@@ -115,6 +59,37 @@ void bulk_conceal(tp_link *outer, void *handle)
     registration_release(handle);
 }
 
+/* A region's links share one registration, because each would count against the memlock limit. Its ordering
+ * is strict, since its owner may be watching the memory. */
+int bulk_grant(tp_link *outer, void *memory, size_t length, unsigned access, tp_window *window, void **handle)
+{
+    struct verbs_link *link = (struct verbs_link *)outer;
+    struct verbs_port *port = link->port;
+    struct registration *registration = *handle;
+    if (!is_possible(link) || (!registration && length > memlock_limit() / 4 - port->granted_size))
+        return TP_ERR_SYSTEM;
+    if (registration)
+        registration->users++;
+    else
+        registration = registration_create(port, memory, length,
+                                           (access & TP_REMOTE_READ ? READABLE : 0U) |
+                                               (access & TP_REMOTE_WRITE ? WRITABLE : 0U));
+    int status = open_window(link, registration, window, handle);
+    if (status == TP_OK && registration->users == 1)
+        port->granted_size += length;
+    return status;
+}
+
+void bulk_revoke(tp_link *outer, void *handle)
+{
+    struct registration *registration = handle;
+    if (registration->users == 1)
+        ((struct verbs_link *)outer)->port->granted_size -= registration->range.length;
+    registration_release(registration);
+}
+
+/* ---- The side that copies ---- */
+
 void bulk_release(struct verbs_link *link, const struct work *work)
 {
     registration_release(work->registration);
@@ -122,66 +97,90 @@ void bulk_release(struct verbs_link *link, const struct work *work)
         buffers_give(&link->port->buffers, work->bounce);
 }
 
-int bulk_submit(struct verbs_link *link, struct work plan, const tp_window *window, size_t offset)
+/* Takes over the plan's registration or buffer. NULL if it has neither, or without memory. */
+static struct work *submit(struct verbs_link *link, struct work plan)
 {
-    struct remote_key wire;
-    memcpy(&wire, window, sizeof wire);
-    plan.piece = MIN(PIECE_SIZE, link->port->attributes.max_msg_sz);
-    plan.remote_address = le64toh(wire.address) + offset;
-    plan.remote_key = (uint32_t)le64toh(wire.key);
-    bool within = offset + plan.length <= le64toh(wire.length);
-    struct work *work = within ? malloc(sizeof *work) : NULL;
+    struct work *work = plan.registration || plan.bounce ? malloc(sizeof *work) : NULL;
     if (!work) {
         bulk_release(link, &plan);
-        return within ? TP_ERR_MEMORY : TP_ERR_ACCESS;
+        return NULL;
     }
     *work = plan;
+    work->local_key = plan.bounce ? plan.bounce->local_key : plan.registration->region->lkey;
     link_submit(link, work);
-    return TP_PENDING;
+    return work;
 }
 
-static int transfer(struct verbs_link *link, struct work plan, const tp_window *window)
+/* Each piece is on its way while the next is registered. The last that could be started reports for all. */
+static struct work *submit_in_pieces(struct verbs_link *link, struct work whole, unsigned access)
 {
-    if (link->planned - link->completed >= SEND_DEPTH)
-        return TP_RETRY;
-    plan.registration =
-        bulk_register(link, plan.bytes, plan.length, plan.kind == WORK_GET ? IBV_ACCESS_LOCAL_WRITE : 0,
-                      link->port->register_minimum);
-    return plan.registration ? bulk_submit(link, plan, window, 0) : TP_ERR_SYSTEM;
+    struct work *last = NULL;
+    for (size_t done = 0, size = FIRST_REGISTERED_PIECE; done < whole.length; done += size, size *= 2) {
+        struct work plan = whole;
+        plan.bytes += done;
+        plan.remote_address += done;
+        plan.length = MIN(size, whole.length - done);
+        plan.registration = registration_for_once(link->port, plan.bytes, plan.length, access);
+        struct work *work = submit(link, plan);
+        if (!work && last)
+            last->status = TP_ERR_MEMORY;
+        if (!work)
+            break;
+        if (last)
+            last->token = NULL;
+        last = work;
+    }
+    return last;
+}
+
+int bulk_transfer(tp_link *outer, void *memory, size_t length, const tp_window *window, size_t offset,
+                  bool writes, void *token)
+{
+    struct verbs_link *link = (struct verbs_link *)outer;
+    struct verbs_port *port = link->port;
+    struct remote_key wire;
+    memcpy(&wire, window, sizeof wire);
+    if (offset + length > le64toh(wire.length))
+        return TP_ERR_ACCESS;
+    if (!is_possible(link))
+        return TP_ERR_SYSTEM;
+    struct work plan = {.kind = writes ? WORK_PUT : WORK_GET,
+                        .bytes = memory,
+                        .length = length,
+                        .piece = MIN(PIECE_SIZE, port->attributes.max_msg_sz),
+                        .remote_address = le64toh(wire.address) + offset,
+                        .remote_key = (uint32_t)le64toh(wire.key),
+                        .token = token};
+    unsigned access = writes ? 0 : IBV_ACCESS_LOCAL_WRITE;
+    /* Copying one packet's worth is cheaper than registering it. */
+    if (length <= port->buffers.packet_size && link_may_take_buffer(link) &&
+        (plan.bounce = buffers_take(port))) {
+        plan.bytes = writes ? memcpy(plan.bounce->bytes, memory, length) : plan.bounce->bytes;
+        plan.destination = writes ? NULL : memory;
+    } else {
+        plan.registration = cache_find(port, memory, length, access, true);
+    }
+    return (plan.bounce || plan.registration ? submit(link, plan) : submit_in_pieces(link, plan, access))
+               ? TP_PENDING
+               : TP_ERR_SYSTEM;
+}
+
+/* The wait bounds how much is registered at once. */
+static int transfer_in_turn(tp_link *outer, void *memory, size_t length, const tp_window *window, bool writes,
+                            void *token)
+{
+    const struct verbs_link *link = (struct verbs_link *)outer;
+    return link->planned - link->completed >= SEND_DEPTH
+               ? TP_RETRY
+               : bulk_transfer(outer, memory, length, window, 0, writes, token);
 }
 
 int bulk_get(tp_link *outer, void *memory, size_t length, const tp_window *window, void *token)
 {
-    struct work plan = {.kind = WORK_GET, .bytes = memory, .length = length, .token = token};
-    return transfer((struct verbs_link *)outer, plan, window);
+    return transfer_in_turn(outer, memory, length, window, false, token);
 }
 
 int bulk_put(tp_link *outer, const void *memory, size_t length, const tp_window *window, void *token)
 {
-    struct work plan = {.kind = WORK_PUT, .bytes = (void *)memory, .length = length, .token = token};
-    return transfer((struct verbs_link *)outer, plan, window);
-}
-
-void bulk_pin(tp_port *outer, void *memory, size_t length, int fd)
-{
-    struct verbs_port *port = outer->state;
-    struct registration *pin = length >= BULK_MINIMUM ? describe_range(memory, length) : NULL;
-    (void)fd;
-    if (pin)
-        TAILQ_INSERT_HEAD(&port->pins, pin, next);
-}
-
-void bulk_unpin(tp_port *outer, void *memory, size_t length)
-{
-    struct verbs_port *port = outer->state;
-    struct registration *pin;
-    if (length < BULK_MINIMUM)
-        return;
-    TAILQ_FOREACH (pin, &port->pins, next) {
-        if (pin->start == memory && pin->length == length) {
-            TAILQ_REMOVE(&port->pins, pin, next);
-            registration_release(pin);
-            return;
-        }
-    }
+    return transfer_in_turn(outer, (void *)memory, length, window, true, token);
 }

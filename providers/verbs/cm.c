@@ -39,13 +39,14 @@ struct cm_port {
     struct verbs_port base;
     struct listener listener;
     tp_watch watch;
+    uint8_t traffic_class;
 };
 
 /* Sends the request or the reply, by rdma_connect() or rdma_accept(). Returns 0 or an errno value. */
 static int send_private_data(struct cm_link *link, uint8_t reads,
                              int (*send)(struct rdma_cm_id *, struct rdma_conn_param *))
 {
-    struct private_data private_data = {.parameters = parameters_local(link->base.port)};
+    struct private_data private_data = {.parameters = parameters_of(&link->base)};
     memcpy(private_data.identity, link->identity, TP_IDENTITY_SIZE);
     struct rdma_conn_param connection = {.private_data = &private_data,
                                          .private_data_len = sizeof private_data,
@@ -53,7 +54,7 @@ static int send_private_data(struct cm_link *link, uint8_t reads,
                                          .initiator_depth = reads,
                                          .retry_count = TRIES,
                                          .rnr_retry_count = TRIES,
-                                         .srq = 1,
+                                         .srq = link->base.port->has_shared_queues,
                                          .qp_num = link->base.number};
     return send(link->id, &connection) == 0 ? 0 : errno;
 }
@@ -89,7 +90,9 @@ static void take_request(struct cm_port *port, struct rdma_cm_id *id, const stru
             return;
         }
     }
-    struct private_data rejection = {.refusal = (uint8_t)(refusal ? refusal : REFUSAL_RESOURCES)};
+    struct private_data rejection = {.refusal = (uint8_t)(refusal ? refusal
+                                                          : link  ? REFUSAL_RESOURCES
+                                                                  : link_shortage(&port->base))};
     rdma_reject(id, &rejection, sizeof rejection);
     if (link)
         link_destroy(&link->base);
@@ -104,7 +107,7 @@ static void take_rejection(struct verbs_link *link, int reason, enum refusal ref
     else if (reason == REJECTED_BY_CONSUMER && refusal)
         link_refused(link, refusal);
     else
-        link_break(link, TP_ERR_TIMEOUT, "rejected", "the peer's backlog is full, or it gave up waiting");
+        link_break(link, TP_ERR_TIMEOUT, "rejected", "the peer gave up waiting");
 }
 
 /* The kernel can miss a neighbour's answer that comes at once, and then looks again only at the timeout. So
@@ -223,7 +226,8 @@ static int open_on_adapter(struct verbs_port *base, struct adapters *adapters)
 {
     struct cm_port *port = (struct cm_port *)base;
     int status = listener_open(base, adapters, &port->listener);
-    if (status != TP_OK || (status = port_configure(base)) != TP_OK)
+    if (status != TP_OK || (status = port_configure(base)) != TP_OK ||
+        (status = port_traffic_class(base, &port->traffic_class)) != TP_OK)
         return status;
     char text[INET6_ADDRSTRLEN], *description = base->outer->description;
     size_t size, used = strlen(description);
@@ -275,7 +279,7 @@ static int cm_connect(tp_port *outer, const unsigned char *identity, const unsig
     struct cm_link *link = (struct cm_link *)base;
     link->far = far;
     memcpy(link->identity, identity, TP_IDENTITY_SIZE);
-    uint8_t service = (uint8_t)outer->host->number(outer, "TRANSPORT_VERBS_TRAFFIC_CLASS");
+    uint8_t service = port->traffic_class;
     if (rdma_create_id(port->listener.channel, &link->id, link, RDMA_PS_TCP) != 0 ||
         (service &&
          rdma_set_option(link->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &service, sizeof service) != 0) ||

@@ -8,7 +8,7 @@
 #include "datapath.h"
 
 enum {
-    WIRE_VERSION = 1,
+    WIRE_VERSION = 2,
     RETRIES = 6,            /* Soft-RoCE takes 7 to mean for ever */
     RNR_RETRY_INFINITE = 7, /* a receiver may be busy for hours */
     RNR_PAUSE = 12,         /* 0.64 ms */
@@ -22,54 +22,68 @@ enum {
 static int make_room_for_link(struct verbs_port *port)
 {
     int needed = port_completions_for(port, HASH_COUNT(port->links) + 1);
-    if (needed <= port->cq->cqe || ibv_resize_cq(port->cq, 2 * needed) == 0)
-        return 0;
-    return ibv_resize_cq(port->cq, needed);
+    bool fits = needed <= port->cq->cqe || ibv_resize_cq(port->cq, 2 * needed) == 0 ||
+                ibv_resize_cq(port->cq, needed) == 0;
+    return fits ? 0 : ENOMEM;
 }
 
+/* No call tells how much an adapter can send inline, and not all say why they refuse. So until one queue pair
+ * has been made, every failure is followed by a try with less. */
 static struct ibv_qp *create_qp(struct verbs_port *port)
 {
-    /* No call tells how much an adapter can send inline, so try smaller sizes until one is accepted. */
     for (uint32_t size = port->inline_size;; size = size > 32 ? (size + 4) / 2 - 4 : 0) {
-        struct ibv_qp_init_attr attributes = {
-            .send_cq = port->cq,
-            .recv_cq = port->cq,
-            .srq = port->srq,
-            .cap = {.max_send_wr = SEND_DEPTH, .max_send_sge = 1, .max_inline_data = size},
-            .qp_type = IBV_QPT_RC};
+        struct ibv_qp_init_attr attributes = {.send_cq = port->cq,
+                                              .recv_cq = port->cq,
+                                              .srq = port->receives.shared,
+                                              .cap = {.max_send_wr = SEND_DEPTH,
+                                                      .max_recv_wr = port->receives.shared ? 0 : OWN_RECEIVES,
+                                                      .max_send_sge = 1,
+                                                      .max_recv_sge = !port->receives.shared,
+                                                      .max_inline_data = size},
+                                              .qp_type = IBV_QPT_RC};
+        errno = ENOMEM;
         struct ibv_qp *qp = ibv_create_qp(port->pd, &attributes);
-        if (qp)
+        if (qp) {
             port->inline_size = MIN(size, attributes.cap.max_inline_data);
-        if (qp || errno != EINVAL || size == 0)
+            port->inline_size_known = true;
+        }
+        if (qp || port->inline_size_known || size == 0)
             return qp;
     }
 }
 
+/* Returns 0 or an errno value, with nothing left made. */
+static int start_link(struct verbs_link *link)
+{
+    struct verbs_port *port = link->port;
+    int error = make_room_for_link(port);
+    if (error)
+        return error;
+    error = !window_open(link) ? ENOMEM : (link->qp = create_qp(port)) ? 0 : errno;
+    if (link->qp) {
+        link->number = link->qp->qp_num;
+        HASH_ADD(hh, port->links, number, sizeof link->number, link);
+        if (link->hh.tbl)
+            return 0;
+        ibv_destroy_qp(link->qp);
+    }
+    window_close(link);
+    return error ? error : ENOMEM;
+}
+
 struct verbs_link *link_create(struct verbs_port *port, size_t size)
 {
-    if (port->closed) {
-        errno = ESHUTDOWN;
-        return NULL;
-    }
-    errno = make_room_for_link(port);
-    struct verbs_link *link = errno ? NULL : calloc(1, size);
-    if (!link || !(link->qp = create_qp(port))) {
-        int error = errno;
+    struct verbs_link *link = port->closed ? NULL : calloc(1, size);
+    if (link)
+        *link = (struct verbs_link){.outer.port = port->outer, .port = port};
+    int error = link ? start_link(link) : ENOMEM;
+    if (error) {
         free(link);
+        port->links_at_shortage = HASH_COUNT(port->links);
         tp_report_shortage(port->outer);
         errno = error;
         return NULL;
     }
-    link->number = link->qp->qp_num;
-    HASH_ADD(hh, port->links, number, sizeof link->number, link);
-    if (!link->hh.tbl) {
-        ibv_destroy_qp(link->qp);
-        free(link);
-        errno = ENOMEM;
-        return NULL;
-    }
-    link->port = port;
-    link->outer.port = port->outer;
     STAILQ_INIT(&link->waiting);
     STAILQ_INIT(&link->in_flight);
     port->open_links++;
@@ -77,16 +91,37 @@ struct verbs_link *link_create(struct verbs_port *port, size_t size)
     return link;
 }
 
+/* Links of our own can be closed to make room. */
+enum refusal link_shortage(const struct verbs_port *port)
+{
+    return port->links ? REFUSAL_BUSY : REFUSAL_RESOURCES;
+}
+
+/* If every rank spent its last queue pairs on connecting, none could accept. */
+static bool connects_enough(const struct verbs_port *port)
+{
+    unsigned unconnected = 0;
+    for (const struct verbs_link *link = port->links; link && port->links_at_shortage; link = link->hh.next)
+        unconnected += !link->connected;
+    return unconnected > port->links_at_shortage / 4;
+}
+
 int link_create_outgoing(struct verbs_port *port, size_t size, struct verbs_link **link)
 {
+    tp_port *outer = port->outer;
     if (port->down)
-        return port->outer->host->fail(port->outer, TP_ERR_UNREACHABLE, "%s is down",
-                                       port->outer->description);
+        return outer->host->fail(outer, TP_ERR_UNREACHABLE, "%s is down", outer->description);
     int status = port_open_queues(port);
     if (status != TP_OK)
         return status;
-    *link = link_create(port, size);
-    return *link ? TP_OK : port_fail(port, "make a queue pair", errno);
+    errno = ENOMEM;
+    if (!connects_enough(port) && (*link = link_create(port, size)))
+        return TP_OK;
+    return outer->host->fail(
+        outer, link_shortage(port) == REFUSAL_BUSY ? TP_RETRY : TP_ERR_SYSTEM,
+        "%s: cannot make a queue pair: %s; all of the adapter's users share %d (max_qp), and "
+        "each counts against `ulimit -l`",
+        port->adapter.name, strerror(errno), port->most_queue_pairs);
 }
 
 struct verbs_link *link_find(struct verbs_port *port, uint32_t number)
@@ -96,16 +131,17 @@ struct verbs_link *link_find(struct verbs_port *port, uint32_t number)
     return link;
 }
 
-struct link_parameters parameters_local(const struct verbs_port *port)
+struct link_parameters parameters_of(const struct verbs_link *link)
 {
-    return (struct link_parameters){WIRE_VERSION, port->reads, (uint8_t)port->mtu,
+    const struct verbs_port *port = link->port;
+    return (struct link_parameters){WIRE_VERSION, port->reads, (uint8_t)port->mtu, (uint8_t)link->window,
                                     htole16((uint16_t)port->outer->frame_size)};
 }
 
 bool parameters_acceptable(const struct link_parameters *parameters)
 {
-    return parameters->version == WIRE_VERSION && parameters->reads > 0 && parameters->mtu >= IBV_MTU_256 &&
-           le16toh(parameters->frame_size) >= TP_FRAME_MIN;
+    return parameters->version == WIRE_VERSION && parameters->reads > 0 && parameters->window > 0 &&
+           parameters->mtu >= IBV_MTU_256 && le16toh(parameters->frame_size) >= TP_FRAME_MIN;
 }
 
 enum refusal check_connect_request(const struct verbs_port *port, const unsigned char *identity,
@@ -129,6 +165,8 @@ int link_connect_qp(struct verbs_link *link, struct ibv_qp_attr path, const stru
          IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_TIMEOUT},
     };
     struct verbs_port *port = link->port;
+    link->connected = true;
+    link->credit = far->window;
     link->packet_size = MIN(port->outer->frame_size, le16toh(far->frame_size)) + LENGTH_SIZE;
     path.path_mtu = MIN(path.path_mtu, MIN(port->mtu, (enum ibv_mtu)far->mtu));
     path.port_num = port->adapter.number;
@@ -142,6 +180,8 @@ int link_connect_qp(struct verbs_link *link, struct ibv_qp_attr path, const stru
     for (size_t i = 0; i < sizeof steps / sizeof *steps && !error; i++) {
         path.qp_state = steps[i].state;
         error = ibv_modify_qp(link->qp, &path, IBV_QP_STATE | steps[i].mask);
+        if (!error && path.qp_state == IBV_QPS_INIT)
+            error = window_post_own(link);
     }
     return error;
 }
@@ -176,9 +216,11 @@ void link_refused(struct verbs_link *link, enum refusal refusal)
         link_break(link, TP_ERR_PEER_CLOSED, "disconnected", "the peer closed the link");
     else if (refusal == REFUSAL_WRONG_IDENTITY)
         link_break(link, TP_ERR_PEER_DEAD, "refused", "the peer does not listen at that address");
+    else if (refusal == REFUSAL_BUSY)
+        link_break(link, TP_RETRY, "refused", "the peer has no queue pair to spare");
     else if (refusal == REFUSAL_RESOURCES)
         link_break(link, TP_ERR_UNREACHABLE, "refused",
-                   "the peer cannot make a queue pair; check its memlock limit");
+                   "the peer cannot make a queue pair; check its memlock limit and its adapter's max_qp");
     else
         link_break(link, TP_ERR_PROTOCOL, "refused", "the peer has another version of this provider");
 }
@@ -212,6 +254,8 @@ void link_disconnect(tp_link *outer)
         advance_closing_after(link, LINGER_MS);
     } else {
         link_stop(link);
+        if (!link->connected)
+            link_destroy(link);
     }
 }
 
@@ -241,6 +285,7 @@ void link_destroy(struct verbs_link *link)
     connector.free_link(link);
     HASH_DEL(link->port->links, link);
     ibv_destroy_qp(link->qp);
+    window_close(link);
     free(link->partial);
     free(link);
 }

@@ -16,26 +16,6 @@ enum { INLINE_WANTED = 220, READS_WANTED = 8, EAGER_LIMIT = 32 << 10, CLOSE_WAIT
  * slots. */
 enum { SOFT_ROCE_VENDOR = 0xffffff, SOFT_ROCE_INLINE = 48 };
 
-const tp_setting port_settings[] = {
-    {"TRANSPORT_VERBS_MEMORY", TP_SETTING_NUMBER, "4M", 16 << 10, 1 << 30,
-     "Bytes of registered buffers for each verbs entry; fewer are used under a low memlock limit"},
-    {"TRANSPORT_VERBS_PACKET_SIZE", TP_SETTING_NUMBER, "16K", PACKET_MIN, 64 << 10, "Bytes in each buffer"},
-    {"TRANSPORT_VERBS_REGISTER_MIN", TP_SETTING_NUMBER, "256K", 0, UINT64_MAX,
-     "The shortest transfer worth registering its memory for; shorter ones are copied unless pinned"},
-    {"TRANSPORT_VERBS_RETRY_MS", TP_SETTING_NUMBER, "7000", 1, 3600000,
-     "The least time for which the adapter retransmits to a silent peer before the link counts as broken"},
-    {"TRANSPORT_VERBS_TRAFFIC_CLASS", TP_SETTING_NUMBER, "0", 0, 255,
-     "The traffic class of RoCE packets (four times the DSCP), and the type of service of verbs-cm"},
-    {"TRANSPORT_VERBS_SERVICE_LEVEL", TP_SETTING_NUMBER, "0", 0, 15, "The service level of verbs-ucm"},
-    {"TRANSPORT_VERBS_MTU", TP_SETTING_NUMBER, "4K", 256, 4096,
-     "The largest path MTU, for a switch that carries less than the adapters do"},
-    {"TRANSPORT_VERBS_PKEY", TP_SETTING_TEXT, "auto", 0, 0,
-     "The partition key of verbs-ucm, such as 0x8001; auto is the first in the port's table"},
-    {"TRANSPORT_VERBS_GID_INDEX", TP_SETTING_TEXT, "auto", 0, 0,
-     "The GID of verbs-ucm; auto prefers RoCE v2, then IPv4, and on InfiniBand uses the LID alone"},
-    {0},
-};
-
 int port_fail(struct verbs_port *port, const char *what, int error)
 {
     return port->outer->host->fail(port->outer, TP_ERR_SYSTEM, "%s: cannot %s: %s%s", port->adapter.name,
@@ -54,7 +34,7 @@ int port_create(tp_port *outer, size_t size, int (*open)(struct verbs_port *, st
         return outer->host->fail(outer, TP_ERR_MEMORY, "out of memory");
     port->outer = outer;
     port->claim = -1;
-    TAILQ_INIT(&port->pins);
+    TAILQ_INIT(&port->cache.pins);
     status = open(port, &adapters);
     if (status != TP_OK)
         port_close(outer);
@@ -106,8 +86,9 @@ int port_open_device(struct verbs_port *port, struct adapters *adapters)
     if (!adapter)
         return TP_NONE;
     port->adapter = *adapter;
-    /* ibv_fork_init() does nothing from Linux 5.12 on, where a child gets copies of registered pages. */
-    port->fork_safe = ibv_fork_init() == 0;
+    /* From Linux 5.12 on, a child gets copies of registered pages, which ibv_fork_init() would hide from it.
+     */
+    port->fork_safe = ibv_is_fork_initialized() != IBV_FORK_DISABLED || ibv_fork_init() == 0;
     if (!port->fork_safe)
         port->outer->host->log(port->outer, TP_LOG_WARN,
                                "verbs copies every message, since a fork could corrupt "
@@ -161,11 +142,9 @@ int port_configure(struct verbs_port *port)
     int error = ibv_query_device(port->context, &device);
     if (error)
         return port_fail(port, "query the device", error);
-    if (device.max_srq == 0)
-        return outer->host->fail(outer, TP_ERR_UNSUPPORTED, "%s has no shared receive queues",
-                                 port->adapter.name);
+    port->has_shared_queues = device.max_srq > 0;
     port->most_completions = device.max_cqe;
-    port->most_receives = (unsigned)MIN(device.max_srq_wr - 1, device.max_cqe / 4);
+    port->most_queue_pairs = device.max_qp;
     port->inline_size = device.vendor_id == SOFT_ROCE_VENDOR ? SOFT_ROCE_INLINE : INLINE_WANTED;
     port->reads = (uint8_t)MIN(READS_WANTED, MIN(device.max_qp_rd_atom, device.max_qp_init_rd_atom));
     port->ack_timeout = ack_timeout_for(outer->host->number(outer, "TRANSPORT_VERBS_RETRY_MS"));
@@ -173,7 +152,13 @@ int port_configure(struct verbs_port *port)
     while (128U << port->mtu > outer->host->number(outer, "TRANSPORT_VERBS_MTU"))
         port->mtu--;
     port->register_minimum = outer->host->number(outer, "TRANSPORT_VERBS_REGISTER_MIN");
+    port->ordering =
+        outer->host->number(outer, "TRANSPORT_VERBS_RELAXED_ORDERING") ? IBV_ACCESS_RELAXED_ORDERING : 0;
     buffers_plan(port);
+    cache_open(port);
+    port->receives.most = MIN(port->buffers.most * 3 / 4, (unsigned)device.max_cqe / 4);
+    if (port->has_shared_queues)
+        port->receives.most = MIN(port->receives.most, (unsigned)device.max_srq_wr - 1);
     advertise(port);
 
     if (!(port->pd = ibv_alloc_pd(port->context)))
@@ -185,28 +170,43 @@ int port_configure(struct verbs_port *port)
                            : status;
 }
 
+static struct ibv_cq *create_cq(struct verbs_port *port, unsigned links)
+{
+    /* Ranks spread their interrupts over the adapter's vectors. */
+    int vector = getpid() % MAX(port->context->num_comp_vectors, 1);
+    return ibv_create_cq(port->context, MIN(port_completions_for(port, links), port->most_completions), NULL,
+                         port->channel, vector);
+}
+
+/* A queue that can grow starts small. One that cannot is as large as the memlock limit allows. */
+static int open_completion_queue(struct verbs_port *port)
+{
+    enum { FIRST_LINKS = 16, FIXED_LINKS = 2048, COMPLETION_SIZE = 64 };
+    port->cq = create_cq(port, FIRST_LINKS / 2);
+    if (port->cq && ibv_resize_cq(port->cq, port_completions_for(port, FIRST_LINKS)) != 0) {
+        ibv_destroy_cq(port->cq);
+        port->cq = create_cq(
+            port,
+            (unsigned)MIN(FIXED_LINKS, MAX(memlock_limit() / 8 / COMPLETION_SIZE / SEND_DEPTH, FIRST_LINKS)));
+    }
+    return port->cq ? TP_OK : port_fail(port, "make a completion queue", errno);
+}
+
 int port_open_queues(struct verbs_port *port)
 {
-    int status = port->buffers.all ? TP_OK : buffers_open(port, port->most_receives);
-    if (status != TP_OK || port->srq)
-        return status;
-    /* Room for as many links as half the receive buffers. It grows, on adapters that can resize it. */
-    unsigned receives = port->buffers.receive_count;
-    int entries = MIN(port_completions_for(port, receives / 2), port->most_completions);
-    if (!port->cq && !(port->cq = ibv_create_cq(port->context, entries, NULL, port->channel, 0)))
-        return port_fail(port, "make a completion queue", errno);
-    struct ibv_srq_init_attr attributes = {.attr = {.max_wr = receives, .max_sge = 1}};
-    port->srq = ibv_create_srq(port->pd, &attributes);
-    int error = port->srq ? buffers_post_receives(port) : errno;
-    if (error)
-        return port_fail(port, "make a shared receive queue", error);
-    port_arm(port->outer);
-    return TP_OK;
+    if (port->cq && (port->receives.shared || !port->has_shared_queues))
+        return TP_OK;
+    int status = buffers_open(port);
+    if (status == TP_OK && !port->cq)
+        status = open_completion_queue(port);
+    if (status == TP_OK && (status = receives_open(port)) == TP_OK)
+        port_arm(port->outer);
+    return status;
 }
 
 int port_completions_for(const struct verbs_port *port, unsigned links)
 {
-    return (int)(2 * port->buffers.receive_count + links * SEND_DEPTH);
+    return (int)(port->receives.most + port->datagram_completions + links * SEND_DEPTH);
 }
 
 static bool any_lingering(const struct verbs_port *port)
@@ -233,8 +233,9 @@ void port_close(tp_port *outer)
     }
     connector.close(port);
 
-    if (port->srq)
-        ibv_destroy_srq(port->srq);
+    cache_empty(&port->cache);
+    if (port->receives.shared)
+        ibv_destroy_srq(port->receives.shared);
     if (port->cq)
         ibv_destroy_cq(port->cq);
     if (port->channel) {

@@ -45,21 +45,26 @@ static void reassemble(struct verbs_link *link, const unsigned char *piece, size
     }
 }
 
-static void receive(struct verbs_link *link, const struct ibv_wc *completion, const struct work *buffer)
+static void receive(struct verbs_link *link, const struct ibv_wc *completion, struct work *buffer)
 {
     /* The first packet can overtake the connection manager's event, and proves as well that the far queue
      * pair is ready. */
     if (link->state == LINK_CONNECTING)
         link->state = LINK_READY;
-    if (link->state != LINK_READY)
-        return;
-    bool more = completion->wc_flags & IBV_WC_WITH_IMM;
-    if (completion->opcode != IBV_WC_RECV)
-        link_break(link, TP_ERR_PROTOCOL, "bad packet", "it is not a send");
-    else if (more || link->partial)
-        reassemble(link, buffer->bytes, completion->byte_len, !more);
+    uint32_t immediate = be32toh(completion->imm_data), length = completion->byte_len;
+    bool more = immediate & IMMEDIATE_MORE, was_starved = link->credit == 0;
+    if (completion->opcode != IBV_WC_RECV || !(completion->wc_flags & IBV_WC_WITH_IMM))
+        link_break(link, TP_ERR_PROTOCOL, "bad packet", "it is not a send with immediate data");
+    link->credit += immediate & IMMEDIATE_CREDITS;
+    if (link->state == LINK_READY && length && (more || link->partial))
+        reassemble(link, buffer->bytes, length, !more);
     else
-        deliver_frames(link, buffer->bytes, completion->byte_len);
+        deliver_frames(link, buffer->bytes, length);
+    window_recycle(link->port, link, buffer);
+    if (link->state == LINK_READY && length)
+        window_note_packet(link);
+    if (was_starved && (link->state == LINK_READY || link->state == LINK_LINGERING))
+        link_post_waiting(link);
 }
 
 static void fail_request(struct verbs_link *link, enum ibv_wc_status status)
@@ -75,25 +80,25 @@ static void fail_request(struct verbs_link *link, enum ibv_wc_status status)
 static void handle(struct verbs_port *port, const struct ibv_wc *completion)
 {
     enum request_kind kind = completion->wr_id % REQUEST_KINDS;
+    if (kind >= REQUEST_DATAGRAM) {
+        connector.completion(port, completion);
+        return;
+    }
     struct work *buffer =
         kind == REQUEST_RECEIVE ? (struct work *)(uintptr_t)(completion->wr_id - kind) : NULL;
     struct verbs_link *link = link_find(port, completion->qp_num);
-    if (link && completion->status != IBV_WC_SUCCESS)
+    bool good = link && completion->status == IBV_WC_SUCCESS;
+    if (link && !good)
         fail_request(link, completion->status);
-    else if (link && buffer)
+    if (good && buffer)
         receive(link, completion, buffer);
-    else if (link)
+    else if (good)
         link_complete(link, completion->wr_id / REQUEST_KINDS);
-    else if (connector.completion)
-        connector.completion(port, completion, buffer);
-
-    if (buffer) {
-        STAILQ_INSERT_TAIL(&port->buffers.consumed, buffer, next);
-        port->buffers.consumed_count++;
-    }
+    else if (buffer)
+        window_recycle(port, link, buffer);
 }
 
-static void fail_port(struct verbs_port *port, const char *why)
+void port_break(struct verbs_port *port, const char *why)
 {
     port->down = true;
     for (struct verbs_link *link = port->links; link; link = link->hh.next)
@@ -122,14 +127,14 @@ int port_progress(tp_port *outer)
         handle(port, &port->completions[i]);
     port->completion_count = 0;
     if (count < 0) {
-        fail_port(port, "its completion queue cannot be read");
+        port_break(port, "its completion queue cannot be read");
         return 0;
     }
-    struct buffers *buffers = &port->buffers;
-    if (buffers->consumed_count > MIN(BATCH - 1, buffers->receive_count / BATCH)) {
-        int error = buffers_post_receives(port);
+    if (port->receives.consumed_count >
+        (port->receives.count >= port->receives.promised + 2 * BATCH ? BATCH - 1 : 0)) {
+        int error = receives_post_consumed(port);
         if (error)
-            fail_port(port, strerror(error));
+            port_break(port, strerror(error));
     }
     return count;
 }
@@ -182,7 +187,7 @@ static void handle_event(struct verbs_port *port, const struct ibv_async_event *
     case IBV_EVENT_CQ_ERR:
     case IBV_EVENT_SRQ_ERR:
         port_drain(port);
-        fail_port(port, text);
+        port_break(port, text);
         break;
     case IBV_EVENT_PORT_ERR:
     case IBV_EVENT_PORT_ACTIVE:
@@ -212,7 +217,7 @@ void port_event_ready(tp_watch *watch, uint32_t events)
         /* The descriptors of a removed device stay ready for ever. */
         port->outer->host->watch(port->outer, &port->event_watch, 0);
         port->outer->host->watch(port->outer, &port->completion_watch, 0);
-        fail_port(port, "it was removed");
+        port_break(port, "it was removed");
     }
 }
 
@@ -225,6 +230,7 @@ void port_timer(tp_port *outer)
         next = LIST_NEXT(link, closing);
         link_advance_closing(link, now);
     }
+    cache_timer(port, now);
     if (connector.timer)
         connector.timer(port, now);
 }

@@ -36,37 +36,48 @@ static void release_all(struct verbs_link *link, struct work_queue *queue)
     }
 }
 
+static void describe_send(struct verbs_link *link, struct ibv_send_wr *request, bool more)
+{
+    request->opcode = IBV_WR_SEND_WITH_IMM;
+    request->imm_data = htobe32(link->credit_owed | (more ? IMMEDIATE_MORE : 0));
+    link->credit_owed = 0;
+}
+
+static bool has_room(const struct verbs_link *link)
+{
+    return link->posted - link->completed < SEND_DEPTH;
+}
+
 /* Describes the next piece of `work`, and returns whether the adapter needs its memory after posting. */
 static bool describe_piece(struct verbs_link *link, struct work *work, struct ibv_send_wr *request,
                            struct ibv_sge *piece)
 {
-    const struct ibv_mr *region =
-        work->registration ? work->registration->region : link->port->buffers.region;
     size_t offset = work->posted, length = MIN(work->length - offset, work->piece);
     work->posted += length;
     work->last_request = ++link->posted;
-    *piece = (struct ibv_sge){(uintptr_t)work->bytes + offset, (uint32_t)length, region->lkey};
+    *piece = (struct ibv_sge){(uintptr_t)work->bytes + offset, (uint32_t)length, work->local_key};
     *request = (struct ibv_send_wr){.wr_id = link->posted * REQUEST_KINDS + REQUEST_LINK,
                                     .next = request + 1,
                                     .sg_list = piece,
-                                    .num_sge = length > 0};
+                                    .num_sge = 1};
     if (is_transfer(work)) {
         request->opcode = work->kind == WORK_GET ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
         request->wr.rdma.remote_addr = work->remote_address + offset;
         request->wr.rdma.rkey = work->remote_key;
         return true;
     }
-    request->opcode = work->posted < work->length ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
-    if (length == 0 || length > link->port->inline_size)
+    link->credit--;
+    describe_send(link, request, work->posted < work->length);
+    if (length > link->port->inline_size)
         return true;
     request->send_flags = IBV_SEND_INLINE;
     return false;
 }
 
-/* Posts, with one doorbell, as much waiting work as the send queue takes. The last request is signalled if
+/* It rings one doorbell. The last request is signalled if
  * any buffer must wait for its completion. Otherwise one is signalled every half queue, so that a full queue
  * always has a completion coming. */
-static void post_waiting(struct verbs_link *link)
+void link_post_waiting(struct verbs_link *link)
 {
     struct ibv_send_wr requests[SEND_DEPTH], *refused;
     struct ibv_sge pieces[SEND_DEPTH];
@@ -74,7 +85,8 @@ static void post_waiting(struct verbs_link *link)
     unsigned count = 0;
     bool holds_memory = false;
     for (struct work *work;
-         link->posted - link->completed < SEND_DEPTH && (work = STAILQ_FIRST(&link->waiting)); count++) {
+         has_room(link) && (work = STAILQ_FIRST(&link->waiting)) && (link->credit || is_transfer(work));
+         count++) {
         bool held = describe_piece(link, work, &requests[count], &pieces[count]);
         holds_memory |= held;
         if (work->posted == work->length) {
@@ -83,10 +95,18 @@ static void post_waiting(struct verbs_link *link)
             STAILQ_INSERT_TAIL(queue, work, next);
         }
     }
+    bool reports = holds_memory || link->state == LINK_LINGERING;
+    if (has_room(link) && (link->wants_empty || window_credit_is_due(link))) {
+        link->planned++;
+        requests[count] = (struct ibv_send_wr){.wr_id = ++link->posted * REQUEST_KINDS + REQUEST_LINK};
+        describe_send(link, &requests[count++], false);
+        reports |= link->wants_empty;
+        link->wants_empty = false;
+    }
     if (count == 0)
         return;
     requests[count - 1].next = NULL;
-    if (holds_memory || link->state == LINK_LINGERING || link->posted - link->signalled > SEND_DEPTH / 2) {
+    if (reports || link->posted - link->signalled > SEND_DEPTH / 2) {
         requests[count - 1].send_flags |= IBV_SEND_SIGNALED;
         link->signalled = link->posted;
     }
@@ -117,9 +137,10 @@ static struct work *make_heap_packet(struct verbs_link *link, size_t capacity)
         *packet = (struct work){.kind = WORK_HEAP_PACKET,
                                 .bytes = (unsigned char *)(packet + 1),
                                 .piece = link->port->inline_size};
-        if (packet->piece == 0 && capacity > 0) {
+        if (packet->piece == 0) {
             packet->piece = capacity;
             packet->registration = registration_create(link->port, packet->bytes, capacity, 0);
+            packet->local_key = packet->registration ? packet->registration->region->lkey : 0;
         }
         if (packet->registration || packet->piece == link->port->inline_size)
             return packet;
@@ -129,20 +150,26 @@ static struct work *make_heap_packet(struct verbs_link *link, size_t capacity)
     return NULL;
 }
 
-/* A busy peer can hold its link's send buffers indefinitely, so each link may take only a share of those that
- * are free. When none is free, a link that holds none has no completion to wait for, and uses a heap
- * packet. */
+/* A busy peer can hold its link's buffers indefinitely, so each link may take only a share of those that are
+ * left. */
+bool link_may_take_buffer(const struct verbs_link *link)
+{
+    const struct buffers *buffers = &link->port->buffers;
+    return link->packets_held + link->transfers <=
+           howmany(buffers->free_count + buffers->most - buffers->count, 4);
+}
+
+/* When no buffer is left, a link that holds none has no completion to wait for, and uses a heap packet. */
 static bool start_packet(struct verbs_link *link)
 {
-    struct buffers *buffers = &link->port->buffers;
     finish_packet(link);
-    bool room =
-        link->planned - link->completed < SEND_DEPTH && link->packets_held <= howmany(buffers->free_count, 4);
+    bool room = link->planned - link->completed < SEND_DEPTH && link_may_take_buffer(link);
     if (!room || link->planned - link->posted >= POST_BATCH)
-        post_waiting(link);
+        link_post_waiting(link);
     if (!room)
         return false;
-    link->filling = buffers->free_count ? buffers_take(buffers) : make_heap_packet(link, link->packet_size);
+    if (!(link->filling = buffers_take(link->port)))
+        link->filling = make_heap_packet(link, link->packet_size);
     link->packets_held += link->filling != NULL;
     return link->filling != NULL;
 }
@@ -171,32 +198,40 @@ int link_flush(tp_link *outer)
     struct verbs_link *link = (struct verbs_link *)outer;
     if (link->state != LINK_READY)
         return TP_OK;
-    finish_packet(link);
-    post_waiting(link);
-    return STAILQ_EMPTY(&link->waiting) ? TP_OK : TP_PENDING;
+    if (link->credit >
+        link->planned - link->posted) /* a packet that cannot leave yet goes on taking frames */
+        finish_packet(link);
+    link_post_waiting(link);
+    return STAILQ_EMPTY(&link->waiting) && !link->filling ? TP_OK : TP_PENDING;
 }
 
 void link_submit(struct verbs_link *link, struct work *work)
 {
-    if (is_transfer(work))
-        link->transfers++;
-    else
-        link->packets_held++;
-    finish_packet(link);
+    link->transfers++;
+    if (link->credit > link->planned - link->posted)
+        finish_packet(link);
     enqueue(link, work);
-    post_waiting(link);
+    link_post_waiting(link);
 }
 
 void link_send_empty(struct verbs_link *link)
 {
-    struct work *empty = make_heap_packet(link, 0);
-    if (empty)
-        link_submit(link, empty);
+    link->wants_empty = true;
+    link_post_waiting(link);
+}
+
+/* A request that is still under way is probe enough. */
+void link_probe(tp_link *outer)
+{
+    struct verbs_link *link = (struct verbs_link *)outer;
+    if (link->state == LINK_READY && link->completed >= link->signalled)
+        link_send_empty(link);
 }
 
 bool link_delivered(tp_link *outer)
 {
     struct verbs_link *link = (struct verbs_link *)outer;
+    finish_packet(link);
     if (link->state == LINK_READY && link->planned == link->posted && link->signalled < link->posted)
         link_send_empty(link);
     return link->completed == link->planned;
@@ -208,17 +243,17 @@ void link_complete(struct verbs_link *link, uint64_t request)
         return;
     link->completed = request;
     for (struct work *work; (work = STAILQ_FIRST(&link->in_flight)) && work->last_request <= request;) {
-        bool report = is_transfer(work);
         void *token = work->token;
+        int status = work->status;
         if (work->destination)
             memcpy(work->destination, work->bytes, work->length);
         STAILQ_REMOVE_HEAD(&link->in_flight, next);
         release(link, work);
-        if (report)
-            link->outer.port->host->transferred(token, TP_OK);
+        if (token)
+            link->outer.port->host->transferred(token, status);
     }
     if (link->state != LINK_BROKEN)
-        post_waiting(link);
+        link_post_waiting(link);
     if (link->state == LINK_LINGERING && link->completed == link->planned)
         link_stop(link);
 }

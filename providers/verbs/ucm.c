@@ -17,13 +17,16 @@ enum {
     NUMBER_SIZE = 3, /* queue pair numbers and PSNs have 24 bits */
     NUMBER_MASK = 0xffffff,
     GRH_SIZE = 40, /* precedes every datagram received */
-    SLOTS_SIZE = 4096,
+    SEND_SLOTS = 32,
+    RECEIVE_SLOTS_MAX = 992,
+    UNHEARD_MAX = 48, /* accepted links that have sent nothing yet; the host would drop some of many more */
+    UNREACHABLE_MS = 5000,
     SHORT_WAIT_MS = 20,
     FIRST_PAUSE_MS = 150,
     LAST_PAUSE_MS = 1000
 };
 
-enum datagram_type { REQUEST = 1, REPLY, CLOSE };
+enum datagram_type { REQUEST = 1, REPLY, CLOSE, WAIT /* the request will be taken later */ };
 
 /* A route, an end and an origin are stored as on the wire, little-endian. */
 struct __attribute__((packed)) route {
@@ -49,6 +52,11 @@ struct __attribute__((packed)) datagram {
     unsigned char identity[TP_IDENTITY_SIZE]; /* a REQUEST's: whom it is for */
 };
 
+struct slot {
+    _Alignas(128) unsigned char header[GRH_SIZE];
+    struct datagram datagram;
+};
+
 struct ucm_link {
     struct verbs_link base;
     struct end near;
@@ -56,14 +64,16 @@ struct ucm_link {
     UT_hash_handle by_origin; /* accepted links */
 
     bool connecting;
-    LIST_ENTRY(ucm_link) outgoing;
+    bool unheard;
+    LIST_ENTRY(ucm_link) outgoing; /* or in `unheard` */
     unsigned char identity[TP_IDENTITY_SIZE];
     uint64_t due_ns, pause_ns;
 };
 
 struct handle {
     struct address address;
-    struct ibv_ah *ah;
+    struct ibv_ah *ah; /* NULL if the address did not answer */
+    uint64_t retry_ns; /* and is not to be tried before this */
     UT_hash_handle hh;
 };
 
@@ -71,11 +81,14 @@ struct ucm_port {
     struct verbs_port base;
     struct local_address local;
     struct ibv_qp *qp;
-    struct datagram *slots; /* a separate ring, since stopped peers may hold every send buffer */
+    struct slot
+        *slots; /* for sending and then for receiving, since links may hold every one of the port's buffers */
     struct registration *registration;
-    unsigned depth, sends, next_slot;
+    unsigned slot_count, sends, next_slot;
+    LIST_HEAD(, ucm_link) unheard;
     bool halted;            /* a send failed, and took the queue pair out of RTS */
     struct handle *handles; /* by address; dropped when no send uses them */
+    uint64_t keep_handles_ns;
     struct ucm_link *accepted;
     LIST_HEAD(, ucm_link) outgoing;
     unsigned short random[3];
@@ -88,25 +101,36 @@ static uint64_t now_ns(const struct ucm_port *port)
 
 /* ---- Sending datagrams ---- */
 
+static struct handle *add_handle(struct ucm_port *port, const struct address *address)
+{
+    struct handle *handle = calloc(1, sizeof *handle);
+    if (!handle)
+        return NULL;
+    handle->address = *address;
+    HASH_ADD(hh, port->handles, address, sizeof *address, handle);
+    tp_timer_within(port->base.outer, LAST_PAUSE_MS * TP_MILLISECOND);
+    if (handle->hh.tbl)
+        return handle;
+    free(handle);
+    return NULL;
+}
+
 static struct ibv_ah *find_handle(struct ucm_port *port, const struct address *address)
 {
     struct handle *handle;
     struct ibv_ah_attr path;
     HASH_FIND(hh, port->handles, address, sizeof *address, handle);
-    if (handle)
+    if (handle && (handle->ah || now_ns(port) < handle->retry_ns))
         return handle->ah;
-    if (!address_path(&port->local, address, &path) || !(handle = calloc(1, sizeof *handle)))
+    if (!address_path(&port->local, address, &path) || (!handle && !(handle = add_handle(port, address))))
         return NULL;
-    handle->address = *address;
-    if ((handle->ah = ibv_create_ah(port->base.pd, &path))) {
-        HASH_ADD(hh, port->handles, address, sizeof *address, handle);
-        tp_timer_within(port->base.outer, LAST_PAUSE_MS * TP_MILLISECOND);
-        if (handle->hh.tbl)
-            return handle->ah;
-        ibv_destroy_ah(handle->ah);
-    }
-    free(handle);
-    return NULL;
+    /* On RoCE, each try of an address that does not answer blocks for a second. One lost lookup proves
+     * nothing. */
+    handle->ah = ibv_create_ah(port->base.pd, &path);
+    if (!handle->ah)
+        port->keep_handles_ns = handle->retry_ns =
+            now_ns(port) + (handle->retry_ns ? UNREACHABLE_MS * TP_MILLISECOND : 1);
+    return handle->ah;
 }
 
 static void drop_handles(struct ucm_port *port)
@@ -115,7 +139,8 @@ static void drop_handles(struct ucm_port *port)
     HASH_CLEAR(hh, port->handles);
     for (struct handle *next; handle; handle = next) {
         next = handle->hh.next;
-        ibv_destroy_ah(handle->ah);
+        if (handle->ah)
+            ibv_destroy_ah(handle->ah);
         free(handle);
     }
 }
@@ -123,13 +148,12 @@ static void drop_handles(struct ucm_port *port)
 /* A datagram that cannot be sent now is dropped, and retransmitted as a lost one is. */
 static void send_datagram(struct ucm_port *port, struct datagram datagram, const struct origin *to)
 {
-    datagram.parameters = parameters_local(&port->base);
     datagram.from.route = (struct route){htole32(port->qp->qp_num), port->local.address};
     datagram.to = to->end;
-    struct ibv_ah *ah = port->sends < port->depth ? find_handle(port, &to->route.address) : NULL;
+    struct ibv_ah *ah = port->sends < SEND_SLOTS ? find_handle(port, &to->route.address) : NULL;
     if (!ah)
         return;
-    struct datagram *slot = &port->slots[port->next_slot];
+    struct datagram *slot = &port->slots[port->next_slot].datagram;
     *slot = datagram;
     struct ibv_sge piece = {(uintptr_t)slot, sizeof *slot, port->registration->region->lkey};
     struct ibv_send_wr *refused,
@@ -141,13 +165,14 @@ static void send_datagram(struct ucm_port *port, struct datagram datagram, const
                    .wr.ud = {ah, le32toh(to->route.number) & NUMBER_MASK, QUEUE_KEY}};
     if (ibv_post_send(port->qp, &request, &refused) == 0) {
         port->sends++;
-        port->next_slot = (port->next_slot + 1) % port->depth;
+        port->next_slot = (port->next_slot + 1) % SEND_SLOTS;
     }
 }
 
 static void send_for_link(struct ucm_link *link, enum datagram_type type)
 {
-    struct datagram datagram = {.type = (uint8_t)type, .from.end = link->near};
+    struct datagram datagram = {
+        .type = (uint8_t)type, .parameters = parameters_of(&link->base), .from.end = link->near};
     memcpy(datagram.identity, link->identity, TP_IDENTITY_SIZE);
     send_datagram((struct ucm_port *)link->base.port, datagram, &link->far);
 }
@@ -159,7 +184,16 @@ static void refuse(struct ucm_port *port, const struct datagram *received, enum 
                   &received->from);
 }
 
-/* Returns 0 or an errno value. */
+/* This and the next return 0 or an errno value. */
+static int post_receive(struct ucm_port *port, uint64_t slot)
+{
+    struct ibv_sge piece = {(uintptr_t)&port->slots[slot], sizeof *port->slots,
+                            port->registration->region->lkey};
+    struct ibv_recv_wr *refused,
+        request = {.wr_id = slot * REQUEST_KINDS + REQUEST_DATAGRAM_RECEIVE, .sg_list = &piece, .num_sge = 1};
+    return ibv_post_recv(port->qp, &request, &refused);
+}
+
 static int start_datagrams(struct ucm_port *port)
 {
     struct ibv_qp_attr change = {.qp_state = IBV_QPS_INIT,
@@ -168,6 +202,8 @@ static int start_datagrams(struct ucm_port *port)
                                  .qkey = QUEUE_KEY};
     int error =
         ibv_modify_qp(port->qp, &change, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
+    for (unsigned slot = SEND_SLOTS; slot < port->slot_count && !error; slot++)
+        error = post_receive(port, slot);
     change.qp_state = IBV_QPS_RTR;
     error = error ? error : ibv_modify_qp(port->qp, &change, IBV_QP_STATE);
     change.qp_state = IBV_QPS_RTS;
@@ -233,7 +269,7 @@ static void stop_connecting(struct ucm_link *link)
 static void advance_connect(struct ucm_port *port, struct ucm_link *link)
 {
     if (link->base.state == LINK_CONNECTING) {
-        if (port->sends < port->depth)
+        if (port->sends < SEND_SLOTS)
             request(port, link);
         return;
     }
@@ -246,12 +282,15 @@ static void accept_request(struct ucm_port *port, const struct datagram *datagra
 {
     struct ucm_link *link = (struct ucm_link *)link_create(&port->base, sizeof *link);
     int error = ENOMEM;
+    enum refusal refusal = link ? REFUSAL_RESOURCES : link_shortage(&port->base);
     if (link) {
         assign_local_end(port, link);
         link->far = datagram->from;
         if ((error = connect_qp(port, link, datagram)) == 0)
             HASH_ADD(by_origin, port->accepted, far, sizeof link->far, link);
         if (link->by_origin.tbl) {
+            link->unheard = true;
+            LIST_INSERT_HEAD(&port->unheard, link, outgoing);
             send_for_link(link, REPLY);
             port->base.outer->host->accepted(&link->base.outer);
             return;
@@ -260,7 +299,26 @@ static void accept_request(struct ucm_port *port, const struct datagram *datagra
     }
     /* ETIMEDOUT is a lost neighbour lookup, which the retransmitted request will repeat. */
     if (error != ETIMEDOUT && !port->base.closed)
-        refuse(port, datagram, REFUSAL_RESOURCES);
+        refuse(port, datagram, refusal);
+}
+
+static void stop_awaiting(struct ucm_link *link)
+{
+    if (link->unheard)
+        LIST_REMOVE(link, outgoing);
+    link->unheard = false;
+}
+
+static unsigned count_unheard(struct ucm_port *port)
+{
+    unsigned count = 0;
+    for (struct ucm_link *link = LIST_FIRST(&port->unheard), *next; link; link = next) {
+        next = LIST_NEXT(link, outgoing);
+        if (link->base.state != LINK_CONNECTING)
+            stop_awaiting(link);
+        count += link->unheard;
+    }
+    return count;
 }
 
 static void take_request(struct ucm_port *port, const struct datagram *datagram)
@@ -272,6 +330,8 @@ static void take_request(struct ucm_port *port, const struct datagram *datagram)
         send_for_link(link, link->base.state == LINK_DRAINING ? CLOSE : REPLY);
     else if (refusal)
         refuse(port, datagram, refusal);
+    else if (count_unheard(port) >= UNHEARD_MAX)
+        send_datagram(port, (struct datagram){.type = WAIT}, &datagram->from);
     else
         accept_request(port, datagram);
 }
@@ -282,6 +342,8 @@ static void take_answer(struct ucm_port *port, struct ucm_link *link, const stru
     int error;
     if (datagram->type == CLOSE) {
         link_refused(base, datagram->refusal);
+    } else if (datagram->type == WAIT) {
+        base->outer.reached = true;
     } else if (datagram->type != REPLY || !parameters_acceptable(&datagram->parameters)) {
         link_refused(base, REFUSAL_VERSION);
     } else if ((error = connect_qp(port, link, datagram))) {
@@ -314,34 +376,35 @@ static void take_datagram(struct ucm_port *port, const struct datagram *datagram
 
 /* ---- The data path's calls ---- */
 
-static void take_completion(struct verbs_port *base, const struct ibv_wc *completion, struct work *buffer)
+static void take_completion(struct verbs_port *base, const struct ibv_wc *completion)
 {
     struct ucm_port *port = (struct ucm_port *)base;
-    struct datagram datagram;
-    if (completion->qp_num != port->qp->qp_num)
-        return;
+    bool good = completion->status == IBV_WC_SUCCESS;
     if (completion->wr_id % REQUEST_KINDS == REQUEST_DATAGRAM) {
         port->sends--;
-        port->halted |= completion->status != IBV_WC_SUCCESS;
-        if (port->halted && port->sends == 0)
-            restart_datagrams(port);
-    } else if (completion->status == IBV_WC_SUCCESS && completion->byte_len >= GRH_SIZE + sizeof datagram) {
-        memcpy(&datagram, buffer->bytes + GRH_SIZE, sizeof datagram);
-        take_datagram(port, &datagram);
+    } else if (completion->status != IBV_WC_WR_FLUSH_ERR) { /* after which a restart posts them all */
+        struct datagram datagram = port->slots[completion->wr_id / REQUEST_KINDS].datagram;
+        post_receive(port, completion->wr_id / REQUEST_KINDS);
+        if (good && completion->byte_len >= GRH_SIZE + sizeof datagram)
+            take_datagram(port, &datagram);
     }
+    port->halted |= !good;
+    if (port->halted && port->sends == 0)
+        restart_datagrams(port);
 }
 
 static void send_close(struct verbs_link *base)
 {
     struct ucm_link *link = (struct ucm_link *)base;
     stop_connecting(link);
-    if (base->outer.reached)
+    if (base->connected)
         send_for_link(link, CLOSE);
 }
 
 static void remove_accepted(struct verbs_link *base)
 {
     struct ucm_link *link = (struct ucm_link *)base;
+    stop_awaiting(link);
     if (link->by_origin.tbl)
         HASH_DELETE(by_origin, ((struct ucm_port *)base->port)->accepted, link);
 }
@@ -349,7 +412,8 @@ static void remove_accepted(struct verbs_link *base)
 static void advance_connects(struct verbs_port *base, uint64_t now)
 {
     struct ucm_port *port = (struct ucm_port *)base;
-    if (port->sends == 0 && LIST_EMPTY(&port->outgoing) && LIST_EMPTY(&base->closing))
+    if (port->sends == 0 && LIST_EMPTY(&port->outgoing) && LIST_EMPTY(&base->closing) &&
+        now >= port->keep_handles_ns)
         drop_handles(port);
     for (struct ucm_link *link = LIST_FIRST(&port->outgoing), *next; link; link = next) {
         next = LIST_NEXT(link, outgoing);
@@ -404,20 +468,28 @@ static int open_on_adapter(struct verbs_port *base, struct adapters *adapters)
 {
     struct ucm_port *port = (struct ucm_port *)base;
     int status = choose_adapter(port, adapters);
-    if (status != TP_OK || (status = port_configure(base)) != TP_OK ||
-        (status = port_open_queues(base)) != TP_OK)
+    if (status != TP_OK || (status = port_configure(base)) != TP_OK)
+        return status;
+    /* They take a thirty-second of the memory that the buffers may. */
+    size_t room = base->buffers.most * base->buffers.packet_size / 32 / sizeof *port->slots;
+    base->datagram_completions = port->slot_count =
+        SEND_SLOTS + (unsigned)MIN(MAX(room, SEND_SLOTS), RECEIVE_SLOTS_MAX);
+    if ((status = port_open_queues(base)) != TP_OK)
         return status;
     memcpy(port->random, base->outer->identity, sizeof port->random);
-    port->depth = MIN(SLOTS_SIZE / sizeof *port->slots, base->buffers.receive_count);
-    port->slots = aligned_alloc(SLOTS_SIZE, SLOTS_SIZE);
-    if (!port->slots || !(port->registration = registration_create(base, port->slots, SLOTS_SIZE, 0)))
+    size_t size = roundup(port->slot_count * sizeof *port->slots, tp_page_size());
+    port->slots = aligned_alloc(tp_page_size(), size);
+    if (!port->slots ||
+        !(port->registration = registration_create(base, port->slots, size, IBV_ACCESS_LOCAL_WRITE)))
         return port_fail(base, "register datagrams", errno);
-    port->qp = ibv_create_qp(
-        base->pd, &(struct ibv_qp_init_attr){.send_cq = base->cq,
-                                             .recv_cq = base->cq,
-                                             .srq = base->srq,
-                                             .cap = {.max_send_wr = port->depth, .max_send_sge = 1},
-                                             .qp_type = IBV_QPT_UD});
+    port->qp = ibv_create_qp(base->pd,
+                             &(struct ibv_qp_init_attr){.send_cq = base->cq,
+                                                        .recv_cq = base->cq,
+                                                        .cap = {.max_send_wr = SEND_SLOTS,
+                                                                .max_recv_wr = port->slot_count - SEND_SLOTS,
+                                                                .max_send_sge = 1,
+                                                                .max_recv_sge = 1},
+                                                        .qp_type = IBV_QPT_UD});
     int error = port->qp ? start_datagrams(port) : errno;
     return error ? port_fail(base, "make a UD queue pair", error) : TP_OK;
 }

@@ -7,26 +7,13 @@
 #include <string.h>
 #include <sys/param.h>
 
-enum { LID_SIZE = 2, IPV4_SIZE = 4, GID_SIZE = 16, HOP_LIMIT = 64, FULL_MEMBER = 0x8000, AUTOMATIC = -1 };
+enum { LID_SIZE = 2, IPV4_SIZE = 4, GID_SIZE = 16, HOP_LIMIT = 64, FULL_MEMBER = 0x8000 };
 
 static const uint8_t ipv4_prefix[GID_SIZE - IPV4_SIZE] = {[10] = 0xff, 0xff};
 
 static bool is_ipv4(const union ibv_gid *gid)
 {
     return memcmp(gid->raw, ipv4_prefix, sizeof ipv4_prefix) == 0;
-}
-
-static int read_choice(tp_port *outer, const char *name, long most, long *value)
-{
-    const char *text = outer->host->setting(outer, name);
-    char *end;
-    *value = strtol(text, &end, 0);
-    if (strcmp(text, "auto") == 0)
-        *value = AUTOMATIC;
-    else if (end == text || *end || *value < 0 || *value > most)
-        return outer->host->fail(outer, TP_ERR_CONFIG,
-                                 "%s is \"%s\"; it must be auto or a number from 0 to %ld", name, text, most);
-    return TP_OK;
 }
 
 /* 0 for a GID not to use. Link-local ones are left out: a port that has no other is not set up for RoCE. */
@@ -74,7 +61,7 @@ static int choose_gid(struct verbs_port *port, struct local_address *local)
 {
     tp_port *outer = port->outer;
     long index;
-    int status = read_choice(outer, "TRANSPORT_VERBS_GID_INDEX", UINT8_MAX, &index);
+    int status = port_read_choice(outer, "TRANSPORT_VERBS_GID_INDEX", UINT8_MAX, &index);
     if (status != TP_OK)
         return status;
     if (port->adapter.infiniband) {
@@ -99,10 +86,24 @@ static int choose_gid(struct verbs_port *port, struct local_address *local)
     return TP_OK;
 }
 
+/* Two limited members of a partition cannot talk to each other. */
+static uint16_t first_full_membership(struct verbs_port *port)
+{
+    for (uint16_t index = 0; index < port->attributes.pkey_tbl_len; index++) {
+        __be16 key;
+        if (ibv_query_pkey(port->context, port->adapter.number, index, &key) == 0 &&
+            be16toh(key) > FULL_MEMBER)
+            return index;
+    }
+    return 0;
+}
+
 static int choose_partition(struct verbs_port *port, struct local_address *local)
 {
     long key;
-    int status = read_choice(port->outer, "TRANSPORT_VERBS_PKEY", UINT16_MAX, &key);
+    int status = port_read_choice(port->outer, "TRANSPORT_VERBS_PKEY", UINT16_MAX, &key);
+    if (status == TP_OK && key == AUTOMATIC)
+        local->pkey_index = first_full_membership(port);
     if (status != TP_OK || key == AUTOMATIC)
         return status;
     int index =
@@ -123,12 +124,12 @@ int address_choose(struct verbs_port *port, struct local_address *local)
 {
     tp_port *outer = port->outer;
     *local = (struct local_address){
-        .path = {
-            .grh = {.hop_limit = HOP_LIMIT,
-                    .traffic_class = (uint8_t)outer->host->number(outer, "TRANSPORT_VERBS_TRAFFIC_CLASS")},
-            .sl = (uint8_t)outer->host->number(outer, "TRANSPORT_VERBS_SERVICE_LEVEL"),
-            .port_num = port->adapter.number}};
-    int status = choose_gid(port, local);
+        .path = {.grh = {.hop_limit = HOP_LIMIT},
+                 .sl = (uint8_t)outer->host->number(outer, "TRANSPORT_VERBS_SERVICE_LEVEL"),
+                 .port_num = port->adapter.number}};
+    int status = port_traffic_class(port, &local->path.grh.traffic_class);
+    if (status == TP_OK)
+        status = choose_gid(port, local);
     return status == TP_OK ? choose_partition(port, local) : status;
 }
 

@@ -126,7 +126,9 @@ static void adapters_and_their_libraries_are_examined(void **state)
     write_file("/sys/class/infiniband_verbs/uverbs3/ibdev", "good0\n");
     write_file("/sys/bus/pci/devices/0000:5e:00.0/class", "0x020700\n");
     write_file("/dev/mic/scif", "");
+    write_file("/sys/class/infiniband/efa0/node_type", "7: unspecified\n");
     doctor("");
+    assert_finding("problem", "cannot drive efa0", "own transport");
     reported("passed", "message", "good0 port 1 is active: InfiniBand, 100 Gb/sec");
     assert_finding("note", "good0 port 2 is DOWN", "cable");
     assert_finding("note", "down0 port 1 is DOWN", "cable");

@@ -9,6 +9,7 @@
 static const char rdma_devices[] = "/sys/class/infiniband";
 
 enum { PORT_INIT = 2, PORT_ARMED, PORT_ACTIVE };
+enum { NODE_IWARP = 4 }; /* later node types are usNIC and EFA */
 
 static bool any_path_like(const char *folder, const char *pattern)
 {
@@ -84,6 +85,14 @@ static void examine_device(struct doctor *doctor, const char *device)
 {
     char line[LINE_SIZE];
     examine_ports(doctor, device);
+    long type = strtol(read_line(line, device, "node_type"), NULL, 10);
+    if (type >= NODE_IWARP)
+        finding(doctor, PROBLEM,
+                type == NODE_IWARP
+                    ? "switch it to RoCE, or leave jobs between hosts to the MPI's own transport"
+                    : "leave jobs between hosts to the MPI's own transport",
+                "libtransport cannot drive %s, which %s; its traffic would go over TCP", basename(device),
+                type == NODE_IWARP ? "is an iWARP adapter" : "has no reliable connections (as on AWS EFA)");
     glob_t nodes = paths_like("/sys/class/infiniband_verbs", "uverbs*");
     const char *node = "uverbs*";
     for (size_t i = 0; i < nodes.gl_pathc; i++) {

@@ -42,7 +42,9 @@ static uint64_t default_number(tp_port *port, const char *name)
 {
     char *unit;
     uint64_t value = strtoull(default_text(port, name), &unit, 10);
-    return strcmp(name, "TRANSPORT_VERBS_MEMORY") == 0 ? bare_memory : value << (*unit == 'K' ? 10 : 0);
+    if (strcmp(name, "TRANSPORT_VERBS_MEMORY") == 0)
+        return bare_memory;
+    return strcmp(unit, "on") == 0 ? 1 : value << (*unit == 'K' ? 10 : *unit == 'G' ? 30 : 0);
 }
 
 static bool allow_all(tp_port *port, const char *name, const struct sockaddr *address)

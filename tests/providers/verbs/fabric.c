@@ -32,10 +32,17 @@ tp_endpoint *open_rail(int rail, const char *const *settings)
     return endpoint;
 }
 
-long sends_received(int rail)
+int restore_profile(void **state)
+{
+    adapter_profile(NULL);
+    adapter_room = 0;
+    return support_teardown(state);
+}
+
+long rail_counter(int rail, const char *name)
 {
     char path[96], text[32];
-    snprintf(path, sizeof path, "/sys/class/infiniband/rxe%d/ports/1/hw_counters/rdma_recvs", rail);
+    snprintf(path, sizeof path, "/sys/class/infiniband/rxe%d/ports/1/hw_counters/%s", rail, name);
     sleep_ms(20); /* the kernel refreshes counters every 10 ms */
     FILE *file = fopen(path, "re");
     assert_non_null(file);

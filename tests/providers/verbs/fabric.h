@@ -2,6 +2,7 @@
 #ifndef TESTS_VERBS_FABRIC_H
 #define TESTS_VERBS_FABRIC_H
 
+#include "profile.h"
 #include "tests/support/endpoint.h"
 
 /* The provider that open_rail() opens. */
@@ -12,8 +13,14 @@ int open_entry(const char *arguments, const char *const *settings, tp_endpoint *
 /* The same on rxe0 or rxe1, which must work. */
 tp_endpoint *open_rail(int rail, const char *const *settings);
 
+/* One of a rail's hw_counters. */
+long rail_counter(int rail, const char *name);
 /* How many sends a rail's device has received: one for each work request of its peers. */
-long sends_received(int rail);
+#define sends_received(rail) rail_counter(rail, "rdma_recvs")
+
+/* For a test that sets the adapter's profile or room. */
+#define profile_test(function) cmocka_unit_test_teardown(function, restore_profile)
+int restore_profile(void **state);
 
 /* Puts this process under a memlock limit, which root is otherwise exempt from. */
 void limit_memlock(size_t bytes);

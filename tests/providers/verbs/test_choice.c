@@ -23,9 +23,15 @@ int sched_getaffinity(pid_t pid, size_t size, cpu_set_t *set)
     return 0;
 }
 
+static char failure[512];
+
 static int fail_quietly(tp_port *port, int status, const char *format, ...)
 {
-    (void)port, (void)format;
+    (void)port;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(failure, sizeof failure, format, arguments);
+    va_end(arguments);
     return status;
 }
 
@@ -157,6 +163,14 @@ static void only_a_whole_adapter_that_is_down_is_a_failure(void **state)
     assert_int_equal(adapters_assess(&port, &missing), TP_ERR_ABSENT);
 }
 
+static void ranks_stay_on_the_first_adapters_subnet(void **state)
+{
+    (void)state;
+    struct adapters *adapters = ADAPTERS(ON_NODE("compute", 9), ON_NODE("storage", 1));
+    strcpy(adapters->list[1].subnet, "another");
+    assert_choice(adapters, 36, 36, "compute");
+}
+
 /* Soft-RoCE has no LIDs, so this is all that runs of InfiniBand's addressing. */
 static void on_infiniband_the_address_is_the_lid(void **state)
 {
@@ -180,6 +194,45 @@ static void on_infiniband_the_address_is_the_lid(void **state)
     assert_true(path.dlid == 0x109 && path.grh.dgid.raw[0] == 0xfe && path.grh.dgid.raw[15] == 42);
 }
 
+/* Takes the place of the library's: a limited member of the default partition, and a full one of another. */
+int ibv_query_pkey(struct ibv_context *context, uint8_t number, int index, __be16 *key)
+{
+    (void)context, (void)number;
+    const uint16_t table[] = {0x7fff, 0x8000, 0x8002};
+    *key = htobe16(table[index]);
+    return 0;
+}
+
+static void the_partition_is_the_first_with_full_membership(void **state)
+{
+    (void)state;
+    struct verbs_port near = {.outer = &port, .adapter.infiniband = true, .attributes.pkey_tbl_len = 3};
+    struct local_address address;
+    assert_int_equal(address_choose(&near, &address), TP_OK);
+    assert_int_equal(address.pkey_index, 2);
+}
+
+static void sysfs_gives_the_traffic_class_and_shows_what_cannot_be_driven(void **state)
+{
+    (void)state;
+    assert_int_equal(unshare(CLONE_NEWNS), 0);
+    shell("mount -t tmpfs none /sys/class && "
+          "mount -t tmpfs none /dev && mkdir /dev/infiniband && cd /sys/class && "
+          "for name in efa plain tuned; do "
+          "  mkdir -p infiniband/$name/ports/1 infiniband/$name/tc/1 infiniband_verbs/uverbs$name; "
+          "  echo $name >infiniband_verbs/uverbs$name/ibdev; touch /dev/infiniband/uverbs$name; "
+          "  echo '4: ACTIVE' >infiniband/$name/ports/1/state; echo '1: CA' >infiniband/$name/node_type; "
+          "done; echo '7: unspecified' >infiniband/efa/node_type; "
+          "echo 'Global tclass=160' >infiniband/tuned/tc/1/traffic_class");
+    static struct adapters adapters;
+    assert_int_equal(adapters_list(&port, &adapters), TP_OK);
+    assert_int_equal(adapters.list[1].traffic_class, 106);
+    assert_int_equal(adapters.list[2].traffic_class, 160);
+    assert_true(adapters_match(&adapters, "efa", ANY));
+    assert_int_equal(adapters_assess(&port, &adapters), TP_ERR_UNSUPPORTED);
+    assert_contains(failure, "efa has no reliable connections");
+}
+
 int main(void)
 {
     setenv("HWLOC_SYNTHETIC", machine, 1);
@@ -192,6 +245,9 @@ int main(void)
         cmocka_unit_test(a_named_adapter_has_its_distance),
         cmocka_unit_test(only_a_whole_adapter_that_is_down_is_a_failure),
         cmocka_unit_test(on_infiniband_the_address_is_the_lid),
+        cmocka_unit_test(ranks_stay_on_the_first_adapters_subnet),
+        cmocka_unit_test(the_partition_is_the_first_with_full_membership),
+        cmocka_unit_test(sysfs_gives_the_traffic_class_and_shows_what_cannot_be_driven),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

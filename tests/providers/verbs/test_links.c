@@ -150,6 +150,34 @@ static void a_window_serves_only_the_link_that_it_was_exposed_on(void **state)
     module->disconnect(trusted);
 }
 
+/* The window's layout is the provider's own: an address, a length and a key. */
+static void a_key_opens_only_the_range_and_access_that_were_exposed(void **state)
+{
+    (void)state;
+    enum { LENGTH = 512 << 10 };
+    static char memory[3 * LENGTH], copy[LENGTH];
+    module->pin(&far.port, memory, sizeof memory, -1);
+    for (int offence = 0; offence < 3; offence++) {
+        tp_link *link = link_up();
+        uint64_t window[3];
+        void *handle;
+        pattern_fill(memory, sizeof memory, 1);
+        assert_int_equal(
+            module->expose(far.accepted, memory + LENGTH, LENGTH, false, (tp_window *)window, &handle),
+            TP_OK);
+        window[0] += offence == 0 ? -1 : offence == 1;
+        assert_int_equal(offence < 2 ? module->get(link, copy, LENGTH, (tp_window *)window, &near)
+                                     : module->put(link, copy, LENGTH, (tp_window *)window, &near),
+                         TP_PENDING);
+        POLL_UNTIL(near.broken || near.transfers);
+        assert_int_equal(near.transfers, 0);
+        assert_pattern(memory, sizeof memory, 1);
+        module->conceal(far.accepted, handle);
+        hang_up(link);
+    }
+    module->unpin(&far.port, memory, sizeof memory);
+}
+
 static void cm_outlasts_a_neighbour_that_is_slow_to_answer(void **state)
 {
     (void)state;
@@ -192,6 +220,7 @@ int main(int argc, char **argv)
         with_ports(delivered_needs_no_call_on_the_far_side),
         with_ports(links_that_end_with_frames_unread_lose_no_buffers),
         with_ports(a_window_serves_only_the_link_that_it_was_exposed_on),
+        with_ports(a_key_opens_only_the_range_and_access_that_were_exposed),
         with_ports(cm_outlasts_a_neighbour_that_is_slow_to_answer),
         with_ports(ucm_takes_links_again_after_an_outage),
     };

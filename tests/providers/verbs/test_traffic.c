@@ -1,75 +1,13 @@
 /* Traffic over the verbs providers, and what it survives. Runs in the virtual machine.
  * Usage: verbs_test_traffic [PROVIDER [TEST-PATTERN]]; STOP_SECONDS sets how long peers stay stopped. */
-#include <dlfcn.h>
-#include <errno.h>
-#include <infiniband/verbs.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "fabric.h"
-
-/* One end of a test between two processes: the parent on rail 0, the child on rail 1. */
-struct side {
-    struct child *other;
-    tp_endpoint *endpoint;
-    tp_peer *peer;
-};
-
-static struct side meet(struct child *other, const char *const *settings)
-{
-    tp_endpoint *endpoint = open_rail(other->pid == 0, settings);
-    return (struct side){other, endpoint, swap_cards(other, endpoint)};
-}
-
-static void part(struct side side)
-{
-    signal_step(side.other);
-    serve_until_step(side.other, side.endpoint);
-    assert_status(tp_close(side.endpoint), TP_OK);
-    if (side.other->pid)
-        child_join(side.other);
-}
-
-static bool is_parent(struct side side)
-{
-    return side.other->pid != 0;
-}
-
-/* From the parent to the child. */
-static void pass_pattern(struct side side, size_t length, uint64_t tag)
-{
-    if (is_parent(side))
-        send_pattern(side.endpoint, side.peer, length, tag);
-    else
-        receive_pattern(side.endpoint, side.peer, length, tag);
-}
-
-static void pass_buffer(struct side side, void *buffer, size_t length, uint64_t seed)
-{
-    if (is_parent(side)) {
-        pattern_fill(buffer, length, seed);
-        finish(side.endpoint, tp_send(side.peer, buffer, length, 0, 0, TP_SYNC, NULL));
-    } else {
-        finish(side.endpoint, tp_recv(side.endpoint, side.peer, buffer, length, 0, 0, 0, NULL));
-        assert_pattern(buffer, length, seed);
-    }
-}
-
-/* Makes a test of a function that both processes run. */
-#define BOTH_SIDES(name)                                                                                     \
-    static void name##_side(struct child *other, void *argument);                                            \
-    static void name(void **state)                                                                           \
-    {                                                                                                        \
-        (void)state;                                                                                         \
-        name##_side(child_start(NULL, name##_side, NULL), NULL);                                             \
-    }                                                                                                        \
-    static void name##_side(struct child *other, __attribute__((unused)) void *argument)
+#include "sides.h"
 
 BOTH_SIDES(sizes_around_each_threshold_arrive_with_unequal_packets)
 {
@@ -102,52 +40,6 @@ BOTH_SIDES(a_small_message_costs_one_work_request)
         print_message("%d messages took %ld work requests\n", ROUNDS, requests);
         assert_in_range(requests, ROUNDS, ROUNDS + ROUNDS / 20);
     }
-    part(side);
-}
-
-/* Frames would take 32 sends or more for each message. */
-static void assert_moved_by_rdma(struct side side, long sends_before, int messages)
-{
-    if (is_parent(side))
-        assert_in_range(sends_received(1) - sends_before, 1, 8 * messages);
-}
-
-BOTH_SIDES(memory_mapped_anew_at_the_same_address_is_never_stale)
-{
-    enum { LENGTH = 512 * KIB, ROUNDS = 6 };
-    struct side side = meet(other, NULL);
-    pass_pattern(side, 8, 0);
-    void *buffer = mmap(NULL, LENGTH, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    long before = sends_received(1);
-    for (int round = 0; round < ROUNDS; round++) {
-        assert_int_equal(syscall(SYS_mmap, buffer, LENGTH, PROT_READ | PROT_WRITE,
-                                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
-                         buffer);
-        tp_region *region = NULL;
-        tp_region_spec spec = {
-            .size = sizeof spec, .base = buffer, .length = LENGTH, .flags = TP_KEEP_PINNED};
-        if (round % 3 == 1)
-            assert_status(tp_register(side.endpoint, &spec, &region), TP_OK);
-        pass_buffer(side, buffer, LENGTH, round);
-        if (region)
-            assert_status(tp_deregister(region), TP_OK);
-    }
-    assert_moved_by_rdma(side, before, ROUNDS);
-    munmap(buffer, LENGTH);
-    part(side);
-}
-
-BOTH_SIDES(allocated_memory_moves_by_rdma_without_being_registered_again)
-{
-    struct side side = meet(other, SETTINGS("TRANSPORT_VERBS_REGISTER_MIN=1G"));
-    char *memory;
-    assert_status(tp_alloc(side.endpoint, MIB, (void **)&memory), TP_OK);
-    pass_pattern(side, 8, 0);
-    long before = sends_received(1);
-    for (int round = 0; round < 3; round++)
-        pass_buffer(side, memory + round * 1001, 512 * KIB, round);
-    assert_moved_by_rdma(side, before, 3);
-    assert_status(tp_free(side.endpoint, memory), TP_OK);
     part(side);
 }
 
@@ -237,26 +129,10 @@ static void stopped_peers_give_no_error_and_starve_nobody(void **state)
     tp_close(live.endpoint);
 }
 
-static uint32_t inline_limit = UINT32_MAX;
-
-/* Takes the place of the library's, to act as an adapter that takes less inline. */
-struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *wish)
-{
-    __typeof__(ibv_create_qp) *create = dlsym(dlopen("libibverbs.so.1", RTLD_LAZY), "ibv_create_qp");
-    errno = EINVAL;
-    return wish->cap.max_inline_data <= inline_limit ? create(pd, wish) : NULL;
-}
-
 static void the_same_holds_on_an_adapter_with_no_inline_sends(void **state)
 {
-    inline_limit = 0;
+    adapter_profile("hfi1");
     stopped_peers_give_no_error_and_starve_nobody(state);
-}
-
-static int restore_inline(void **state)
-{
-    inline_limit = UINT32_MAX;
-    return support_teardown(state);
 }
 
 static void close_inherited_and_open_anew(struct child *parent, void *inherited)
@@ -399,10 +275,8 @@ int main(int argc, char **argv)
         cmocka_unit_test_teardown(a_stream_outlives_its_link_going_down, restore_rail),
     };
     const struct CMUnitTest once[] = {
-        cmocka_unit_test_teardown(the_same_holds_on_an_adapter_with_no_inline_sends, restore_inline),
+        profile_test(the_same_holds_on_an_adapter_with_no_inline_sends),
         support_test(a_small_message_costs_one_work_request),
-        support_test(memory_mapped_anew_at_the_same_address_is_never_stale),
-        support_test(allocated_memory_moves_by_rdma_without_being_registered_again),
         support_test(with_memlock_at_64_kib_64_mib_arrive),
         support_test(with_memlock_at_0_one_line_says_why_sockets_take_over),
     };
