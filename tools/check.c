@@ -1,7 +1,7 @@
 #include <getopt.h>
 
 #include "commands.h"
-#include "report.h"
+#include "output.h"
 
 static const char usage[] =
     "Usage: transportctl check [--json] FILE...\n\n"

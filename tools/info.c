@@ -3,7 +3,7 @@
 #include <sys/param.h>
 
 #include "commands.h"
-#include "report.h"
+#include "output.h"
 
 static const char usage[] =
     "Usage: transportctl info [--all] [--json]\n\n"

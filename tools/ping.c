@@ -6,7 +6,7 @@
 
 #include "clock.h"
 #include "commands.h"
-#include "report.h"
+#include "output.h"
 
 static const char usage[] =
     "Usage: transportctl ping --listen\n"

@@ -4,7 +4,7 @@
 #include <transport.h>
 
 #include "commands.h"
-#include "report.h"
+#include "output.h"
 
 static const struct command {
     const char *name;

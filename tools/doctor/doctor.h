@@ -4,7 +4,7 @@
 
 #include <glob.h>
 
-#include "../report.h"
+#include "../output.h"
 
 struct doctor {
     json_t *survey; /* from report_survey() */

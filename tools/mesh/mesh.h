@@ -4,7 +4,7 @@
 
 #include "../clock.h"
 #include "../commands.h"
-#include "../report.h"
+#include "../output.h"
 
 /* ---- pmi.c and pmix.c ---- */
 

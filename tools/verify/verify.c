@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "../commands.h"
-#include "../report.h"
+#include "../output.h"
 #include "rule.h"
 
 enum { WATCHDOG_SECONDS = 20, SMALL_WATCHDOG_SECONDS = 60, LONGEST_WATCHDOG_SECONDS = 86400 };

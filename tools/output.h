@@ -1,6 +1,6 @@
 /* What the reporting commands share. A report is gathered as JSON, then printed as that or as text. */
-#ifndef TOOLS_REPORT_H
-#define TOOLS_REPORT_H
+#ifndef TOOLS_OUTPUT_H
+#define TOOLS_OUTPUT_H
 
 #include <jansson.h>
 #include <stdbool.h>

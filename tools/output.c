@@ -1,4 +1,4 @@
-#include "report.h"
+#include "output.h"
 
 #include <ctype.h>
 #include <getopt.h>
