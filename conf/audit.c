@@ -111,7 +111,7 @@ static int audit(const struct conf *conf, const struct declarer *declarers, size
         const tp_setting *setting = declared_by(declarers, count, given->name, &provider);
         char problem[PROBLEM_SIZE];
         if (setting) {
-            if (given->origin == FROM_FILE && *given->value &&
+            if (given->origin == FROM_FILE && *given->value && !given->malformed &&
                 !setting_accepts(setting, given->value, problem))
                 problem_add(problems, given->file, given->line, problem);
             continue;
@@ -215,7 +215,8 @@ static void report_file(const struct conf *conf, const struct declarer *declarer
     for (size_t i = 0; i < conf->assignment_count; i++) {
         const char *provider;
         const tp_setting *setting = declared_by(declarers, count, conf->assignments[i].name, &provider);
-        report_setting(setting, provider, &conf->assignments[i], visit, state);
+        if (!conf->assignments[i].malformed)
+            report_setting(setting, provider, &conf->assignments[i], visit, state);
     }
 }
 

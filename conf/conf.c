@@ -158,9 +158,9 @@ uint64_t conf_number(const struct conf *conf, const tp_setting *declared, const 
     return setting_number(conf_text(conf, declared, name), &number) ? number : 0;
 }
 
-bool conf_interface_allowed(const struct conf *conf, const char *name, const struct sockaddr *address)
+int conf_interface_preference(const struct conf *conf, const char *name, const struct sockaddr *address)
 {
-    return interfaces_allow(conf_text(conf, NULL, "TRANSPORT_INTERFACES"), name, address);
+    return interfaces_preference(conf_text(conf, NULL, "TRANSPORT_INTERFACES"), name, address);
 }
 
 static void describe_origin(const struct assignment *assignment, char *text, size_t size)
@@ -183,8 +183,10 @@ bool conf_refuses(const struct conf *conf, const tp_setting *declared, char prob
 {
     for (; declared && declared->name; declared++) {
         const struct assignment *assignment = store_find(conf, declared);
-        if (assignment && !setting_accepts(declared, assignment->value, problem)) {
-            char origin[32];
+        if (assignment && (!setting_accepts(declared, assignment->value, problem) || assignment->malformed)) {
+            if (!*assignment->value)
+                refuse(problem, "the line that sets %s is malformed", declared->name);
+            char origin[PROBLEM_SIZE];
             describe_origin(assignment, origin, sizeof origin);
             text_append(problem, PROBLEM_SIZE, " ", "(set %s)", origin);
             return true;

@@ -31,8 +31,8 @@ const struct conf_values *conf_values(const struct conf *conf);
 const char *conf_text(const struct conf *conf, const tp_setting *declared, const char *name);
 uint64_t conf_number(const struct conf *conf, const tp_setting *declared, const char *name);
 
-/* As tp_host's interface_allowed(). */
-bool conf_interface_allowed(const struct conf *conf, const char *name, const struct sockaddr *address);
+/* As tp_host's interface_preference(), or -1 if the address is not allowed. */
+int conf_interface_preference(const struct conf *conf, const char *name, const struct sockaddr *address);
 
 /* The site files' entries, in the order read. */
 const struct site_entry *conf_entries(const struct conf *conf, size_t *count);

@@ -3,11 +3,13 @@
 #include <arpa/inet.h>
 #include <ctype.h>
 #include <fnmatch.h>
+#include <net/if.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "conf/text.h"
 
+enum { ADVERTISED_MAX = 4 };
 static const char separators[] = ", \t";
 
 struct selector {
@@ -20,7 +22,9 @@ struct selector {
 static bool read_selector(const char *word, size_t length, struct selector *selector)
 {
     char *text = selector->pattern;
-    if (length >= sizeof selector->pattern)
+    if (*word == '^')
+        word++, length--;
+    if (length == 0 || length >= sizeof selector->pattern)
         return false;
     word_copy(text, sizeof selector->pattern, word, length);
     char *slash = strchr(text, '/'), *end;
@@ -29,10 +33,10 @@ static bool read_selector(const char *word, size_t length, struct selector *sele
     selector->family = inet_pton(AF_INET, text, selector->address) == 1    ? AF_INET
                        : inet_pton(AF_INET6, text, selector->address) == 1 ? AF_INET6
                                                                            : AF_UNSPEC;
-    /* Refuses a mistyped address, or another library's syntax for exclusion. Taken as a name, either would
-     * match no interface and give no error. */
+    /* Refuses a mistyped address, another library's syntax, or a shell's. Taken as a name, each would match
+     * no interface, and so exclude none. */
     if (selector->family == AF_UNSPEC)
-        return !slash && fnmatch("[0-9]*.*.*", text, 0) != 0 && !strchr("^!", *text);
+        return !slash && fnmatch("[0-9]*.*.*", text, 0) != 0 && !strchr("^!", *text) && !strpbrk(text, "$=;");
     unsigned long most = selector->bits = selector->family == AF_INET ? 32 : 128;
     if (!slash)
         return true;
@@ -65,14 +69,41 @@ bool interfaces_valid(const char *list)
     return empty || any;
 }
 
-bool interfaces_allow(const char *list, const char *name, const struct sockaddr *address)
+/* Excluding eth0 excludes its aliases, such as eth0:1. */
+static bool excludes(const struct selector *selector, const char *name, const struct sockaddr *address)
+{
+    char device[IF_NAMESIZE] = "";
+    if (name)
+        word_copy(device, sizeof device, name, strcspn(name, ":"));
+    return selects(selector, name, address) || (name && selects(selector, device, address));
+}
+
+int interfaces_preference(const char *list, const char *name, const struct sockaddr *address)
 {
     struct selector selector;
-    if (!*list)
-        return true;
-    for (size_t length = 0; word_next(&list, &length, separators);) {
-        if (read_selector(list, length, &selector) && selects(&selector, name, address))
-            return true;
+    int place = 0, found = -1;
+    bool excluding = false;
+    for (size_t length = 0; word_next(&list, &length, separators); place += !excluding) {
+        excluding |= *list == '^';
+        if (!read_selector(list, length, &selector) || (excluding && excludes(&selector, name, address)))
+            return -1;
+        if (!excluding && found < 0 && selects(&selector, name, address))
+            found = place;
     }
-    return false;
+    return place ? found : 0;
+}
+
+bool advertised_valid(const char *list)
+{
+    static const unsigned char unspecified[sizeof(struct in6_addr)];
+    unsigned count = 0;
+    bool empty = !*list;
+    for (size_t length = 0; word_next(&list, &length, separators); count++) {
+        struct selector selector = {0};
+        if (*list == '^' || memchr(list, '/', length) || length >= INET6_ADDRSTRLEN ||
+            !read_selector(list, length, &selector) || selector.family == AF_UNSPEC ||
+            memcmp(selector.address, unspecified, sizeof unspecified) == 0)
+            return false;
+    }
+    return empty || (count > 0 && count <= ADVERTISED_MAX);
 }

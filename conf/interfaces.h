@@ -1,4 +1,4 @@
-/* The value of TRANSPORT_INTERFACES: names, patterns, addresses and subnets. */
+/* The value of TRANSPORT_INTERFACES: names, patterns, addresses and subnets, best first. */
 #ifndef CONF_INTERFACES_H
 #define CONF_INTERFACES_H
 
@@ -6,8 +6,12 @@
 #include <sys/socket.h>
 
 bool interfaces_valid(const char *list);
+/* For the value of TRANSPORT_ADVERTISE. */
+bool advertised_valid(const char *list);
 
-/* An empty list allows all. `name` and `address` may each be NULL. */
-bool interfaces_allow(const char *list, const char *name, const struct sockaddr *address);
+/* The place of the first word that names the address, from 0; or -1 if the list does not allow it. A word
+ * with ^ and all after it exclude. A list with no other word allows the rest. `name` and `address` may each
+ * be NULL. */
+int interfaces_preference(const char *list, const char *name, const struct sockaddr *address);
 
 #endif

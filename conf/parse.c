@@ -242,6 +242,7 @@ static size_t cut_line(struct parser *parser)
 enum line_kind parse_line(struct parser *parser, struct line *line)
 {
     *parser->end = '\0';
+    line->name = NULL;
     while (parser->next < parser->end) {
         char *start = parser->next;
         size_t length = cut_line(parser);

@@ -16,7 +16,7 @@ enum line_kind { LINE_END, LINE_ENTRY, LINE_SETTING, LINE_PROBLEM };
 /* Its strings lie in the parser's text. */
 struct line {
     struct site_entry entry;
-    const char *name, *value;
+    const char *name, *value; /* a malformed setting has its name too */
     char problem[PROBLEM_SIZE];
 };
 

@@ -16,6 +16,7 @@ enum {
     PROVIDERS,
     MODULE_PATH,
     INTERFACES,
+    ADVERTISE,
     PORT_RANGE,
     ENCRYPT,
     TIMEOUT,
@@ -41,9 +42,14 @@ const tp_setting library_settings[SETTING_COUNT + 1] = {
                    "colons. Unset: all that work, in the default order."},
     [MODULE_PATH] = {"TRANSPORT_MODULE_PATH", TP_SETTING_TEXT, "", 0, 0,
                      "Folders searched for provider modules before the installed one, separated by colons."},
-    [INTERFACES] = {"TRANSPORT_INTERFACES", TP_SETTING_TEXT, "", 0, 0,
-                    "The only interfaces to listen on: names, patterns such as ib*, addresses or subnets, "
-                    "separated by commas. Unset: any."},
+    [INTERFACES] =
+        {"TRANSPORT_INTERFACES", TP_SETTING_TEXT, "", 0, 0,
+         "The only interfaces to use, best first: names, patterns such as ib*, addresses or subnets, "
+         "separated by commas. Those from a ^ on are excluded. Unset: any."},
+    [ADVERTISE] =
+        {"TRANSPORT_ADVERTISE", TP_SETTING_TEXT, "", 0, 0,
+         "An IP address at which peers reach this host from outside, as through NAT with the same port "
+         "numbers. It goes into the card before the host's own."},
     [PORT_RANGE] = {"TRANSPORT_PORT_RANGE", TP_SETTING_TEXT, "", 0, 0,
                     "The only ports to listen on, as FIRST-LAST. Unset: any."},
     [ENCRYPT] =
@@ -84,6 +90,13 @@ bool setting_names_files(const char *name)
 {
     const tp_setting *setting = setting_named(NULL, name);
     return setting && setting < &library_settings[PROVIDERS];
+}
+
+bool setting_confines(const char *name)
+{
+    const tp_setting *setting = setting_named(NULL, name);
+    return setting == &library_settings[INTERFACES] || setting == &library_settings[PORT_RANGE] ||
+           setting == &library_settings[ENCRYPT];
 }
 
 /* The index of a word in a list of them, or -1. */
@@ -176,7 +189,9 @@ static bool read_log_level(const char *text, tp_log_level *level)
 static const char *read_text(const tp_setting *setting, const char *text, struct conf_values *values)
 {
     if (setting == &library_settings[INTERFACES] && !interfaces_valid(text))
-        return "interface names or subnets, separated by commas, such as ib0,10.1.0.0/16";
+        return "interface names or subnets, separated by commas, such as ib0,10.1.0.0/16 or ^docker0";
+    if (setting == &library_settings[ADVERTISE] && !advertised_valid(text))
+        return "an IP address without a port, such as 192.0.2.7, or up to four with commas";
     if (setting == &library_settings[PORT_RANGE] && !read_port_range(text, values))
         return "FIRST-LAST within 1-65535, such as 40000-40999";
     if (setting == &library_settings[TIMEOUT] && !read_seconds(text, &values->timeout_ms))

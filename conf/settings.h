@@ -15,6 +15,9 @@ const tp_setting *setting_named(const tp_setting *declared, const char *name);
 /* Whether it says which site files to read, and so cannot be in one. */
 bool setting_names_files(const char *name);
 
+/* Whether passing over a bad value in a site file would expose a job to more than the site allows. */
+bool setting_confines(const char *name);
+
 bool setting_number(const char *text, uint64_t *number);
 
 /* Checks a value, and stores it if `values` has a place for it. */

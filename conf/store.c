@@ -88,10 +88,11 @@ const struct assignment *store_find(const struct conf *conf, const tp_setting *s
     for (size_t i = conf->assignment_count; i-- > 0;) {
         const struct assignment *next = &conf->assignments[i];
         if ((!best || next->origin > best->origin) && strcmp(next->name, setting->name) == 0 &&
-            (next->origin != FROM_FILE || !*next->value || setting_accepts(setting, next->value, problem)))
+            (next->origin != FROM_FILE || next->malformed || !*next->value ||
+             setting_accepts(setting, next->value, problem)))
             best = next;
     }
-    return best && *best->value ? best : NULL;
+    return best && (*best->value || best->malformed) ? best : NULL;
 }
 
 /* Returns the length, or -1 and errno. The text has a spare byte at its end. */
@@ -168,10 +169,14 @@ static int store_lines(struct conf *conf, struct source *source, size_t length, 
             line.entry.line = parser.line;
             stored = store_entry(conf, &line.entry);
         } else if (kind == LINE_SETTING && setting_fits_file(&line)) {
-            stored = store_assignment(
-                conf, (struct assignment){line.name, line.value, FROM_FILE, source->name, parser.line});
+            stored = store_assignment(conf, (struct assignment){line.name, line.value, FROM_FILE,
+                                                                source->name, parser.line, false});
         } else {
             problem_add(problems, source->name, parser.line, line.problem);
+            if (line.name && setting_confines(line.name))
+                stored = store_assignment(
+                    conf, (struct assignment){line.name, kind == LINE_SETTING ? line.value : "", FROM_FILE,
+                                              source->name, parser.line, true});
         }
         if (!stored)
             return TP_ERR_MEMORY;

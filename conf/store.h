@@ -16,6 +16,7 @@ struct assignment {
     enum origin origin;
     const char *file;
     unsigned line;
+    bool malformed; /* its line was refused, but it confines, so a job must not go on without it */
 };
 
 /* Text that entries and assignments point into: a site file, or one variable. */

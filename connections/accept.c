@@ -276,7 +276,8 @@ static bool must_reject(const struct connection *connection, const struct manage
     bool ours_wins =
         connector_find(connection, ATTEMPT_PROPOSED) &&
         memcmp(proposed->port->context->identity, connection->remote->identity, TP_IDENTITY_SIZE) < 0;
-    return connection->status < 0 || irreplaceable || proposed->port->auxiliary || ours_wins ||
+    return connection->status < 0 || irreplaceable || proposed->port->auxiliary ||
+           (connection->disabled_ports >> proposed->port->rank & 1) || ours_wins ||
            proposed->epoch <= connection->active.epoch;
 }
 

@@ -4,28 +4,33 @@
 
 #include "connections/internal.h"
 
-void attempt_add(struct connection *connection, struct port *port, const struct route *route, unsigned index)
+struct attempt *attempt_add(struct connection *connection, struct port *port, const struct route *route,
+                            unsigned index)
 {
     struct retry_policy *policy = &connection->connector.policy;
     struct attempt_state *other, *worse = NULL;
     unsigned count = 0;
     TAILQ_FOREACH (other, &policy->attempts, entry) {
         if (++count == HANDSHAKES_PER_PEER_MAX)
-            return;
+            return NULL;
         if (!worse && other->rank > port->rank)
             worse = other;
     }
     struct attempt *attempt = malloc(sizeof *attempt);
     if (!attempt) {
         connection_fail(connection->remote, TP_ERR_MEMORY, "cannot be connected to: out of memory");
-        return;
+        return NULL;
     }
+    bool better = connection->connector.probing &&
+                  (port->rank < connection->active.port->rank ||
+                   (port == connection->active.port && index == 0 && connection->on_worse_address));
     bool payload = !port->auxiliary && !route->auxiliary && !(connection->disabled_ports >> port->rank & 1) &&
-                   (!connection->connector.probing || port->rank < connection->active.port->rank);
+                   (!connection->connector.probing || better);
     *attempt = (struct attempt){.state = {.rank = port->rank,
                                           .port_flags = port->public.flags,
                                           .needs_meet = port->provider.meet,
                                           .can_probe = port->provider.probe,
+                                          .preference = UINT8_MAX,
                                           .payload = payload},
                                 .managed = {.port = port, .connection = connection},
                                 .address_index = index,
@@ -35,6 +40,7 @@ void attempt_add(struct connection *connection, struct port *port, const struct 
         TAILQ_INSERT_BEFORE(worse, &attempt->state, entry);
     else
         TAILQ_INSERT_TAIL(&policy->attempts, &attempt->state, entry);
+    return attempt;
 }
 
 void attempt_free(struct attempt *attempt)
@@ -111,6 +117,26 @@ static int connect_within_limits(struct attempt *attempt, tp_link **link)
     return status;
 }
 
+/* A race is wasted on a port that only stands by for a better one. */
+static bool has_best_port_left(const struct attempt *attempt)
+{
+    const struct attempt_state *ahead = TAILQ_FIRST(&attempt->managed.connection->connector.policy.attempts);
+    while (ahead->rank < attempt->state.rank && (ahead->stage == ATTEMPT_FAILED || !ahead->payload))
+        ahead = TAILQ_NEXT(ahead, entry);
+    return ahead->rank == attempt->state.rank;
+}
+
+/* Notes what the provider thinks of the new link's address. `next` is the route's next address, or NULL. */
+static void rank_address(struct attempt *attempt, const tp_link *link, struct attempt *next)
+{
+    attempt->state.preference = link->preference;
+    attempt->state.avoided = link->place && link->place == attempt->managed.connection->avoided_place;
+    if (link->tied && next && next->state.payload && has_best_port_left(attempt)) {
+        attempt->state.tied = next->state.tied = true;
+        next->state.stage = ATTEMPT_SCHEDULED;
+    }
+}
+
 /* Returns false if the route has no such address. */
 static bool call_connect(struct attempt *attempt, uint64_t now)
 {
@@ -122,17 +148,21 @@ static bool call_connect(struct attempt *attempt, uint64_t now)
     int status = connect_within_limits(attempt, &link);
     if (status == TP_NONE)
         return false;
+    struct attempt *next = NULL;
     /* Only connect() knows how many addresses a route has, so each address adds the next. */
     if (!attempt->tried && status != TP_RETRY && !port->provider.meet && !local) {
         struct route route = {
             .auxiliary = !attempt->state.payload, .length = attempt->route_length, .bytes = attempt->route};
-        attempt_add(connection, port, &route, attempt->address_index + 1);
+        next = attempt_add(connection, port, &route, attempt->address_index + 1);
     }
     attempt->tried |= status != TP_RETRY;
     if (status == TP_OK) {
         link_attach(managed, link, receive_handshake);
         handshake_first_key(&connection->remote->card, managed->key);
         attempt->state.stage = ATTEMPT_CONNECTING;
+        attempt->place = link->place;
+        if (port->provider.race)
+            rank_address(attempt, link, next);
     } else {
         memcpy(managed->reason, port->reason, REASON_SIZE);
         attempt->state.same_host = local && port == connection->active.port;
@@ -149,10 +179,16 @@ void attempt_check(struct attempt *attempt, uint64_t now)
         return;
     bool welcomed = attempt->state.stage >= ATTEMPT_WELCOMED;
     attempt->state.reached = managed->link->reached || welcomed;
-    if (managed->status == TP_OK && retry_has_timed_out(&attempt->state, now))
-        managed->status = TP_ERR_TIMEOUT; /* an earlier try's reason says more, so it stays */
+    if (managed->status == TP_OK && retry_has_timed_out(&attempt->state, now)) {
+        managed->status = TP_ERR_TIMEOUT;
+        diagnosis_no_answer(managed);
+    }
     if (managed->status == TP_OK)
         return;
+    attempt->state.maybe_firewall = managed->status == TP_ERR_PEER_DEAD && !attempt->state.reached &&
+                                    managed->port->provider.abi_minor >= 1 && managed->link->path;
+    if (attempt->state.maybe_firewall && connection->firewalled)
+        managed->status = TP_ERR_TIMEOUT; /* which is no evidence of a death */
     attempt->state.same_host = managed->port->public.flags & TP_PORT_LOCAL
                                    ? managed->port == connection->active.port
                                    : managed->link->place && managed->link->place == connection->place;

@@ -14,7 +14,8 @@ enum {
     CHECKSUM_SIZE = TP_CARD_SIZE - CHECKSUM_AT,
     ROUTE_HEADER_SIZE = 3,
     ROUTE_AUXILIARY = 0x80,
-    LIVENESS_ROUTE_SIZE = 19 /* a port and one IPv6 address, or four IPv4 addresses */
+    PORT_NUMBER_SIZE = 2,    /* which starts the route of sockets */
+    LIVENESS_ROUTE_SIZE = 19 /* a port and one IPv6 address, or three IPv4 addresses */
 };
 
 static void public_hash(unsigned char hash[crypto_shorthash_BYTES], const void *bytes, size_t length)
@@ -140,6 +141,25 @@ void card_routes(const tp_card *card, struct routes *routes)
 {
     routes->length = CARD_ROUTES_SIZE;
     memcpy(routes->bytes, card->bytes + ROUTES_AT, CARD_ROUTES_SIZE);
+}
+
+static bool find_sockets_route(const tp_card *card, struct routes *routes, struct route *route)
+{
+    card_routes(card, routes);
+    for (size_t at = 0; routes_next(routes, &at, route);) {
+        if (route->tag == route_tag("sockets"))
+            return route->length > PORT_NUMBER_SIZE;
+    }
+    return false;
+}
+
+bool cards_are_of_two_hosts(const tp_card *ours, const tp_card *theirs)
+{
+    struct routes our_routes, their_routes;
+    struct route a, b;
+    return find_sockets_route(ours, &our_routes, &a) && find_sockets_route(theirs, &their_routes, &b) &&
+           (a.length != b.length ||
+            memcmp(a.bytes + PORT_NUMBER_SIZE, b.bytes + PORT_NUMBER_SIZE, a.length - PORT_NUMBER_SIZE) != 0);
 }
 
 void card_format(const tp_card *card, char text[TP_CARD_TEXT_SIZE])

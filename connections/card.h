@@ -32,6 +32,9 @@ const unsigned char *card_secret(const tp_card *card);
 void card_identity(const tp_card *card, unsigned char identity[TP_IDENTITY_SIZE]);
 void card_routes(const tp_card *card, struct routes *routes);
 
+/* Whether both cards offer sockets, and at different addresses. */
+bool cards_are_of_two_hosts(const tp_card *ours, const tp_card *theirs);
+
 /* As tp_card_format() and tp_card_parse(). */
 void card_format(const tp_card *card, char text[TP_CARD_TEXT_SIZE]);
 int card_parse(const char *text, tp_card *card);

@@ -8,6 +8,16 @@ struct attempt *connector_find(const struct connection *connection, enum attempt
     return attempt_of(retry_find(&connection->connector.policy, stage, 0, NULL));
 }
 
+bool connector_was_refused(const struct connection *connection, uint64_t place)
+{
+    struct attempt_state *state;
+    TAILQ_FOREACH (state, &connection->connector.policy.attempts, entry) {
+        if (state->maybe_firewall && state->stage == ATTEMPT_FAILED && attempt_of(state)->place == place)
+            return true;
+    }
+    return false;
+}
+
 static void wake_at(struct connection *connection, uint64_t time)
 {
     connection->connector.due = time;
@@ -68,6 +78,30 @@ static void propose(struct connection *connection, struct attempt *best)
     link_send(link, &proposal);
 }
 
+/* The fastest of the attempts that tie with `best`, or NULL while they are racing. */
+static struct attempt *race(struct connection *connection, struct attempt *best)
+{
+    struct connector *connector = &connection->connector;
+    tp_link *links[HANDSHAKES_PER_PEER_MAX];
+    struct attempt *rivals[HANDSHAKES_PER_PEER_MAX];
+    unsigned count = 0;
+    struct attempt_state *state;
+    TAILQ_FOREACH (state, &connector->policy.attempts, entry) {
+        if (state->tied && state->stage == ATTEMPT_WELCOMED && state->rank == best->state.rank &&
+            state->preference == best->state.preference && state->avoided == best->state.avoided) {
+            rivals[count] = attempt_of(state);
+            links[count++] = attempt_of(state)->managed.link;
+        }
+    }
+    int winner = best->managed.port->provider.race(links, count);
+    connector->policy.racing = winner < 0;
+    if (winner >= 0)
+        return rivals[winner];
+    connection_schedule(connection, false);
+    wake_at(connection, clock_now() + MILLISECOND);
+    return NULL;
+}
+
 /* A proposal and its liveness link fail together. The peer may have accepted, sent and closed before we
  * looked, so its ACCEPT gets a chance first. Returns false if that has activated the link. */
 static bool check_proposal(struct connection *connection)
@@ -89,12 +123,15 @@ static void conclude(struct connection *connection, enum retry_decision decision
 {
     if (connection->connector.probing) {
         /* Closing the link and connecting afresh moves to the better route with nothing in flight. */
-        if (decision == RETRY_PROPOSE)
+        if (decision == RETRY_PROPOSE) {
             connection->upgrading |= connection->manager->callbacks->shut_down(connection->remote, false);
+            connection->avoided_place = 0;
+        }
         connector_stop(connection);
         connector_probe_later(connection);
     } else if (decision == RETRY_PROPOSE) {
-        propose(connection, chosen);
+        if (!chosen->state.tied || (chosen = race(connection, chosen)))
+            propose(connection, chosen);
     } else if (connection->connector.optional) {
         connection->optional_failed = true;
         connector_stop(connection);
@@ -150,6 +187,8 @@ void connector_start(struct connection *connection, uint64_t delay, bool optiona
         *connector = (struct connector){.running = true, .optional = optional};
         retry_init(&connector->policy, connection->manager->context->settings.timeout_ms,
                    randombytes_random());
+        if (!connection->active.link && !connection->released && connection->active.status == TP_ERR_TIMEOUT)
+            retry_after_silence(&connector->policy);
     }
     connector->start_time = start_time;
     connection_schedule(connection, true);
@@ -162,6 +201,8 @@ void connector_probe_later(struct connection *connection)
         retry_probe_delay(connection->manager->context->settings.timeout_ms, connection->probe_count++),
         false);
     connection->connector.probing = true;
+    if (!connection->degraded)
+        retry_briefly(&connection->connector.policy);
 }
 
 void connector_stop(struct connection *connection)

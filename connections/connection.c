@@ -7,6 +7,8 @@
 
 /* A route whose handshake works but whose links then go silent, as with a wrong MTU, is disabled. */
 enum { SILENT_LINKS_MAX = 3 };
+/* Nor do we go back to a better address after so many links have soon gone silent. */
+enum { STALLS_MAX = 2 };
 
 struct connection *connection_of(struct connections *manager, struct remote *remote)
 {
@@ -78,7 +80,13 @@ void connection_activate(struct connection *connection, struct managed_link *lin
     struct port *port = link->port;
     struct link_parameters ours;
     connection->cipher = link_cipher(link->link);
-    diagnosis_new_route(connection, port);
+    diagnosis_new_route(connection, link);
+    connection->link_place = link->link->place;
+    const struct attempt *proposed = connector_find(connection, ATTEMPT_PROPOSED);
+    if ((!proposed || &proposed->managed != link) &&
+        cards_are_of_two_hosts(&connection->manager->card, &connection->remote->card))
+        connection->manager->next_firewall_check = NEVER;
+    connection->firewalled |= connector_was_refused(connection, link->link->place);
     callbacks->parameters(connection->remote, &port->public, &ours);
     uint64_t records = ours.records + ours.partial + theirs->records + theirs->partial;
     if (records != connection->records_at_start || port != connection->active.port)
@@ -97,7 +105,7 @@ void connection_activate(struct connection *connection, struct managed_link *lin
     else
         liveness_probe_later(connection);
     connector_stop(connection);
-    if (connection->degraded)
+    if (connection->degraded || (connection->on_worse_address && connection->stalls < STALLS_MAX))
         connector_probe_later(connection);
     connection_schedule(connection, true); /* the liveness link may have failed already */
     callbacks->link_up(connection->remote, connection->active.link, link_provider(connection->active.link),
@@ -139,9 +147,12 @@ static void handle_broken_link(struct connection *connection)
     const struct managed_link *active = &connection->active;
     const struct port *port = active->port;
     bool silent = active->status == TP_ERR_TIMEOUT || active->status == TP_ERR_UNREACHABLE;
-    if (silent && clock_now() - connection->linked_at < port->public.timeout_ms * MILLISECOND &&
-        ++connection->silent_links >= SILENT_LINKS_MAX)
-        connection->disabled_ports |= 1U << port->rank;
+    if (silent && clock_now() - connection->linked_at < port->public.timeout_ms * MILLISECOND) {
+        connection->avoided_place = connection->link_place;
+        connection->stalls++;
+        if (++connection->silent_links >= SILENT_LINKS_MAX)
+            connection->disabled_ports |= 1U << port->rank;
+    }
 
     connection_close_link(connection);
     if (connection->released) {

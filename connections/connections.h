@@ -38,6 +38,9 @@ struct connection_callbacks {
     bool (*is_awaited)(struct remote *remote);
     /* There will never be a link again. connection_describe() works for the last time within this call. */
     void (*failed)(struct remote *remote, int status, const char *reason);
+    /* No other host has connected to us for a while, so a firewall may be keeping peers out. The client may
+     * request links to those that could be trying. Returns whether to ask again later. */
+    bool (*none_has_connected)(struct connections *manager);
 };
 
 /* The client's own pointer in a link; NULL once the link has failed or is closing. */
@@ -60,6 +63,7 @@ struct connections {
     unsigned link_count;   /* of all kinds */
     bool shortage;         /* of descriptors or queue pairs, since idle links were last closed */
     uint64_t next_closing;
+    uint64_t next_firewall_check; /* 0 before there is a peer on another host; NEVER once there is no need */
     struct encryption encryption;
     struct context *context;
     const struct connection_callbacks *callbacks;
@@ -83,6 +87,8 @@ uint64_t connections_due(const struct connections *manager);
 /* Whether a peer's next handshake message may be only moments away. */
 bool connections_are_in_handshake(const struct connections *manager);
 
+/* Tells of a new peer, which may connect to us. */
+void connections_expect(struct connections *manager, const struct remote *remote);
 /* Starts connecting within `delay`, unless there is a link. TP_OK or TP_ERR_MEMORY. If only `optional`
  * requests have been made, finding no route does not fail the peer, and is not tried again for them. */
 int connection_request(struct connections *manager, struct remote *remote, uint64_t delay, bool optional);

@@ -19,7 +19,25 @@ void diagnosis_name(const struct remote *remote, const struct handshake *message
         snprintf(name, NAME_SIZE, "%s", digits);
 }
 
-static const char *outcome(const struct attempt *attempt)
+/* The link's two ends or, from a provider that cannot tell them, its port's description. */
+static const char *describe_link(const struct managed_link *managed, char text[REASON_SIZE])
+{
+    if (!managed->port->provider.describe)
+        return managed->port->public.description;
+    managed->port->provider.describe(managed->link, text, REASON_SIZE);
+    return text;
+}
+
+void diagnosis_no_answer(struct managed_link *managed)
+{
+    char ends[REASON_SIZE];
+    if (!managed->reason[0] && managed->port->provider.describe)
+        text_append(managed->reason, REASON_SIZE, "",
+                    "%s: no answer came (a firewall drops it, or its host is down)",
+                    describe_link(managed, ends));
+}
+
+static const char *outcome(struct attempt *attempt)
 {
     const struct attempt_state *state = &attempt->state;
     if (state->stage == ATTEMPT_FAILED)
@@ -29,6 +47,8 @@ static const char *outcome(const struct attempt *attempt)
                                                 : "the peer has not enabled it";
     if (state->stage <= ATTEMPT_SCHEDULED && state->needs_meet)
         return "it needs another link to agree over, and none came up";
+    if (attempt->managed.link)
+        diagnosis_no_answer(&attempt->managed);
     return attempt->managed.reason[0] ? attempt->managed.reason : "no answer came";
 }
 
@@ -43,14 +63,17 @@ static bool describe_ports(const struct connection *connection, unsigned limit, 
         if (port->rank >= limit)
             break;
         if (connection->disabled_ports >> port->rank & 1) {
-            add_clause(text, "%s: its links went silent again and again", entry);
+            add_clause(text,
+                       "%s: its links went silent again and again, as behind a wrong MTU or a firewall that "
+                       "cuts connections",
+                       entry);
             fabric_failed = true;
             continue;
         }
         if (!(connection->connector.planned_ports >> port->rank & 1) && !port->auxiliary)
             add_clause(text, "%s: the peer does not offer it", entry);
         TAILQ_FOREACH (state, &connection->connector.policy.attempts, entry) {
-            const struct attempt *attempt = attempt_of(state);
+            struct attempt *attempt = attempt_of(state);
             if (state->rank != port->rank || (attempt->address_index > 0 && !attempt->tried))
                 continue;
             add_clause(text, "%s: %s", entry, outcome(attempt));
@@ -97,15 +120,45 @@ void diagnosis_give_up(struct connection *connection, int status)
                         connection->active.port->provider.name, connection->active.reason, tried);
     else
         connection_fail(connection->remote, status,
-                        "is unreachable, as no route works: %s. Check that it is running, and compare "
-                        "`transportctl info` and TRANSPORT_PROVIDERS on both hosts",
+                        "is unreachable, as no route works: %s. Compare `transportctl info` on both hosts, "
+                        "and their TRANSPORT_PROVIDERS and TRANSPORT_INTERFACES",
                         tried);
 }
 
-void diagnosis_new_route(struct connection *connection, const struct port *port)
+/* Describes the failed attempts at better addresses than the proposed one's. Returns whether there are any.
+ */
+static bool describe_better_addresses(const struct attempt *proposed, char *text)
+{
+    bool any = false;
+    struct attempt_state *state;
+    TAILQ_FOREACH (state, &proposed->managed.connection->connector.policy.attempts, entry) {
+        if (state->rank != proposed->state.rank || state->preference >= proposed->state.preference)
+            continue;
+        add_clause(text, "%s: %s", proposed->managed.port->public.entry,
+                   state->avoided ? proposed->managed.connection->active.reason : outcome(attempt_of(state)));
+        any = true;
+    }
+    return any;
+}
+
+void diagnosis_new_route(struct connection *connection, const struct managed_link *link)
 {
     const struct ports *ports = &connection->manager->context->ports;
+    const struct port *port = link->port;
     const struct attempt *proposed = connector_find(connection, ATTEMPT_PROPOSED);
+    char better[TEXT_SIZE] = "", text[REASON_SIZE];
+    const char *ends = describe_link(link, text);
+    connection->on_worse_address =
+        proposed && &proposed->managed == link && describe_better_addresses(proposed, better);
+    bool moved = port != connection->active.port ||
+                 (port->provider.describe && link->link->place != connection->link_place);
+    if (moved)
+        context_log(port->context, TP_LOG_INFO, "peer %s via %s%s%s%s%s%s", connection->name,
+                    port->provider.name, ends[0] ? " (" : "", ends, ends[0] ? ")" : "",
+                    connection->cipher ? ", encrypted with " : "", cipher_name(connection->cipher));
+    if (moved && connection->on_worse_address)
+        context_log(port->context, TP_LOG_WARN, "falling back to a worse address for peer %s (%s): %s",
+                    connection->name, ends, better);
     if (port == connection->active.port)
         return;
 
@@ -121,14 +174,11 @@ void diagnosis_new_route(struct connection *connection, const struct port *port)
         add_clause(passed, "%s", ports->failures);
         fallback = true;
     }
+    if (better[0])
+        add_clause(passed, "%s", better);
     free(connection->passed_over);
     connection->passed_over = strdup(passed);
     connection->fallbacks += fallback;
-
-    context_log(port->context, TP_LOG_INFO, "peer %s via %s%s%s%s%s%s", connection->name, port->provider.name,
-                port->public.description[0] ? " (" : "", port->public.description,
-                port->public.description[0] ? ")" : "", connection->cipher ? ", encrypted with " : "",
-                cipher_name(connection->cipher));
     if (fallback)
         context_log(port->context, TP_LOG_WARN, "falling back to %s, which is slower, for peer %s: %s",
                     port->provider.name, connection->name, passed);

@@ -31,6 +31,7 @@ struct attempt {
     struct managed_link managed;
     unsigned address_index;
     bool tried;
+    uint64_t place; /* of its latest link */
     size_t route_length;
     unsigned char route[TP_ROUTE_MAX];
 };
@@ -65,11 +66,16 @@ struct connection {
     unsigned silent_links, disabled_ports;
     unsigned damaged_links; /* since a record last got through */
     enum cipher_kind cipher;
-    bool released;        /* it was closed by agreement, and not broken */
-    bool degraded;        /* a better route that both sides have has failed */
-    bool upgrading;       /* that route has answered again, so the link is being closed to make way for it */
-    unsigned probe_count; /* of that route */
-    char *passed_over;    /* why each better route was not taken */
+    bool released;         /* it was closed by agreement, and not broken */
+    bool degraded;         /* a better route that both sides have has failed */
+    bool upgrading;        /* that route has answered again, so the link is being closed to make way for it */
+    unsigned probe_count;  /* of that route */
+    bool on_worse_address; /* a better address on the link's own port has failed */
+    bool firewalled;       /* the peer has connected from an address that refused us */
+    uint64_t link_place;   /* as `place`, but never the liveness link's */
+    uint64_t avoided_place; /* where the latest link soon went silent; or 0 */
+    unsigned stalls;        /* how often that has happened */
+    char *passed_over;      /* why each better route was not taken */
 
     uint64_t reconnects, fallbacks;
     int status; /* below zero once given up */
@@ -154,8 +160,11 @@ void connector_advance(struct connection *connection);
 void connector_stop(struct connection *connection);
 /* The best attempt at this stage, or NULL. */
 struct attempt *connector_find(const struct connection *connection, enum attempt_stage stage);
-/* Queues an attempt behind those on ports that are as good. */
-void attempt_add(struct connection *connection, struct port *port, const struct route *route, unsigned index);
+/* Whether an attempt at this place has been refused. */
+bool connector_was_refused(const struct connection *connection, uint64_t place);
+/* Queues an attempt behind those on ports that are as good. NULL if there are too many. */
+struct attempt *attempt_add(struct connection *connection, struct port *port, const struct route *route,
+                            unsigned index);
 /* Tells the policy what has become of the attempt's link. */
 void attempt_check(struct attempt *attempt, uint64_t now);
 /* Takes the attempt as far as it goes. Returns false if its route has no such address. */
@@ -201,6 +210,8 @@ void diagnosis_name(const struct remote *remote, const struct handshake *message
 /* Gives the peer up, naming every route that was tried and why it failed. */
 void diagnosis_give_up(struct connection *connection, int status);
 /* Logs the route of the link that is about to be activated, and warns if it is a fallback. */
-void diagnosis_new_route(struct connection *connection, const struct port *port);
+void diagnosis_new_route(struct connection *connection, const struct managed_link *link);
+/* Gives a link that nothing has answered its reason, unless an earlier try has left one. */
+void diagnosis_no_answer(struct managed_link *managed);
 
 #endif

@@ -49,6 +49,30 @@ const tp_card *connections_card(const struct connections *manager)
     return &manager->card;
 }
 
+static void check_for_firewall_later(struct connections *manager, uint64_t now)
+{
+    manager->next_firewall_check = now + manager->context->settings.timeout_ms * MILLISECOND / 6;
+    manager->due = MIN(manager->due, manager->next_firewall_check);
+}
+
+void connections_expect(struct connections *manager, const struct remote *remote)
+{
+    if (!manager->next_firewall_check && cards_are_of_two_hosts(&manager->card, &remote->card))
+        check_for_firewall_later(manager, clock_now());
+}
+
+static void check_for_firewall(struct connections *manager, uint64_t now)
+{
+    if (!manager->next_firewall_check)
+        return;
+    if (manager->next_firewall_check > now)
+        manager->due = MIN(manager->due, manager->next_firewall_check);
+    else if (manager->callbacks->none_has_connected(manager))
+        check_for_firewall_later(manager, now);
+    else
+        manager->next_firewall_check = 0;
+}
+
 __attribute__((noinline)) static void run_timers(struct connections *manager)
 {
     uint64_t now = clock_now();
@@ -58,6 +82,7 @@ __attribute__((noinline)) static void run_timers(struct connections *manager)
     accept_expire(manager, now);
     shortage_relieve(manager, now);
     liveness_probe(manager, now);
+    check_for_firewall(manager, now);
     encryption_check(manager, now);
     struct connection *connection;
     TAILQ_FOREACH (connection, &manager->connecting, in_connecting) {

@@ -6,7 +6,7 @@
 static const uint64_t STAGGER = 100 * MILLISECOND;
 /* The longest pause between two evaluations while the deadline nears, and between two tries of an address. */
 static const uint64_t HEARTBEAT = 250 * MILLISECOND;
-/* How long to wait for other fabrics once every address that can refuse has refused. */
+/* How long to wait for other fabrics, or for the peer to connect, once every address that can has refused. */
 static const uint64_t REFUSED_PATIENCE = 1500 * MILLISECOND;
 
 /* How long a socket's connect() may go unanswered. The kernel's own retries come ever more seldom, and from
@@ -20,6 +20,9 @@ enum {
     PONGS_REACHED = 200,
     PONGS_BUSY = 1200,      /* it has said that it will have room */
     PONGS_FOR_LIVENESS = 4, /* for a fabric that can do without */
+    /* The same among the addresses of one port. */
+    PONGS_ADDRESS_UNREACHED = 4,
+    PONGS_ADDRESS_REACHED = 40,
     /* An address that has hung up this often no longer holds up worse routes. It is still tried. */
     FAILURES_TO_YIELD = 6,
     FAILURES_TO_SLOW_DOWN = 16 /* about two seconds of tries */
@@ -27,10 +30,20 @@ enum {
 
 void retry_init(struct retry_policy *policy, unsigned timeout_ms, unsigned seed)
 {
-    /* Noticing that a link has gone silent takes up to a third of the timeout. */
-    uint64_t patience = timeout_ms * MILLISECOND * 13 / 20;
+    uint64_t patience = timeout_ms * MILLISECOND * 19 / 20; /* so that the error comes within the timeout */
     *policy = (struct retry_policy){.patience = patience, .time_left = patience, .seed = seed};
     TAILQ_INIT(&policy->attempts);
+}
+
+/* Noticing silence takes from a sixth to a third of the timeout. */
+void retry_after_silence(struct retry_policy *policy)
+{
+    policy->time_left = policy->patience = policy->patience * 3 / 4;
+}
+
+void retry_briefly(struct retry_policy *policy)
+{
+    policy->time_left = policy->patience = MIN(policy->patience, SOCKET_PATIENCE);
 }
 
 static void wake_at(struct retry_policy *policy, uint64_t time)
@@ -62,15 +75,22 @@ struct attempt_state *retry_find(const struct retry_policy *policy, enum attempt
     return attempt;
 }
 
+/* For two attempts on one port. */
+static bool is_better_address(const struct attempt_state *attempt, const struct attempt_state *other)
+{
+    return attempt->avoided != other->avoided ? other->avoided : attempt->preference < other->preference;
+}
+
 /* The best attempt that could be proposed now. */
 static struct attempt_state *best_welcomed(const struct retry_policy *policy)
 {
-    struct attempt_state *attempt;
+    struct attempt_state *attempt, *best = NULL;
     TAILQ_FOREACH (attempt, &policy->attempts, entry) {
-        if (attempt->stage == ATTEMPT_WELCOMED && attempt->payload)
-            break;
+        if (attempt->stage == ATTEMPT_WELCOMED && attempt->payload &&
+            (!best || (attempt->rank == best->rank && is_better_address(attempt, best))))
+            best = attempt;
     }
-    return attempt;
+    return best;
 }
 
 static bool is_under_way(const struct attempt_state *attempt)
@@ -183,6 +203,9 @@ void retry_after_failure(struct retry_policy *policy, struct attempt_state *atte
         policy->time_left = policy->patience;
         attempt->failures = 0;
     }
+    /* The clock stands still during a proposal, so a path that loses each would be tried for very long. */
+    if (attempt->stage == ATTEMPT_PROPOSED && status == TP_ERR_UNREACHABLE)
+        policy->time_left -= MIN(policy->time_left, MIN(policy->patience / 4, SOCKET_PATIENCE));
     attempt->slow_hello = false;
     attempt->reached = status == TP_RETRY;
     attempt->last_failure = status;
@@ -202,6 +225,15 @@ uint64_t retry_probe_delay(unsigned timeout_ms, unsigned probes)
 
 /* ---- Proposing and giving up ---- */
 
+static bool address_is_worth_waiting(const struct retry_policy *policy, const struct attempt_state *attempt,
+                                     const struct attempt_state *best)
+{
+    return attempt->rank == best->rank && attempt->payload && is_under_way(attempt) &&
+           attempt->stage != ATTEMPT_WELCOMED && !policy->racing &&
+           (is_better_address(attempt, best) || (attempt->tied && best->tied)) &&
+           policy->pongs < (attempt->reached ? PONGS_ADDRESS_REACHED : PONGS_ADDRESS_UNREACHED);
+}
+
 /* Whether a better route than `best`, or the liveness link that `best` needs, may yet answer. */
 static bool is_worth_waiting(const struct retry_policy *policy, const struct attempt_state *best)
 {
@@ -215,6 +247,8 @@ static bool is_worth_waiting(const struct retry_policy *policy, const struct att
         if ((better || liveness) && attempt->stage != ATTEMPT_FAILED &&
             policy->pongs < pongs_allowed(attempt))
             return true;
+        if (address_is_worth_waiting(policy, attempt, best))
+            return true;
     }
     return false;
 }
@@ -222,6 +256,8 @@ static bool is_worth_waiting(const struct retry_policy *policy, const struct att
 /* What the attempts say about the peer while none can be proposed. */
 struct evidence {
     bool may_succeed;         /* an attempt may still carry payload, or bring routes that the card lacks */
+    bool may_return;          /* a route that is down now could carry payload */
+    bool maybe_firewall;      /* in which case the peer may still connect to us */
     bool host_is_up;          /* it has taken a connection, so the peer may only be busy */
     bool all_refused;         /* nobody listens at any address that could tell */
     bool refused_by_own_host; /* nobody listens where the peer used to */
@@ -238,6 +274,8 @@ static struct evidence gather_evidence(const struct retry_policy *policy)
         bool needs_introduction = attempt->needs_meet && attempt->stage <= ATTEMPT_SCHEDULED;
         bool brings_routes = !policy->routes_complete && (attempt->port_flags & TP_PORT_WITNESS);
         found.may_succeed |= !failed && !needs_introduction && (attempt->payload || brings_routes);
+        found.may_return |= attempt->payload && !(dead && (attempt->port_flags & TP_PORT_LOCAL));
+        found.maybe_firewall |= dead && attempt->maybe_firewall;
         awaits_meet |= needs_introduction && attempt->payload;
         may_introduce |= !needs_introduction && is_under_way(attempt);
         found.host_is_up |= attempt->reached;
@@ -271,8 +309,8 @@ enum retry_decision retry_decide(struct retry_policy *policy, uint64_t now, stru
         return is_worth_waiting(policy, *chosen) ? RETRY_PING : RETRY_PROPOSE;
 
     struct evidence found = gather_evidence(policy);
-    bool hopeless =
-        !found.may_succeed && !policy->reconnecting && !(policy->peer_connecting && policy->time_left);
+    bool hopeless = !found.may_succeed && !(policy->reconnecting && found.may_return) &&
+                    !((policy->peer_connecting || found.maybe_firewall) && policy->time_left);
     /* A peer that answers on a link without payload is timed in PONGs, like a lagging route. */
     if ((*chosen = retry_find(policy, ATTEMPT_WELCOMED, 0, NULL)))
         return hopeless || policy->pongs * PING_INTERVAL >= policy->patience ? RETRY_UNREACHABLE : RETRY_PING;
@@ -280,7 +318,7 @@ enum retry_decision retry_decide(struct retry_policy *policy, uint64_t now, stru
         return RETRY_PEER_DEAD;
     if (hopeless || (policy->time_left == 0 && !found.host_is_up))
         return RETRY_UNREACHABLE;
-    if (found.all_refused)
+    if (found.all_refused || (found.maybe_firewall && !found.may_succeed && !policy->reconnecting))
         policy->time_left = MIN(policy->time_left, REFUSED_PATIENCE);
     policy->clock_running = policy->time_left > 0 && (!found.host_is_up || !found.may_succeed);
     if (policy->clock_running)

@@ -37,6 +37,10 @@ struct attempt_state {
     bool hung_up;              /* an earlier link to this address was taken and then closed */
     bool slow_hello;           /* we were away between its connect() and its HELLO */
     bool same_host;            /* the latest failure came from where the peer used to answer */
+    bool maybe_firewall;       /* that was another host's refusal, which is how a firewall may reject too */
+    bool tied;                 /* it is raced against its like before one of them is proposed */
+    bool avoided;              /* the latest link to its address soon went silent */
+    unsigned preference;       /* among its port's addresses, as in tp_link */
     int last_failure;          /* a status of tp_host's broken(), or TP_OK */
     unsigned failures;
     uint64_t start_time; /* of its next try */
@@ -47,6 +51,7 @@ struct retry_policy {
     bool reconnecting;                    /* the peer has had a link */
     bool routes_complete;                 /* they came from the peer, and not only from its card */
     bool peer_connecting;                 /* the peer has a handshake of its own under way */
+    bool racing;                          /* so no other answer is waited for */
     unsigned pongs;
 
     uint64_t wake_time; /* output: when to evaluate again, if nothing else happens first */
@@ -65,6 +70,10 @@ enum retry_decision {
 
 /* `seed` must differ between processes, so that their retries spread out. */
 void retry_init(struct retry_policy *policy, unsigned timeout_ms, unsigned seed);
+/* The link that is to be replaced went silent, so part of the timeout has passed. */
+void retry_after_silence(struct retry_policy *policy);
+/* For a look at a better address, which answers at once if at all. */
+void retry_briefly(struct retry_policy *policy);
 
 /* One evaluation is retry_begin(), then retry_is_due() for each attempt in order, then retry_decide(). */
 void retry_begin(struct retry_policy *policy, uint64_t now);

@@ -21,8 +21,10 @@ tp_peer *peer_find(tp_endpoint *endpoint, const tp_card *card)
         return peer;
     *peer = (tp_peer){.endpoint = endpoint, .remote = remote};
     HASH_ADD(hh, endpoint->peers, remote.identity, TP_IDENTITY_SIZE, peer);
-    if (peer->hh.tbl)
+    if (peer->hh.tbl) {
+        connections_expect(&endpoint->connections, &peer->remote);
         return peer;
+    }
     free(peer);
     return NULL;
 }

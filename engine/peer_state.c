@@ -220,5 +220,23 @@ static void failed(struct remote *remote, int status, const char *reason)
         context_log(&endpoint->context, expected ? TP_LOG_DEBUG : TP_LOG_INFO, "%s", reason);
 }
 
+/* A receive from any peer connects to none, and a larger job cannot afford to connect to all on a guess. */
+static bool none_has_connected(struct connections *manager)
+{
+    enum { PEERS_MAX = 32 };
+    tp_endpoint *endpoint = CONTAINER_OF(manager, tp_endpoint, connections);
+    if (HASH_COUNT(endpoint->peers) > PEERS_MAX || endpoint->closing)
+        return false;
+    bool receives = receive_awaits_anyone(endpoint), any_left = false;
+    for (tp_peer *peer = endpoint->peers; peer; peer = peer->hh.next) {
+        if (peer->status < 0 || peer->remote.connection ||
+            !cards_are_of_two_hosts(connections_card(manager), &peer->remote.card))
+            continue;
+        if (!receives || !make_state(peer) || connection_request(manager, &peer->remote, 0, true) != TP_OK)
+            any_left = true;
+    }
+    return any_left;
+}
+
 const struct connection_callbacks peer_callbacks = {find,      parameters, link_up, link_down,
-                                                    shut_down, is_awaited, failed};
+                                                    shut_down, is_awaited, failed,  none_has_connected};

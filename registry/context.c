@@ -35,7 +35,12 @@ static uint64_t number(tp_port *port, const char *name)
 
 static bool interface_allowed(tp_port *port, const char *name, const struct sockaddr *address)
 {
-    return conf_interface_allowed(port_of(port)->context->conf, name, address);
+    return conf_interface_preference(port_of(port)->context->conf, name, address) >= 0;
+}
+
+static unsigned interface_preference(tp_port *port, const char *name, const struct sockaddr *address)
+{
+    return (unsigned)conf_interface_preference(port_of(port)->context->conf, name, address);
 }
 
 static int watch(tp_port *port, tp_watch *watched, uint32_t events)
@@ -57,6 +62,7 @@ int context_open(struct context *context, const char *const *settings, tp_visito
                                          .setting = setting,
                                          .number = number,
                                          .interface_allowed = interface_allowed,
+                                         .interface_preference = interface_preference,
                                          .now_ns = clock_now,
                                          .adopt = descriptor_adopt,
                                          .release = descriptor_release,

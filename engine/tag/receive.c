@@ -144,6 +144,11 @@ bool receive_names_peer(tp_peer *peer)
     return look_up(peer->endpoint, POSTED_BY_PEER, peer);
 }
 
+bool receive_awaits_anyone(tp_endpoint *endpoint)
+{
+    return endpoint->matching.probed || look_up(endpoint, POSTED_BY_PEER, NULL);
+}
+
 bool receive_has_claimed_from(const tp_peer *peer)
 {
     const struct match_entry *entry = TAILQ_FIRST(&peer->endpoint->matching.claimed);

@@ -121,6 +121,8 @@ void receive_enqueue(tp_endpoint *endpoint, struct request *request, const struc
 void receive_withdraw(tp_endpoint *endpoint, struct request *request, int status, const char *error);
 /* Whether a posted receive names the peer. */
 bool receive_names_peer(tp_peer *peer);
+/* Whether a receive that names no peer is posted, or a probe has found nothing. */
+bool receive_awaits_anyone(tp_endpoint *endpoint);
 /* Whether a claimed message is from the peer. */
 bool receive_has_claimed_from(const tp_peer *peer);
 /* Fails the receives that name a failed peer, and returns how many there were. */

@@ -1,14 +1,11 @@
-/* This host's addresses, and the route that tells them to peers.
- *
- * A route is a port number (2 bytes), a byte whose bit N says that address N is IPv6, and the
- * addresses, best first. */
+/* An IPv4 or IPv6 address with its port number. */
 #ifndef SOCKETS_ADDRESS_H
 #define SOCKETS_ADDRESS_H
 
 #include <netinet/in.h>
 #include <transport/provider.h>
 
-enum { ADDRESSES_MAX = 8, ADDRESS_TEXT_SIZE = 64 };
+enum { ADDRESS_TEXT_SIZE = 64 };
 
 union address {
     struct sockaddr any;
@@ -16,25 +13,20 @@ union address {
     struct sockaddr_in6 v6;
 };
 
-struct addresses {
-    union address list[ADDRESSES_MAX]; /* best first */
-    unsigned count;
-    uint16_t port_number;
-    bool confined; /* by TRANSPORT_INTERFACES or the entry: listen on nothing else */
-};
+bool address_is_v6(const union address *address);
+bool address_is_loopback(const union address *address);
+bool address_is_link_local(const union address *address);
 
-/* Fills in all but the port number. Fails through the host. */
-int addresses_find(tp_port *port, struct addresses *addresses);
-
-/* As tp_provider's route(). */
-int route_write(const struct addresses *addresses, unsigned char *route, size_t room);
-
-/* Address number `index`, with its port number: TP_OK, TP_NONE, or TP_ERR_CARD for a malformed route. */
-int route_read(const unsigned char *route, size_t length, unsigned index, union address *address);
+/* The IP address alone, in network order. */
+unsigned char *address_ip(const union address *address);
+size_t address_ip_size(const union address *address);
 
 socklen_t address_size(const union address *address);
 uint16_t address_port(const union address *address);
 void address_set_port(union address *address, uint16_t number);
+
+/* The IPv4 address that an IPv6 socket shows as ::ffff:A.B.C.D; any other as it is. */
+union address address_unmapped(const union address *address);
 
 /* As tp_link's place. An IPv4 address and its IPv6 mapping are one place. */
 uint64_t address_place(const union address *address);

@@ -88,7 +88,7 @@ static void start_probe(struct probe *probe, struct connection *connection, uint
         return;
     *probe = (struct probe){{.ready = probe_ready, .fd = fd}, connection, now_ns + PROBE_PATIENCE};
     socket_set(fd, IPPROTO_TCP, TCP_MAXSEG, PROBE_MSS);
-    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));
+    socket_reset_on_close(fd);
     if ((connect(fd, &far->any, address_size(far)) != 0 && errno != EINPROGRESS) ||
         port->host->watch(port, &probe->watch, EPOLLOUT) != TP_OK)
         end_probe(probe);

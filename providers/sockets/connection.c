@@ -1,12 +1,11 @@
-/* A connection's life: connecting, noticing silence, and closing without loss. */
+/* A connection's life: starting, breaking, and closing without loss. */
 #include <errno.h>
 #include <limits.h>
-#include <linux/sockios.h>
 #include <netinet/tcp.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <sys/ioctl.h>
 #include <sys/param.h>
 
 #include "sockets.h"
@@ -17,16 +16,14 @@
 
 enum { CLOSING_MAX = 64, CLOSING_CHECK_MS = 50, KEEPALIVE_PROBES = 5, KEEPALIVE_SECONDS_MAX = 32767 };
 
-/* The time between checks for silence. A silent link is given up after four, which is a third of the timeout
- * and so leaves time to connect again. */
-static unsigned check_interval_ms(const tp_port *port)
-{
-    return MAX(port->timeout_ms / 12, 50U);
-}
-
 void socket_set(int fd, int level, int name, unsigned value)
 {
     setsockopt(fd, level, name, &value, sizeof value);
+}
+
+void socket_reset_on_close(int fd)
+{
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));
 }
 
 /* BBR paces bursts, which costs a large message much of its speed. Any other choice is the site's. */
@@ -61,9 +58,8 @@ int socket_open(tp_port *port, int family)
 static void stop_checking(struct connection *connection)
 {
     backlog_forget(connection);
-    if (connection->listed)
-        TAILQ_REMOVE(&sockets_of(connection)->unacknowledged, connection, entry);
-    connection->listed = connection->suspect = false;
+    silence_forget(connection);
+    greeting_forget(connection);
 }
 
 void connection_break(struct connection *connection, int status, const char *reason)
@@ -78,7 +74,7 @@ void connection_break(struct connection *connection, int status, const char *rea
     port->host->broken(&connection->link, status, "%s: %s", address_text(&connection->far, far), reason);
 }
 
-static int status_of(const struct connection *connection, int error)
+int connection_status(const struct connection *connection, int error)
 {
     switch (error) {
     case 0:
@@ -87,7 +83,7 @@ static int status_of(const struct connection *connection, int error)
     case ECONNABORTED:
         return TP_ERR_PEER_CLOSED;
     case ECONNREFUSED:
-        return connection->link.reached ? TP_ERR_PEER_CLOSED : TP_ERR_PEER_DEAD;
+        return connection->connected ? TP_ERR_PEER_CLOSED : TP_ERR_PEER_DEAD;
     case ETIMEDOUT:
     case EHOSTUNREACH:
     case EHOSTDOWN:
@@ -100,7 +96,7 @@ static int status_of(const struct connection *connection, int error)
 void connection_fail(struct connection *connection, int error)
 {
     char reason[REASON_SIZE];
-    connection_break(connection, status_of(connection, error),
+    connection_break(connection, connection_status(connection, error),
                      error ? explain_errno(error, reason) : "the far side closed the connection");
 }
 
@@ -114,33 +110,11 @@ void connection_watch(struct connection *connection, uint32_t events)
 
 /* ---- Starting ---- */
 
-bool socket_is_connected_to_itself(int fd, const union address *far)
-{
-    union address near = {0};
-    socklen_t size = sizeof near;
-    return getsockname(fd, &near.any, &size) == 0 && address_port(&near) == address_port(far) &&
-           address_place(&near) == address_place(far);
-}
-
-static void finish_connect(struct connection *connection)
-{
-    backlog_forget(connection);
-    socklen_t size = sizeof connection->error;
-    if (!connection->error)
-        getsockopt(connection->watch.fd, SOL_SOCKET, SO_ERROR, &connection->error, &size);
-    if (!connection->error && socket_is_connected_to_itself(connection->watch.fd, &connection->far))
-        connection->error = ECONNREFUSED;
-    if (connection->error)
-        connection_fail(connection, connection->error);
-    else
-        connection->link.reached = true;
-}
-
 static void ready(tp_watch *watch, uint32_t events)
 {
     struct connection *connection = TP_CONTAINER_OF(watch, struct connection, watch);
-    if (!connection->link.reached)
-        finish_connect(connection);
+    if (!connection->connected)
+        connect_finish(connection);
     if (events & EPOLLOUT) {
         sockets_of(connection)->room_appeared = true;
         connection_watch(connection, EPOLLIN);
@@ -151,17 +125,31 @@ static void ready(tp_watch *watch, uint32_t events)
         receive_some(connection);
 }
 
-/* Takes the socket. Returns NULL and errno on failure. */
-static struct connection *connection_new(tp_port *port, int fd, const union address *far, uint32_t events)
+static void find_near_end(struct connection *connection)
+{
+    const struct interfaces *interfaces = &sockets_of(connection)->interfaces;
+    getsockname(connection->watch.fd, &connection->near.any, &(socklen_t){sizeof connection->near});
+    if (address_is_loopback(&connection->far) || address_place(&connection->near) == connection->link.place)
+        return;
+    connection->greeting_due = true;
+    const struct local_address *near = interfaces_own(interfaces, &connection->near);
+    if (near) {
+        connection->interface = near->interface;
+        connection->link.path = (uint16_t)(1 + near->interface - interfaces->list);
+    }
+}
+
+struct connection *connection_new(tp_port *port, int fd, const union address *far, uint32_t events)
 {
     struct connection *connection = malloc(sizeof *connection);
     if (connection) {
         *connection = (struct connection){.link = {.port = port, .place = address_place(far)},
                                           .watch = {.ready = ready, .fd = fd},
-                                          .far = *far};
+                                          .far = address_unmapped(far)};
         if (port->host->watch(port, &connection->watch, events) == TP_OK) {
             sockets_of(connection)->link_count++;
             exit_track(connection);
+            find_near_end(connection);
             return connection;
         }
     }
@@ -179,90 +167,23 @@ void connection_accept(tp_port *port, int fd, const struct sockaddr_storage *far
     struct connection *connection = connection_new(port, fd, &address, EPOLLIN);
     if (!connection)
         return;
-    connection->link.reached = true;
+    connection->connected = connection->link.reached = true;
     port->host->accepted(&connection->link);
 }
 
-int connection_connect(tp_port *port, const unsigned char *identity, const unsigned char *route,
-                       size_t length, unsigned index, tp_link **link)
+void connection_describe(tp_link *link, char *text, size_t size)
 {
-    (void)identity;
-    union address far;
-    int status = route_read(route, length, index, &far);
-    if (status != TP_OK)
-        return status == TP_NONE ? status : port->host->fail(port, status, "the card's route is malformed");
-
-    int fd = socket_open(port, far.any.sa_family);
-    if (fd >= 0) {
-        /* A socket that failed at once is ready too, so ready() reports every outcome to the host. */
-        int error = connect(fd, &far.any, address_size(&far)) == 0 || errno == EINPROGRESS ? 0 : errno;
-        struct connection *connection = connection_new(port, fd, &far, EPOLLOUT);
-        if (connection) {
-            connection->error = error;
-            backlog_suspect(connection);
-            *link = &connection->link;
-            return TP_OK;
-        }
-    }
-    char text[ADDRESS_TEXT_SIZE], reason[REASON_SIZE];
-    status = errno == EAFNOSUPPORT ? TP_ERR_UNREACHABLE : TP_ERR_SYSTEM;
-    explain_errno(errno, reason);
-    if (errno == EMFILE || errno == ENFILE)
-        tp_report_shortage(port);
-    return port->host->fail(port, status, "%s: %s", address_text(&far, text), reason);
-}
-
-/* ---- Silence ---- */
-
-static bool all_acknowledged(const struct connection *connection)
-{
-    int queued;
-    return ioctl(connection->watch.fd, SIOCOUTQ, &queued) == 0 && queued == 0;
+    const struct connection *connection = connection_of(link);
+    char near[ADDRESS_TEXT_SIZE], far[ADDRESS_TEXT_SIZE];
+    snprintf(text, size, "%s%s%s to %s", address_text(&connection->near, near),
+             connection->interface ? " on " : "", connection->interface ? connection->interface->name : "",
+             address_text(&connection->far, far));
 }
 
 bool connection_delivered(tp_link *link)
 {
     const struct connection *connection = connection_of(link);
-    return !connection->out.bytes && !connection->error && all_acknowledged(connection);
-}
-
-void connection_expect_acknowledgement(struct connection *connection)
-{
-    tp_port *port = connection->link.port;
-    if (connection->ended)
-        return;
-    connection->listed = true;
-    TAILQ_INSERT_TAIL(&sockets_of(connection)->unacknowledged, connection, entry);
-    tp_timer_within(port, check_interval_ms(port) * TP_MILLISECOND);
-}
-
-/* Keepalive covers only a connection with nothing to send. A stopped peer's kernel answers retransmissions
- * and probes of its closed window, so a stopped peer never looks silent. */
-static bool looks_silent(const struct connection *connection, unsigned for_ms)
-{
-    struct tcp_info info;
-    socklen_t size = sizeof info;
-    if (getsockopt(connection->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &size) != 0)
-        return false;
-    bool resent_in_vain = info.tcpi_retransmits > 0 && info.tcpi_last_data_sent <= info.tcpi_last_ack_recv;
-    return info.tcpi_last_ack_recv >= for_ms && (resent_in_vain || info.tcpi_probes > 1);
-}
-
-static void check_for_silence(tp_port *port)
-{
-    struct sockets *sockets = port->state;
-    for (struct connection *next, *connection = TAILQ_FIRST(&sockets->unacknowledged); connection;
-         connection = next) {
-        next = TAILQ_NEXT(connection, entry);
-        if (all_acknowledged(connection)) {
-            stop_checking(connection);
-            continue;
-        }
-        bool was_suspect = connection->suspect;
-        connection->suspect = looks_silent(connection, 5 * check_interval_ms(port) / 2);
-        if (was_suspect && connection->suspect && !receive_some(connection))
-            connection_break(connection, TP_ERR_TIMEOUT, "the far host has stopped answering");
-    }
+    return !connection->out.bytes && !connection->error && !socket_unacknowledged(connection);
 }
 
 /* ---- Closing ----
@@ -292,7 +213,7 @@ static void close_if_done(tp_watch *watch, uint32_t events)
 {
     (void)events;
     struct connection *connection = TP_CONTAINER_OF(watch, struct connection, watch);
-    if (watch->fd >= 0 && (!discard_input(connection) || all_acknowledged(connection)))
+    if (watch->fd >= 0 && (!discard_input(connection) || !socket_unacknowledged(connection)))
         close_socket(connection);
 }
 
@@ -323,9 +244,14 @@ void connection_disconnect(tp_link *link)
     stop_checking(connection);
     buffer_release(sockets, &connection->in);
     buffer_release(sockets, &connection->out);
+    proxy_forget(connection);
+    if (sockets->racer == connection)
+        sockets->racer = NULL;
+    if (connection->raced)
+        socket_reset_on_close(connection->watch.fd);
 
-    bool working = link->reached && !connection->ended;
-    if (working && discard_input(connection) && !all_acknowledged(connection) &&
+    bool working = connection->connected && !connection->ended && !connection->raced;
+    if (working && discard_input(connection) && socket_unacknowledged(connection) &&
         sockets->closing_count < CLOSING_MAX &&
         port->host->watch(port, &connection->watch, EPOLLIN) == TP_OK) {
         shutdown(connection->watch.fd, SHUT_WR);
@@ -340,17 +266,10 @@ void connection_disconnect(tp_link *link)
     free(connection);
 }
 
-void connections_check(tp_port *port)
+void connections_timer(tp_port *port)
 {
     struct sockets *sockets = port->state;
-    uint64_t now_ns = port->host->now_ns();
-    if (now_ns >= sockets->next_check_ns) {
-        check_for_silence(port);
-        sockets->next_check_ns = now_ns + check_interval_ms(port) * TP_MILLISECOND * 9 / 10;
-    }
-    reap_closing(sockets, now_ns);
-    if (!TAILQ_EMPTY(&sockets->unacknowledged))
-        tp_timer_within(port, check_interval_ms(port) * TP_MILLISECOND);
+    reap_closing(sockets, port->host->now_ns());
     if (sockets->closing_count)
         tp_timer_within(port, CLOSING_CHECK_MS * TP_MILLISECOND);
 }

@@ -75,11 +75,11 @@ static int add_listener(tp_port *port, union address address, uint16_t *number)
 /* Listens on every allowed address, or on none if one fails. Returns an errno. */
 static int listen_on(tp_port *port, uint16_t number)
 {
-    struct addresses *addresses = &((struct sockets *)port->state)->addresses;
+    struct interfaces *interfaces = &((struct sockets *)port->state)->interfaces;
     int error = 0;
-    if (addresses->confined) {
-        for (unsigned i = 0; i < addresses->count && !error; i++)
-            error = add_listener(port, addresses->list[i], &number);
+    if (interfaces->confined) {
+        for (unsigned i = 0; i < interfaces->offered_count && !error; i++)
+            error = add_listener(port, interfaces->offered[i]->address, &number);
     } else {
         error = add_listener(port, (union address){.v6 = {.sin6_family = AF_INET6}}, &number);
         if (error == EAFNOSUPPORT)
@@ -89,7 +89,7 @@ static int listen_on(tp_port *port, uint16_t number)
         error = errno;
     if (error)
         listeners_close(port);
-    addresses->port_number = number;
+    interfaces->port_number = number;
     return error;
 }
 

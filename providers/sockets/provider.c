@@ -58,19 +58,24 @@ static void close_port(tp_port *port)
     zero_copy_close_pipe(port);
     while (sockets->spare_count)
         free(sockets->spare_buffers[--sockets->spare_count]);
+    interfaces_free(&sockets->interfaces);
     free(sockets);
     port->state = NULL;
 }
 
-static void describe(tp_port *port, const struct addresses *addresses)
+static void describe(tp_port *port, const struct interfaces *interfaces)
 {
-    union address best = addresses->list[0];
+    union address best =
+        interfaces->advertised_count ? interfaces->advertised[0] : interfaces->offered[0]->address;
+    unsigned count = interfaces->advertised_count;
+    for (unsigned i = 0; i < interfaces->offered_count; i++)
+        count += !address_is_link_local(&interfaces->offered[i]->address);
     char text[ADDRESS_TEXT_SIZE];
-    address_set_port(&best, addresses->port_number);
+    address_set_port(&best, interfaces->port_number);
     int length = snprintf(port->description, sizeof port->description, "%s", address_text(&best, text));
-    if (addresses->count > 1)
-        snprintf(port->description + length, sizeof port->description - (size_t)length, ", of %u addresses",
-                 addresses->count);
+    if (count > 1)
+        snprintf(port->description + length, sizeof port->description - (size_t)length, ", of %s%u addresses",
+                 interfaces->more_than_offered ? "over " : "", count);
 }
 
 static int open_port(tp_port *port)
@@ -84,7 +89,7 @@ static int open_port(tp_port *port)
     sockets->send_choice = SEND_CHOICE;
     const char *method = port->host->setting(port, "TRANSPORT_SOCKETS_SEND");
     int status = tp_choice_fix(&sockets->send_choice, method)
-                     ? addresses_find(port, &sockets->addresses)
+                     ? interfaces_find(port, &sockets->interfaces)
                      : port->host->fail(
                            port, TP_ERR_CONFIG,
                            "TRANSPORT_SOCKETS_SEND is \"%s\", but must be auto, copy or zero-copy", method);
@@ -98,14 +103,14 @@ static int open_port(tp_port *port)
     port->frame_size = FRAME_SIZE;
     port->eager_limit = EAGER_LIMIT;
     port->direct_minimum = DIRECT_MINIMUM;
-    describe(port, &sockets->addresses);
+    describe(port, &sockets->interfaces);
     return TP_OK;
 }
 
 static int write_route(tp_port *port, unsigned char *route, size_t room)
 {
     const struct sockets *sockets = port->state;
-    return route_write(&sockets->addresses, route, room);
+    return route_write(&sockets->interfaces, route, room);
 }
 
 static int arm(tp_port *port)
@@ -122,7 +127,10 @@ static void timer(tp_port *port)
     const struct sockets *sockets = port->state;
     if (!sockets->zero_copy.sender)
         zero_copy_close_pipe(port);
-    connections_check(port);
+    greeting_timer(port);
+    silence_timer(port);
+    proxy_timer(port);
+    connections_timer(port);
     backlog_timer(port);
     listeners_resume(port);
 }
@@ -136,7 +144,7 @@ const tp_provider tp_provider_entry = {
     .open = open_port,
     .close = close_port,
     .route = write_route,
-    .connect = connection_connect,
+    .connect = connect_link,
     .disconnect = connection_disconnect,
     .reserve = send_reserve,
     .commit = send_commit,
@@ -146,4 +154,6 @@ const tp_provider tp_provider_entry = {
     .timer = timer,
     .delivered = connection_delivered,
     .send_direct = send_direct,
+    .race = race_links,
+    .describe = connection_describe,
 };

@@ -27,6 +27,29 @@ static void deliver_direct(struct connection *connection, const void *bytes, siz
     connection->link.receive(&connection->link, bytes, length);
 }
 
+/* Acts on an item that is the provider's own. Returns its size with the prefix, or 0 if it is incomplete. */
+__attribute__((noinline)) static size_t take_own_item(struct connection *connection, uint32_t prefix,
+                                                      const unsigned char *bytes, size_t available)
+{
+    uint32_t kind = prefix & PREFIX_PADDING ? PREFIX_PADDING : PREFIX_GREETING, length = prefix ^ kind;
+    if (length <= FRAME_SIZE) {
+        if (available < length)
+            return 0;
+        if (kind == PREFIX_GREETING)
+            greeting_receive(connection, bytes, length);
+        return PREFIX_SIZE + length;
+    }
+    if (prefix == PREFIX_QUERY) {
+        connection->answer_owed = true;
+        send_answer(connection);
+    } else if (prefix == PREFIX_PING) { /* a link with no room has other output to show that we are there */
+        send_prefix(connection, PREFIX_PONG);
+    } else if (prefix != PREFIX_PONG && !(prefix == PREFIX_ANSWER && zero_copy_answered(connection))) {
+        connection_break(connection, TP_ERR_PROTOCOL, "what it sends is not this library's protocol");
+    }
+    return PREFIX_SIZE;
+}
+
 /* Delivers what the buffer holds, and moves an incomplete frame to its start. */
 static void deliver_buffered(struct connection *connection)
 {
@@ -48,14 +71,11 @@ static void deliver_buffered(struct connection *connection)
         if (prefix > PREFIX_DIRECT) {
             connection->direct_in = prefix - PREFIX_DIRECT;
             next += PREFIX_SIZE;
-        } else if (prefix == PREFIX_QUERY) {
-            connection->answer_owed = true;
-            send_answer(connection);
-            next += PREFIX_SIZE;
-        } else if (prefix == PREFIX_ANSWER && zero_copy_answered(connection)) {
-            next += PREFIX_SIZE;
-        } else if (prefix == 0 || prefix > FRAME_SIZE) {
-            connection_break(connection, TP_ERR_PROTOCOL, "what it sends is not this library's protocol");
+        } else if (TP_UNLIKELY(prefix == 0 || prefix > FRAME_SIZE)) {
+            size_t taken = take_own_item(connection, prefix, next + PREFIX_SIZE, available - PREFIX_SIZE);
+            if (!taken)
+                break;
+            next += taken;
         } else if (available - PREFIX_SIZE >= prefix) {
             connection->link.receive(&connection->link, next + PREFIX_SIZE, prefix);
             next += PREFIX_SIZE + prefix;

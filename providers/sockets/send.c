@@ -11,13 +11,13 @@ enum { DIRECT_RECORD_MAX = 1 << 30, ZERO_COPY_MINIMUM = 512 << 10 };
 
 static bool writable(const struct connection *connection)
 {
-    return connection->link.reached && !connection->error && !connection->ended;
+    return connection->connected && !connection->error && !connection->ended;
 }
 
 void send_after_write(struct connection *connection, bool socket_full)
 {
     if (!connection->listed)
-        connection_expect_acknowledgement(connection);
+        silence_watch(connection);
     connection->short_reads = 0;
     receive_activate(connection);
     if (socket_full)
@@ -73,6 +73,8 @@ int send_flush(tp_link *link)
     if (connection->corked) /* setting TCP_NODELAY again sends what MSG_MORE held back */
         socket_set(connection->watch.fd, IPPROTO_TCP, TCP_NODELAY, 1);
     connection->corked = false;
+    if (TP_UNLIKELY(connection->greeting_due) && connection->listed && !out->bytes)
+        greeting_send(connection);
     return out->bytes ? TP_PENDING : TP_OK;
 }
 
@@ -96,11 +98,23 @@ void send_commit(tp_link *link, size_t length)
     out->end += length;
 }
 
+bool send_item(struct connection *connection, uint32_t prefix, const void *bytes, size_t length, size_t size)
+{
+    unsigned char *room = send_reserve(&connection->link, size);
+    if (!room)
+        return false;
+    memset(room, 0, size);
+    if (length)
+        memcpy(room, bytes, length);
+    append_prefix(&connection->out, prefix | (uint32_t)size);
+    connection->out.end += size;
+    return true;
+}
+
 bool send_prefix(struct connection *connection, uint32_t prefix)
 {
-    if (!send_reserve(&connection->link, 0))
+    if (!send_item(connection, prefix, NULL, 0, 0))
         return false;
-    append_prefix(&connection->out, prefix);
     send_flush(&connection->link);
     return true;
 }

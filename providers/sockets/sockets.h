@@ -1,8 +1,9 @@
 /* The sockets provider: one TCP connection for each link.
  *
  * The stream is a series of records, each after a 4-byte prefix that holds its length. A record is a
- * frame or, if the prefix has PREFIX_DIRECT, payload from send_direct(). The other prefixes stand alone:
- * see zero_copy.c. */
+ * frame or, if the prefix has PREFIX_DIRECT, payload from send_direct(). With PREFIX_PADDING or
+ * PREFIX_GREETING it is the provider's own: see race.c and greeting.c. The other prefixes stand alone: see
+ * zero_copy.c and proxy.c. */
 #ifndef SOCKETS_SOCKETS_H
 #define SOCKETS_SOCKETS_H
 
@@ -10,11 +11,15 @@
 #include <transport/chooser.h>
 #include <transport/provider_util.h>
 
-#include "address.h"
+#include "route.h"
 
 #define PREFIX_DIRECT 0x80000000U
 #define PREFIX_QUERY 0x40000001U
 #define PREFIX_ANSWER 0x40000002U
+#define PREFIX_PING 0x40000003U
+#define PREFIX_PONG 0x40000004U
+#define PREFIX_PADDING 0x20000000U
+#define PREFIX_GREETING 0x10000000U
 
 enum {
     PREFIX_SIZE = 4,
@@ -23,6 +28,7 @@ enum {
     SPARE_BUFFERS_MAX = 64,
     ACTIVE_MAX = 2, /* with more links at work, one epoll_wait() is cheaper than a recv() on each */
     PROBES_MAX = 8, /* at once: see backlog.c */
+    HIDDEN_HOSTS_MAX = 32,
     REASON_SIZE = 160
 };
 
@@ -58,16 +64,29 @@ struct connection {
     bool active;                /* in the port's `active` array */
     bool answer_owed;           /* for a PREFIX_QUERY that was received */
     bool corked;                /* the kernel may be holding the end of a payload until flush() */
-    bool ended;                 /* the host has been told that it is broken */
-    int error;                  /* the errno that ended connecting or writing */
+    bool connected;
+    bool greeting_due;
+    bool ended; /* the host has been told that it is broken */
+    int error;  /* the errno that ended connecting or writing */
 
     /* On the port's `unanswered` list, later its `unacknowledged` list, and at last its `closing` list. */
     TAILQ_ENTRY(connection) entry;
-    uint64_t probe_at_ns; /* 0 unless it is on the first */
-    bool listed;          /* on the second */
-    bool suspect;         /* the far host looked silent at the latest check */
+    uint64_t probe_at_ns;  /* 0 unless it is on the first */
+    bool listed;           /* on the second */
+    bool suspect;          /* the far host looked silent at the latest check */
+    unsigned stuck_checks; /* in a row, that found `acknowledged` unchanged */
+    uint64_t acknowledged;
     uint64_t close_by_ns;
-    union address far;
+
+    union address near, far;
+    struct interface *interface; /* that of `near`; NULL within this host, or if it is unknown */
+    bool outgoing;
+    bool raced;              /* its output is only padding */
+    bool greeting_in_flight; /* it is on the port's `greeting` list */
+    unsigned greeting_size;  /* 0 until it is sent */
+    uint64_t greeting_start; /* as a count of acknowledged bytes */
+    LIST_ENTRY(connection) in_greeting;
+    struct proxied *proxied;           /* NULL unless a proxy may be in between */
     LIST_ENTRY(connection) in_process; /* see exit.c */
 };
 
@@ -93,6 +112,11 @@ struct zero_copy {
     bool pipe_open;
 };
 
+/* A host that has stopped answering behind a proxy. */
+struct hidden_host {
+    uint64_t place, until_ns;
+};
+
 struct sockets {
     struct connection *active[ACTIVE_MAX]; /* read on every poll */
     unsigned active_count, link_count;
@@ -110,8 +134,20 @@ struct sockets {
     unsigned closing_count;
     uint64_t next_check_ns;
 
-    struct addresses addresses;
-    struct listener listeners[ADDRESSES_MAX];
+    LIST_HEAD(, connection) greeting;
+    unsigned segment_limit; /* for new connections, since larger packets were lost; or 0 */
+    uint64_t segment_limit_end_ns, next_greeting_check_ns;
+
+    LIST_HEAD(, proxied) proxied;
+    struct hidden_host hidden[HIDDEN_HOSTS_MAX];
+    unsigned hidden_count;
+    uint64_t next_proxy_round_ns;
+
+    const struct connection *racer; /* one of the links in the race under way, or NULL */
+    uint64_t race_start_ns;
+
+    struct interfaces interfaces;
+    struct listener listeners[OFFERED_MAX];
     unsigned listener_count;
 };
 
@@ -148,27 +184,82 @@ void listeners_resume(tp_port *port);
 /* A tuned, adopted TCP socket, or -1 and errno. Accepted sockets inherit the tuning. */
 int socket_open(tp_port *port, int family);
 void socket_set(int fd, int level, int name, unsigned value);
-/* Where nobody listens, the kernel may give a connect() to this host the very port number that it asks for,
- * and TCP then connects the socket to itself. */
-bool socket_is_connected_to_itself(int fd, const union address *far);
+/* Has close() drop what is unsent, and tell the far side at once. */
+void socket_reset_on_close(int fd);
+/* Takes the socket. Returns NULL and errno on failure. */
+struct connection *connection_new(tp_port *port, int fd, const union address *far, uint32_t events);
 /* Hands the host a link for an accepted socket, or else releases it. */
 tp_accept_handler connection_accept;
-int connection_connect(tp_port *port, const unsigned char *identity, const unsigned char *route,
-                       size_t length, unsigned index, tp_link **link);
+void connection_describe(tp_link *link, char *text, size_t size);
 void connection_disconnect(tp_link *link);
 bool connection_delivered(tp_link *link);
 /* Stops using the socket and tells the host. */
 void connection_break(struct connection *connection, int status, const char *reason);
-/* The same for an errno, or 0 for the end of the stream. */
+/* The status for broken() that goes with an errno. */
+int connection_status(const struct connection *connection, int error);
+/* As connection_break() for an errno, or 0 for the end of the stream. */
 void connection_fail(struct connection *connection, int error);
 /* Sets the EPOLL* events to wait for. A refusal breaks the link. */
 void connection_watch(struct connection *connection, uint32_t events);
-/* Starts to check that the far kernel acknowledges what was written. */
-void connection_expect_acknowledgement(struct connection *connection);
-/* Breaks silent links and finishes closing ones. */
-void connections_check(tp_port *port);
+/* Finishes closing connections. */
+void connections_timer(tp_port *port);
 /* Closes the connections that outlived their links. */
 void connections_close(tp_port *port);
+
+/* ---- connect.c ---- */
+
+int connect_link(tp_port *port, const unsigned char *identity, const unsigned char *bytes, size_t length,
+                 unsigned index, tp_link **link);
+/* For a socket that has become ready while it was connecting. */
+void connect_finish(struct connection *connection);
+/* Where nobody listens, the kernel may give a connect() to this host the very port number that it asks for,
+ * and TCP then connects the socket to itself. */
+bool socket_is_connected_to_itself(int fd, const union address *far);
+
+/* ---- silence.c ---- */
+
+struct socket_state {
+    uint64_t acknowledged; /* bytes, and 1 for the SYN of an outgoing connection */
+    unsigned segment_size;
+    unsigned losses;   /* of the oldest unacknowledged packet */
+    unsigned quiet_ms; /* since data last came */
+};
+
+struct socket_state socket_state(const struct connection *connection);
+unsigned socket_unacknowledged(const struct connection *connection);
+/* The time between checks for silence. A silent link is given up after four, a third of the timeout. */
+unsigned check_interval_ms(const tp_port *port);
+/* Checks that the far kernel acknowledges what was written, until it has, or until silence_forget(). */
+void silence_watch(struct connection *connection);
+void silence_forget(struct connection *connection);
+void silence_timer(tp_port *port);
+
+/* ---- greeting.c ---- */
+
+/* Does nothing if the link has no room. */
+void greeting_send(struct connection *connection);
+void greeting_receive(struct connection *connection, const void *bytes, size_t length);
+/* For a link that is stuck: breaks it and returns true if it has lost its greeting, and nothing before it. */
+bool greeting_blame_mtu(struct connection *connection);
+void greeting_forget(struct connection *connection);
+void greeting_timer(tp_port *port);
+
+/* ---- proxy.c ---- */
+
+/* Watches the far host, whose peer listens at `listener`, until proxy_forget(). */
+void proxy_suspect(struct connection *connection, const union address *listener);
+/* For a new outgoing connection: whether a proxy has lately answered for that host while it was silent. If
+ * so, the link becomes `reached` only once the host shows that it is up. */
+bool proxy_hides_host(struct connection *connection);
+void proxy_forget(struct connection *connection);
+void proxy_timer(tp_port *port);
+
+/* ---- race.c ---- */
+
+/* As tp_provider's race(). */
+int race_links(tp_link *const *links, unsigned count);
+/* 0 unless the interface has lost a race, and higher for a worse one. */
+unsigned race_mark(const struct interface *interface);
 
 /* ---- exit.c ---- */
 
@@ -186,6 +277,8 @@ size_t send_direct(tp_link *link, const void *bytes, size_t length);
 bool send_begin_direct(struct connection *connection, size_t length);
 /* Writes bytes of that record, and returns how many. */
 size_t send_direct_bytes(struct connection *connection, const void *bytes, size_t length);
+/* Queues an item of the provider's own, if there is room: `length` bytes, and zeros up to `size`. */
+bool send_item(struct connection *connection, uint32_t prefix, const void *bytes, size_t length, size_t size);
 /* Sends a prefix that stands alone, if there is room. */
 bool send_prefix(struct connection *connection, uint32_t prefix);
 /* Answers a query, if one is owed and there is room. */

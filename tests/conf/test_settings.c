@@ -39,13 +39,15 @@ static void values_are_converted(void **state)
 static void a_bad_value_is_refused_by_name(void **state)
 {
     (void)state;
-    static const char *const cases[][8] = {
+    static const char *const cases[][12] = {
         {"TRANSPORT_TIMEOUT", "0", "-1", "soon", "1m", "1e3", "99999999999"},
         {"TRANSPORT_PORT_RANGE", "0-9", "9-8", "1-65536", "1-", "1-2-3", "a"},
         {"TRANSPORT_UNEXPECTED_LIMIT", "-1", "1.5M", "4X", "99999999999999999999", "17179869184G"},
         {"TRANSPORT_EAGER_LIMIT", "large"},
         {"TRANSPORT_LOG", "loud"},
-        {"TRANSPORT_INTERFACES", "10.0.0.0/33", "10.0.0/8", "10.0.0.256", "eth0/8", "^docker0", ","},
+        {"TRANSPORT_INTERFACES", "10.0.0.0/33", "10.0.0/8", "10.0.0.256", "eth0/8", "^", "^^docker0",
+         "!docker0", "^10.0.0/8", "^$IFACE", ","},
+        {"TRANSPORT_ADVERTISE", "node1", "192.0.2.7:4000", "192.0.2.0/24", "0.0.0.0", "^192.0.2.7", ","},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         for (const char *const *value = &cases[i][1]; *value; value++) {
@@ -66,7 +68,7 @@ static bool allowed(const char *setting, const char *name, const char *address)
     struct sockaddr_in6 six = {.sin6_family = AF_INET6};
     bool is_six = inet_pton(AF_INET6, address, &six.sin6_addr);
     inet_pton(AF_INET, address, &four.sin_addr);
-    return conf_interface_allowed(load(setting), name, is_six ? (void *)&six : (void *)&four);
+    return conf_interface_preference(load(setting), name, is_six ? (void *)&six : (void *)&four) >= 0;
 }
 
 static void interfaces_are_chosen_by_name_or_subnet(void **state)
@@ -86,6 +88,18 @@ static void interfaces_are_chosen_by_name_or_subnet(void **state)
     assert_false(allowed("TRANSPORT_INTERFACES=0.0.0.0/0", "eth0", "fd00:1::5"));
 }
 
+static void a_caret_excludes_all_that_follows(void **state)
+{
+    (void)state;
+    assert_true(allowed("TRANSPORT_INTERFACES=^docker0,virbr*", "eth0", "10.9.9.9"));
+    assert_false(allowed("TRANSPORT_INTERFACES=^docker0,virbr*", "virbr1", "10.9.9.9"));
+    assert_false(allowed("TRANSPORT_INTERFACES=^docker0, ^10.9.0.0/16", "eth0", "10.9.9.9"));
+    assert_false(allowed("TRANSPORT_INTERFACES=^eth0", "eth0:1", "10.9.9.9"));
+    assert_true(allowed("TRANSPORT_INTERFACES=eth*,^eth0", "eth1", "10.9.9.9"));
+    assert_false(allowed("TRANSPORT_INTERFACES=eth*,^eth0", "eth0", "10.9.9.9"));
+    assert_false(allowed("TRANSPORT_INTERFACES=eth*,^eth0", "ib0", "10.9.9.9"));
+}
+
 static void the_caller_beats_the_environment_which_beats_the_files(void **state)
 {
     (void)state;
@@ -100,6 +114,27 @@ static void the_caller_beats_the_environment_which_beats_the_files(void **state)
     assert_int_equal(conf_values(load(NULL))->timeout_ms, 3000);
     assert_int_equal(conf_values(load("TRANSPORT_TIMEOUT=4"))->timeout_ms, 4000);
     assert_int_equal(conf_values(load("TRANSPORT_TIMEOUT="))->timeout_ms, 30000);
+}
+
+static void a_bad_line_that_confines_stops_the_job(void **state)
+{
+    (void)state;
+    static const char *const lines[][2] = {
+        {"TRANSPORT_INTERFACES=192.0.2.0/255.255.255.0\n", "TRANSPORT_INTERFACES=eth0"},
+        {"TRANSPORT_INTERFACES=\"eth0\n", "TRANSPORT_INTERFACES=eth0"},
+        {"transport_interfaces=^$IFACE\n", "TRANSPORT_INTERFACES=eth0"},
+        {"TRANSPORT_PORT_RANGE=40000..40999\n", "TRANSPORT_PORT_RANGE=7000"},
+        {"TRANSPORT_ENCRYPT=always\n", "TRANSPORT_ENCRYPT=on"}};
+    for (size_t i = 0; i < sizeof lines / sizeof *lines; i++) {
+        write_file("bad", lines[i][0]);
+        write_file("good", lines[i][1]);
+        setenv("TRANSPORT_CONF", "good:bad", 1);
+        assert_null(load(NULL));
+        assert_contains(error_last(), "bad:1");
+        assert_non_null(load(lines[i][1]));
+        setenv("TRANSPORT_CONF", "bad:good", 1);
+        assert_non_null(load(NULL));
+    }
 }
 
 static const char *entry_names(const char *setting)
@@ -140,7 +175,9 @@ int main(void)
         host_test(values_are_converted),
         host_test(a_bad_value_is_refused_by_name),
         host_test(interfaces_are_chosen_by_name_or_subnet),
+        host_test(a_caret_excludes_all_that_follows),
         host_test(the_caller_beats_the_environment_which_beats_the_files),
+        host_test(a_bad_line_that_confines_stops_the_job),
         host_test(the_right_files_are_read),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

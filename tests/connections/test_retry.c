@@ -23,7 +23,7 @@ struct address {
 struct simulation {
     struct address addresses[2];
     unsigned count, seed;
-    bool reconnecting;
+    bool reconnecting, after_silence;
     uint64_t suspended_at, suspended_for;
     uint64_t now;
     struct attempt_state *chosen;
@@ -58,6 +58,8 @@ static enum retry_decision simulate(struct simulation *run)
     struct retry_policy policy;
     retry_init(&policy, TIMEOUT_MS, run->seed);
     policy.reconnecting = run->reconnecting;
+    if (run->after_silence)
+        retry_after_silence(&policy);
     for (unsigned i = 0; i < run->count; i++) {
         run->addresses[i].attempt = (struct attempt_state){.rank = i, .payload = true, .same_host = true};
         TAILQ_INSERT_TAIL(&policy.attempts, &run->addresses[i].attempt, entry);
@@ -91,7 +93,7 @@ static void a_peer_that_recovers_in_time_is_always_reached(void **state)
     (void)state;
     for (int i = 0; i < CONNECTS; i++) {
         enum behaviour behaviour = rand_r(&seed) % REFUSES;
-        uint64_t outage = rand_r(&seed) % (TIMEOUT_MS * 6 / 10) * MILLISECOND;
+        uint64_t outage = rand_r(&seed) % (TIMEOUT_MS * 9 / 10) * MILLISECOND;
         struct simulation run = {
             {{.behaviour = behaviour, .recovers_at = outage}}, 1, rand_r(&seed), .reconnecting = i % 2};
         assert_int_equal(simulate(&run), RETRY_PROPOSE);
@@ -117,7 +119,21 @@ static void silence_and_endless_hang_ups_end_within_the_timeout(void **state)
         struct simulation run = {
             {{.behaviour = i & 1 ? IS_SILENT : HANGS_UP, .recovers_at = NEVER}}, 1, i, .reconnecting = i & 2};
         assert_int_equal(simulate(&run), RETRY_UNREACHABLE);
-        assert_in_range(run.now, TIMEOUT * 6 / 10, TIMEOUT * 2 / 3);
+        assert_in_range(run.now, TIMEOUT * 9 / 10, TIMEOUT);
+    }
+}
+
+/* A link's silence is noticed after a sixth of the timeout at the earliest, and a third at the latest. */
+static void an_outage_of_five_sixths_of_the_timeout_is_survived(void **state)
+{
+    (void)state;
+    for (int lasting = 0; lasting <= 1; lasting++) {
+        struct simulation run = {{{.behaviour = IS_SILENT, .recovers_at = lasting ? NEVER : TIMEOUT * 4 / 6}},
+                                 1,
+                                 .reconnecting = true,
+                                 .after_silence = true};
+        assert_int_equal(simulate(&run), lasting ? RETRY_UNREACHABLE : RETRY_PROPOSE);
+        assert_in_range(run.now, TIMEOUT * 4 / 6, TIMEOUT * 3 / 4);
     }
 }
 
@@ -171,6 +187,7 @@ int main(void)
     const struct CMUnitTest tests[] = {cmocka_unit_test(a_peer_that_recovers_in_time_is_always_reached),
                                        cmocka_unit_test(a_busy_peer_is_waited_for_without_limit),
                                        cmocka_unit_test(silence_and_endless_hang_ups_end_within_the_timeout),
+                                       cmocka_unit_test(an_outage_of_five_sixths_of_the_timeout_is_survived),
                                        cmocka_unit_test(a_refusal_is_a_death_only_of_a_peer_that_had_a_link),
                                        cmocka_unit_test(time_spent_suspended_does_not_count),
                                        cmocka_unit_test(a_better_route_may_lag_but_not_for_ever),

@@ -50,7 +50,8 @@ static void the_port_range_binds_every_listener_and_names_its_end(void **state)
     tp_endpoint *endpoints[3], *extra;
     for (int i = 0; i < 3; i++)
         endpoints[i] = open_endpoint(SETTINGS(range));
-    shell("test \"$(ss -Hltun | awk '{sub(/.*:/, \"\", $5); print $5}' | sort | xargs)\" = '7000 7001 7002'");
+    shell("test \"$(ss -Hltun | awk '{sub(/.*:/, \"\", $5); print $5}' | sort -u | xargs)\" = '7000 7001 "
+          "7002'");
 
     tp_options options = {.size = sizeof options, .settings = SETTINGS(range, "TRANSPORT_PROVIDERS=sockets")};
     assert_true(tp_open(&options, &extra) < 0);
@@ -139,7 +140,7 @@ static void the_interfaces_setting_confines_the_listener(void **state)
     struct echo echo = {.node = node_with_docker(1),
                         .settings = SETTINGS("TRANSPORT_INTERFACES=10.77.0.0/24", KNOWN_PORT_SETTING)};
     echo_start(&echo);
-    node_shell(echo.node, "test \"$(ss -Hltun | awk '{print $5}')\" = 10.77.0.1:7000");
+    node_shell(echo.node, "test \"$(ss -Hltun | awk '{print $5}' | sort -u)\" = 10.77.0.1:7000");
     visit_from(node_create(2), &echo, "sockets");
 }
 

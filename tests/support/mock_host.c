@@ -55,6 +55,8 @@ static const char *setting(tp_port *port, const char *name)
         if (strcmp(name, declared->name) == 0)
             return declared->fallback;
     }
+    if (strcmp(name, "TRANSPORT_ADVERTISE") == 0)
+        return "";
     assert_string_equal(name, "TRANSPORT_INTERFACES");
     return host_interfaces ? host_interfaces : "";
 }

@@ -157,6 +157,27 @@ static void suspect_interfaces_are_named(void **state)
     assert_lacks(doctor("TRANSPORT_INTERFACES=eth0")->out, "docker0 (");
     doctor("TRANSPORT_INTERFACES=ib7");
     assert_finding("problem", "TRANSPORT_INTERFACES", "");
+    assert_lacks(doctor("TRANSPORT_INTERFACES=eth0,^dcoker0")->out, "eth0 in TRANSPORT_INTERFACES");
+    assert_finding("note", "dcoker0 in TRANSPORT_INTERFACES matches no address", "ip address");
+    doctor("TRANSPORT_INTERFACES=lo");
+    assert_finding("note", "allows only the loopback address", "TRANSPORT_INTERFACES");
+    doctor("TRANSPORT_ADVERTISE=192.0.2.7");
+    assert_finding("note", "TRANSPORT_ADVERTISE is set", "TRANSPORT_PORT_RANGE");
+    shell("for i in $(seq 6); do ip address add 10.$i.0.1/24 dev eth0; done");
+    doctor("");
+    assert_finding("note", "has 8 addresses, and a card holds at most 7", "TRANSPORT_INTERFACES");
+}
+
+static void unusual_addresses_count_as_reachable(void **state)
+{
+    (void)state;
+    assert_int_equal(unshare(CLONE_NEWNET), 0);
+    shell("ip link set lo up && ip link add eth0 up type bridge && ip address add fe80::1/64 dev eth0 nodad");
+    assert_lacks(doctor("")->out, "reach no other host");
+    assert_finding("note", "only link-local addresses", "router");
+    shell("ip address add 192.0.2.1/32 dev lo");
+    assert_lacks(doctor("")->out, "reach no other host");
+    assert_lacks(doctor("")->out, "only link-local");
 }
 
 static void faults_in_the_configuration_are_named(void **state)
@@ -207,6 +228,7 @@ int main(void)
         host_test(refused_cross_memory_attach_is_named),
         host_test(adapters_and_their_libraries_are_examined),
         host_test(suspect_interfaces_are_named),
+        host_test(unusual_addresses_count_as_reachable),
         host_test(faults_in_the_configuration_are_named),
         host_test(old_intel_mpi_settings_get_their_equivalent),
     };

@@ -8,18 +8,22 @@
 
 #include "doctor.h"
 
+enum { ADDRESSES_IN_CARD = 7 };
+
 static const char choose_interfaces[] = "name the cluster's interfaces or subnets in TRANSPORT_INTERFACES";
 
 /* Writes the address, if another host could connect to it. */
 static bool reachable_address(const struct ifaddrs *interface, char text[INET6_ADDRSTRLEN])
 {
     const struct sockaddr *address = interface->ifa_addr;
-    if (!address || !(interface->ifa_flags & IFF_UP) || interface->ifa_flags & IFF_LOOPBACK)
+    if (!address || !(interface->ifa_flags & IFF_UP))
         return false;
+    const struct in_addr *four = &((const struct sockaddr_in *)address)->sin_addr;
     if (address->sa_family == AF_INET)
-        return inet_ntop(AF_INET, &((const struct sockaddr_in *)address)->sin_addr, text, INET6_ADDRSTRLEN);
+        return ntohl(four->s_addr) >> IN_CLASSA_NSHIFT != IN_LOOPBACKNET &&
+               inet_ntop(AF_INET, four, text, INET6_ADDRSTRLEN);
     const struct in6_addr *six = &((const struct sockaddr_in6 *)address)->sin6_addr;
-    return address->sa_family == AF_INET6 && !IN6_IS_ADDR_LINKLOCAL(six) &&
+    return address->sa_family == AF_INET6 && !IN6_IS_ADDR_LINKLOCAL(six) && !IN6_IS_ADDR_LOOPBACK(six) &&
            inet_ntop(AF_INET6, six, text, INET6_ADDRSTRLEN);
 }
 
@@ -41,9 +45,51 @@ static const char *suspicion(const struct ifaddrs *interface, const char *addres
     return NULL;
 }
 
+static bool has_link_local_address(const struct ifaddrs *interface)
+{
+    const struct sockaddr_in6 *address = (const struct sockaddr_in6 *)interface->ifa_addr;
+    return address && (interface->ifa_flags & IFF_UP) && address->sin6_family == AF_INET6 &&
+           IN6_IS_ADDR_LINKLOCAL(&address->sin6_addr);
+}
+
+static const char *setting(const struct doctor *doctor, const char *name)
+{
+    return member(surveyed(doctor, "settings", name), "value");
+}
+
+/* The library is asked, so that the word means what it does to a job. */
+static bool matches_nothing(const char *word, size_t length)
+{
+    char only[LINE_SIZE];
+    snprintf(only, sizeof only, "TRANSPORT_INTERFACES=%.*s", (int)length, word);
+    const char *settings[] = {only, "TRANSPORT_PROVIDERS=sockets", "TRANSPORT_LOG=error", NULL};
+    tp_endpoint *endpoint;
+    if (tp_open(&(tp_options){.size = sizeof(tp_options), .settings = settings}, &endpoint) != TP_OK)
+        return strstr(tp_last_error(), "matches no address");
+    tp_close(endpoint);
+    return false;
+}
+
+static void examine_chosen_interfaces(struct doctor *doctor, const char *list)
+{
+    static const char separators[] = "^, \t";
+    for (size_t length; (length = strcspn(list += strspn(list, separators), separators)); list += length) {
+        if (matches_nothing(list, length))
+            finding(doctor, NOTE, "compare it with `ip address`, unless it is meant for other hosts",
+                    "%.*s in TRANSPORT_INTERFACES matches no address of this host", (int)length, list);
+    }
+    const char *best = member(surveyed(doctor, "entries", "sockets"), "message");
+    if (fnmatch("@(127.|::1 )*", best, FNM_EXTMATCH) == 0)
+        finding(doctor, NOTE, choose_interfaces,
+                "TRANSPORT_INTERFACES allows only the loopback address, so sockets reach no other host");
+}
+
 static void examine_port_range(struct doctor *doctor)
 {
-    const char *range = member(surveyed(doctor, "settings", "TRANSPORT_PORT_RANGE"), "value");
+    const char *range = setting(doctor, "TRANSPORT_PORT_RANGE");
+    if (!*range && *setting(doctor, "TRANSPORT_ADVERTISE"))
+        finding(doctor, NOTE, "set TRANSPORT_PORT_RANGE to the ports that are forwarded, unless all are",
+                "TRANSPORT_ADVERTISE is set, but a rank may listen on any port");
     char *rest;
     long first = strtol(range, &rest, 10),
          last = *rest ? strtol(rest + strspn(rest, " -:"), NULL, 10) : first;
@@ -61,21 +107,34 @@ void examine_interfaces(struct doctor *doctor)
         finding(doctor, PROBLEM, "allow netlink sockets", "the interfaces cannot be listed: %m");
         return;
     }
-    bool chosen = *member(surveyed(doctor, "settings", "TRANSPORT_INTERFACES"), "value"), any = false;
+    const char *chosen = setting(doctor, "TRANSPORT_INTERFACES");
+    unsigned count = 0;
+    bool link_local = false;
     for (const struct ifaddrs *next = all; next; next = next->ifa_next) {
         char address[INET6_ADDRSTRLEN];
+        link_local |= has_link_local_address(next);
         if (!reachable_address(next, address))
             continue;
         const char *why = suspicion(next, address);
-        any = true;
+        count++;
         if (!why)
             passed(doctor, "%s is up, at %s", next->ifa_name, address);
-        else if (!chosen)
+        else if (!*chosen)
             finding(doctor, NOTE, choose_interfaces, "%s (%s) %s; peers may lose time trying it",
                     next->ifa_name, address, why);
     }
     freeifaddrs(all);
-    if (!any)
+    if (count > ADDRESSES_IN_CARD && !*chosen)
+        finding(doctor, NOTE, choose_interfaces,
+                "this host has %u addresses, and a card holds at most %d; a peer behind a router may find "
+                "none that it can reach",
+                count, ADDRESSES_IN_CARD);
+    if (count && *chosen)
+        examine_chosen_interfaces(doctor, chosen);
+    if (!count && link_local)
+        finding(doctor, NOTE, "for a job across a router, give an interface another address",
+                "this host has only link-local addresses, which reach only the hosts on the same link");
+    else if (!count)
         finding(doctor, NOTE, "for a job on several hosts, bring an interface up and give it an address",
                 "no interface but the loopback has an address, so sockets reach no other host");
     examine_port_range(doctor);

@@ -250,8 +250,9 @@ static void a_connect_that_fails_at_once_breaks_its_link(void)
     POLL_UNTIL(host_record(link)->status);
     assert_int_equal(host_record(link)->status, TP_ERR_UNREACHABLE);
     assert_contains(host_message, "10.9.9.9 port 80: Network is unreachable");
-    assert_int_equal(provider->connect(&near, near.identity, (const unsigned char[7]){80, 0, 1}, 7, 0, &link),
-                     TP_ERR_CARD);
+    assert_int_equal(
+        provider->connect(&near, near.identity, (const unsigned char[7]){80, 0, 0x80}, 7, 0, &link),
+        TP_ERR_CARD);
 }
 
 __attribute__((unused)) static void the_route_holds_the_best_addresses(void)
@@ -266,15 +267,58 @@ __attribute__((unused)) static void the_route_holds_the_best_addresses(void)
     open_both();
     unsigned char route[40];
     assert_int_equal(provider->route(&far, route, 6), -1);
-    assert_int_equal(provider->route(&far, route, 19), 15);
-    assert_memory_equal(route + 2, ((unsigned char[]){0, 10, 1, 0, 1, 10, 2, 0, 1, 172, 17, 0, 1}), 13);
-    assert_int_equal(provider->route(&far, route, 23), 23);
-    assert_memory_equal(route + 2, ((unsigned char[]){2, 10, 1, 0, 1, 0xfd}), 6);
-    assert_int_equal(provider->route(&far, route, 40), 31);
+    assert_int_equal(provider->route(&far, route, 19), 17);
+    assert_memory_equal(route + 2, ((unsigned char[]){0x20, 10, 1, 0, 1, 0, 10, 2, 0, 1, 0, 172, 17, 0, 1}),
+                        15);
+    assert_int_equal(provider->route(&far, route, 24), 24);
+    assert_memory_equal(route + 2, ((unsigned char[]){0x20, 10, 1, 0, 1, 0x80, 0xfd}), 7);
+    assert_int_equal(provider->route(&far, route, 38), 34);
     open_link(3);
     assert_int_equal(outgoing->place, accepted->place);
     tp_link *link;
-    assert_int_equal(provider->connect(&near, far.identity, route, 31, 4, &link), TP_NONE);
+    assert_int_equal(provider->connect(&near, far.identity, route, 34, 4, &link), TP_NONE);
+}
+
+/* The last byte of the address that connect() takes at this index. */
+static unsigned tried_at(const unsigned char *route, size_t length, unsigned index)
+{
+    outgoing = host_connect_route(&near, route, length, index);
+    return ntohl(connection_of(outgoing)->far.v4.sin_addr.s_addr) & 0xff;
+}
+
+static void set_speed(const char *name, uint32_t speed)
+{
+    struct interface *interface = ((struct sockets *)near.state)->interfaces.list;
+    while (strcmp(interface->name, name) != 0)
+        interface++;
+    interface->speed = speed;
+}
+
+static void addresses_are_tried_by_speed_and_then_by_subnet(void)
+{
+    enum { GIGABIT = 3, TEN_GIGABIT = 6, HUNDRED_GIGABIT = 13 };
+    add_interface("eth0", "veth peer name end0", "10.0.0.100/24");
+    add_interface("eth1", "veth peer name end1", "10.1.0.100/24");
+    shell("ip link set end0 up && ip link set end1 up && ip route add default dev eth0");
+    assert_int_equal(host_open(&near), TP_OK);
+    set_speed("eth0", 10000);
+    set_speed("eth1", 25000);
+    unsigned char route[] = {80, 0, TEN_GIGABIT,     10, 9, 0, 1, TEN_GIGABIT, 10, 0,
+                             0,  2, HUNDRED_GIGABIT, 10, 1, 0, 3};
+    assert_int_equal(tried_at(route, sizeof route, 0), 3);
+    assert_true(outgoing->speed == 25000 && outgoing->preference == 0 && !outgoing->tied);
+    unsigned fast_path = outgoing->path;
+    assert_int_equal(tried_at(route, sizeof route, 1), 2);
+    assert_true(outgoing->speed == 10000 && outgoing->preference == 1 && outgoing->path != fast_path);
+    unsigned slow_path = outgoing->path;
+    assert_int_equal(tried_at(route, sizeof route, 2), 1);
+    assert_true(outgoing->preference == 2 && outgoing->path == slow_path);
+
+    route[12] = GIGABIT;
+    assert_int_equal(tried_at(route, sizeof route, 0), 2);
+    route[12] = TEN_GIGABIT;
+    assert_int_equal(tried_at(route, sizeof route, 0), 3);
+    assert_true(outgoing->tied);
 }
 
 static void confined_listeners_share_one_port(void)
@@ -438,6 +482,7 @@ int main(void)
 #ifndef EMULATED /* qemu-user does not pass on ethtool requests */
         TEST(the_route_holds_the_best_addresses),
 #endif
+        TEST(addresses_are_tried_by_speed_and_then_by_subnet),
         TEST(confined_listeners_share_one_port),
         TEST(flushed_data_outlives_disconnect),
         TEST(output_outlives_an_exit),
