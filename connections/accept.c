@@ -17,7 +17,7 @@ struct accepted {
     TAILQ_ENTRY(accepted) entry, by_age; /* in its connection, and in the manager */
     enum accepted_stage stage;
     uint64_t last_heard;
-    unsigned key_tries;
+    bool demanded;                     /* encryption */
     uint16_t meet_tag;                 /* of a MEET that has yet to be answered */
     struct link_parameters parameters; /* of its proposal */
 };
@@ -165,14 +165,15 @@ static void refuse(struct accepted *accepted, enum handshake_result result, cons
         send_and_drop(accepted, &(struct handshake){.type = HANDSHAKE_REFUSE});
 }
 
-/* A connector needs at most two tries: one that is answered with a KEY_DEMAND, and the offer that meets it.
- */
 static void exchange_keys(struct accepted *accepted, const struct handshake *message)
 {
-    if (link_cipher(accepted->managed.link) || ++accepted->key_tries > 2) {
+    bool repeats =
+        message->type == HANDSHAKE_HELLO ? accepted->demanded : link_cipher(accepted->managed.link);
+    if (repeats) {
         accept_drop(&accepted->managed);
         return;
     }
+    accepted->demanded = true;
     stop_timing(accepted);
     start_timing(accepted);
     key_exchange_answer(&accepted->managed, message);

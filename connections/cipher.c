@@ -1,23 +1,27 @@
-/* ChaCha20-Poly1305 comes from libsodium. AES-GCM comes from libcrypto, whose code is twice as fast as
- * libsodium's. That library is loaded at first use, so that a job without encryption does not pay for it. */
+/* ChaCha20-Poly1305 comes from libsodium. AES comes from libcrypto, whose code is several times as fast. That
+ * library is loaded at first use, so that a job without encryption does not pay for it. */
 #include "connections/cipher.h"
 
 #include <dlfcn.h>
-#include <endian.h>
+#include <openssl/core_names.h>
 #include <openssl/evp.h>
 #include <pthread.h>
 #include <sodium.h>
 #include <string.h>
 #include <sys/auxv.h>
 
-enum { NONCE_SIZE = 12 };
+static const char *const NAMES[] = {[CIPHER_NONE] = "",
+                                    [CIPHER_CHACHA20_POLY1305] = "ChaCha20-Poly1305",
+                                    [CIPHER_AES_256_GCM] = "AES-256-GCM",
+                                    [CIPHER_AES_128_OCB] = "AES-128-OCB"};
 
 #define LIBCRYPTO_FUNCTIONS(X)                                                                               \
     X(OPENSSL_init_crypto)                                                                                   \
     X(EVP_CIPHER_fetch)                                                                                      \
     X(EVP_CIPHER_CTX_new)                                                                                    \
     X(EVP_CIPHER_CTX_free)                                                                                   \
-    X(EVP_CIPHER_CTX_ctrl)                                                                                   \
+    X(EVP_CIPHER_CTX_get_params)                                                                             \
+    X(EVP_CIPHER_CTX_set_params)                                                                             \
     X(EVP_CipherInit_ex2)                                                                                    \
     X(EVP_CipherUpdate)                                                                                      \
     X(EVP_CipherFinal_ex)
@@ -25,48 +29,82 @@ enum { NONCE_SIZE = 12 };
 static struct {
 #define DECLARE(name) __typeof__(name) *(name);
     LIBCRYPTO_FUNCTIONS(DECLARE)
-    EVP_CIPHER *aes_gcm; /* NULL if it cannot be used */
+    EVP_CIPHER *ciphers[CIPHER_AES_128_OCB + 1];
 } libcrypto;
 
-/* Without them AES is slow, and its timing depends on the key. */
-static bool has_aes_instructions(void)
+static enum cipher_kind best = CIPHER_CHACHA20_POLY1305;
+
+/* Without instructions for it AES is slow, and its timing depends on the key. OCB is twice as fast as GCM in
+ * OpenSSL 3.0, but has assembly code only for x86. */
+static enum cipher_kind best_for_cpu(void)
 {
 #ifdef __aarch64__
-    return (getauxval(AT_HWCAP) & HWCAP_AES) && (getauxval(AT_HWCAP) & HWCAP_PMULL);
-#else
-    return sodium_runtime_has_aesni() && sodium_runtime_has_pclmul();
+    if ((getauxval(AT_HWCAP) & HWCAP_AES) && (getauxval(AT_HWCAP) & HWCAP_PMULL))
+        return CIPHER_AES_256_GCM;
 #endif
+    return sodium_runtime_has_aesni() && sodium_runtime_has_pclmul() ? CIPHER_AES_128_OCB
+                                                                     : CIPHER_CHACHA20_POLY1305;
 }
 
 static void load_libcrypto(void)
 {
-    void *library = has_aes_instructions() ? dlopen("libcrypto.so.3", RTLD_NOW | RTLD_LOCAL) : NULL;
+    void *library = best_for_cpu() > best ? dlopen("libcrypto.so.3", RTLD_NOW | RTLD_LOCAL) : NULL;
     bool whole = library;
 #define LOAD(name) whole = whole && (libcrypto.name = (__typeof__(name) *)dlsym(library, #name));
     LIBCRYPTO_FUNCTIONS(LOAD)
     /* Links are still in use while exit() runs its handlers. */
-    if (whole && libcrypto.OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL))
-        libcrypto.aes_gcm = libcrypto.EVP_CIPHER_fetch(NULL, "AES-256-GCM", NULL);
+    if (!whole || !libcrypto.OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL))
+        return;
+    while (best < best_for_cpu() &&
+           (libcrypto.ciphers[best + 1] = libcrypto.EVP_CIPHER_fetch(NULL, NAMES[best + 1], NULL)))
+        best++;
 }
 
 enum cipher_kind cipher_best(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load_libcrypto);
-    return libcrypto.aes_gcm ? CIPHER_AESGCM : CIPHER_CHACHAPOLY;
+    return best;
 }
 
 const char *cipher_name(enum cipher_kind kind)
 {
-    return kind == CIPHER_AESGCM ? "AES-256-GCM" : kind == CIPHER_CHACHAPOLY ? "ChaCha20-Poly1305" : "";
+    return NAMES[kind];
 }
 
-bool cipher_open(struct cipher *cipher, enum cipher_kind kind)
+/* ---- Keys ---- */
+
+/* A context that has refused a key is dropped, so that the old key is not used with new nonces. */
+void cipher_load_key(struct cipher *cipher)
 {
-    *cipher = (struct cipher){.kind = kind};
-    return kind != CIPHER_AESGCM ||
-           ((cipher->aes = libcrypto.EVP_CIPHER_CTX_new()) &&
-            libcrypto.EVP_CipherInit_ex2(cipher->aes, libcrypto.aes_gcm, NULL, NULL, 1, NULL));
+    cipher->prepared = false;
+    if (cipher->aes && !libcrypto.EVP_CipherInit_ex2(cipher->aes, libcrypto.ciphers[cipher->kind],
+                                                     cipher->key, NULL, cipher->encrypts, NULL)) {
+        libcrypto.EVP_CIPHER_CTX_free(cipher->aes);
+        cipher->aes = NULL;
+    }
+}
+
+static void derive_keys(struct cipher *cipher, const unsigned char secret[CIPHER_KEY_SIZE])
+{
+    unsigned char derived[3][CIPHER_KEY_SIZE];
+    for (unsigned i = 0; i < 3; i++)
+        crypto_kdf_derive_from_key(derived[i], sizeof derived[i], i, "TPframes", secret);
+    memcpy(cipher->key, derived[0], sizeof cipher->key);
+    memcpy(cipher->vector, derived[1], sizeof cipher->vector);
+    memcpy(cipher->next_secret, derived[2], sizeof cipher->next_secret);
+    sodium_memzero(derived, sizeof derived);
+    cipher_load_key(cipher);
+}
+
+bool cipher_open(struct cipher *cipher, enum cipher_kind kind, bool encrypts,
+                 const unsigned char secret[CIPHER_KEY_SIZE])
+{
+    bool is_aes = kind != CIPHER_CHACHA20_POLY1305;
+    *cipher = (struct cipher){
+        .kind = kind, .encrypts = encrypts, .aes = is_aes ? libcrypto.EVP_CIPHER_CTX_new() : NULL};
+    derive_keys(cipher, secret);
+    return !is_aes || cipher->aes;
 }
 
 void cipher_close(struct cipher *cipher)
@@ -76,79 +114,98 @@ void cipher_close(struct cipher *cipher)
     sodium_memzero(cipher, sizeof *cipher);
 }
 
-/* A context that has refused a key is dropped, so that the old key is not used with new nonces. */
-void cipher_set_key(struct cipher *cipher, const unsigned char key[CIPHER_KEY_SIZE])
+/* ---- Messages ---- */
+
+static void write_nonce(const struct cipher *cipher, unsigned char nonce[CIPHER_NONCE_SIZE])
 {
-    cipher->nonce = 0;
-    if (cipher->kind != CIPHER_AESGCM) {
-        memcpy(cipher->key, key, CIPHER_KEY_SIZE);
-    } else if (cipher->aes && !libcrypto.EVP_CipherInit_ex2(cipher->aes, NULL, key, NULL, 1, NULL)) {
-        libcrypto.EVP_CIPHER_CTX_free(cipher->aes);
-        cipher->aes = NULL;
+    memcpy(nonce, cipher->vector, CIPHER_NONCE_SIZE);
+    for (unsigned i = 0; i < sizeof cipher->count; i++)
+        nonce[CIPHER_NONCE_SIZE - 1 - i] ^= (unsigned char)(cipher->count >> 8 * i);
+}
+
+static void count_message(struct cipher *cipher)
+{
+    cipher->prepared = false;
+    if (++cipher->count % CIPHER_MESSAGES_PER_KEY == 0)
+        derive_keys(cipher, cipher->next_secret);
+}
+
+void cipher_prepare(struct cipher *cipher)
+{
+    unsigned char nonce[CIPHER_NONCE_SIZE];
+    if (cipher->prepared || !cipher->aes)
+        return;
+    write_nonce(cipher, nonce);
+    cipher->prepared = libcrypto.EVP_CipherInit_ex2(cipher->aes, NULL, NULL, nonce, cipher->encrypts, NULL);
+}
+
+/* Moves `*to` past what is written, which lags behind by up to a block. */
+static bool aes_update(struct cipher *cipher, unsigned char **to, const unsigned char *from, size_t length)
+{
+    int count = 0;
+    bool succeeded =
+        cipher->prepared && libcrypto.EVP_CipherUpdate(cipher->aes, *to, &count, from, (int)length);
+    *to += count;
+    return succeeded;
+}
+
+#define TAG_PARAMETER(tag)                                                                                   \
+    (OSSL_PARAM[])                                                                                           \
+    {                                                                                                        \
+        OSSL_PARAM_octet_string(OSSL_CIPHER_PARAM_AEAD_TAG, tag, CIPHER_TAG_SIZE), OSSL_PARAM_END            \
     }
-}
 
-void cipher_rekey(struct cipher *cipher)
+static bool aes_encrypt(struct cipher *cipher, unsigned char *sealed, const unsigned char *plain,
+                        size_t length, unsigned char last)
 {
-    static const unsigned char zeros[CIPHER_KEY_SIZE];
-    unsigned char next[CIPHER_KEY_SIZE + CIPHER_TAG_SIZE];
-    uint64_t nonce = cipher->nonce;
-    cipher->nonce = UINT64_MAX;
-    cipher_encrypt(cipher, next, zeros, sizeof zeros, NULL, 0);
-    cipher_set_key(cipher, next);
-    cipher->nonce = nonce;
-    sodium_memzero(next, sizeof next);
+    unsigned char *tag = sealed + length + 1;
+    int count;
+    cipher_prepare(cipher);
+    return (!length || aes_update(cipher, &sealed, plain, length)) && aes_update(cipher, &sealed, &last, 1) &&
+           libcrypto.EVP_CipherFinal_ex(cipher->aes, sealed, &count) &&
+           libcrypto.EVP_CIPHER_CTX_get_params(cipher->aes, TAG_PARAMETER(tag));
 }
 
-static void write_nonce(const struct cipher *cipher, unsigned char nonce[NONCE_SIZE])
-{
-    uint64_t count = cipher->kind == CIPHER_AESGCM ? htobe64(cipher->nonce) : htole64(cipher->nonce);
-    memset(nonce, 0, NONCE_SIZE - sizeof count);
-    memcpy(nonce + NONCE_SIZE - sizeof count, &count, sizeof count);
-}
-
-/* All but the tag, in either direction. */
-static bool run_aes(EVP_CIPHER_CTX *aes, bool encrypts, const unsigned char *nonce, unsigned char *to,
-                    const unsigned char *from, size_t length, const unsigned char *associated,
-                    size_t associated_length)
+static bool aes_decrypt(struct cipher *cipher, unsigned char *plain, const unsigned char *sealed,
+                        size_t length)
 {
     int count;
-    return aes && libcrypto.EVP_CipherInit_ex2(aes, NULL, NULL, nonce, encrypts, NULL) &&
-           (!associated ||
-            libcrypto.EVP_CipherUpdate(aes, NULL, &count, associated, (int)associated_length)) &&
-           (!length || libcrypto.EVP_CipherUpdate(aes, to, &count, from, (int)length));
+    cipher_prepare(cipher);
+    return aes_update(cipher, &plain, sealed, length) &&
+           libcrypto.EVP_CIPHER_CTX_set_params(cipher->aes,
+                                               TAG_PARAMETER((unsigned char *)sealed + length)) &&
+           libcrypto.EVP_CipherFinal_ex(cipher->aes, plain, &count) > 0;
 }
 
 void cipher_encrypt(struct cipher *cipher, unsigned char *sealed, const unsigned char *plain, size_t length,
-                    const unsigned char *associated, size_t associated_length)
+                    unsigned char last, unsigned char *spare)
 {
-    unsigned char nonce[NONCE_SIZE], *tag = sealed + length;
-    int count;
-    write_nonce(cipher, nonce);
-    cipher->nonce++;
-    if (cipher->kind != CIPHER_AESGCM)
-        crypto_aead_chacha20poly1305_ietf_encrypt(sealed, NULL, plain, length, associated, associated_length,
-                                                  NULL, nonce, cipher->key);
-    else if (!run_aes(cipher->aes, true, nonce, sealed, plain, length, associated, associated_length) ||
-             !libcrypto.EVP_CipherFinal_ex(cipher->aes, tag, &count) ||
-             !libcrypto.EVP_CIPHER_CTX_ctrl(cipher->aes, EVP_CTRL_AEAD_GET_TAG, CIPHER_TAG_SIZE, tag))
-        randombytes_buf(sealed, length + CIPHER_TAG_SIZE); /* which the far side rejects, ending the link */
+    if (cipher->kind == CIPHER_CHACHA20_POLY1305) {
+        unsigned char nonce[CIPHER_NONCE_SIZE];
+        write_nonce(cipher, nonce);
+        if (plain != spare)
+            memcpy(spare, plain, length);
+        spare[length] = last;
+        crypto_aead_chacha20poly1305_ietf_encrypt(sealed, NULL, spare, length + 1, NULL, 0, NULL, nonce,
+                                                  cipher->key);
+    } else if (!aes_encrypt(cipher, sealed, plain, length, last)) {
+        randombytes_buf(sealed, length + 1 + CIPHER_TAG_SIZE); /* which the far side rejects */
+    }
+    count_message(cipher);
 }
 
-bool cipher_decrypt(struct cipher *cipher, unsigned char *plain, const unsigned char *sealed, size_t length,
-                    const unsigned char *associated, size_t associated_length)
+bool cipher_decrypt(struct cipher *cipher, unsigned char *plain, const unsigned char *sealed, size_t length)
 {
-    unsigned char nonce[NONCE_SIZE], *tag = (unsigned char *)sealed + length;
-    int count;
-    write_nonce(cipher, nonce);
-    bool authentic =
-        cipher->kind == CIPHER_AESGCM
-            ? run_aes(cipher->aes, false, nonce, plain, sealed, length, associated, associated_length) &&
-                  libcrypto.EVP_CIPHER_CTX_ctrl(cipher->aes, EVP_CTRL_AEAD_SET_TAG, CIPHER_TAG_SIZE, tag) &&
-                  libcrypto.EVP_CipherFinal_ex(cipher->aes, nonce, &count) > 0 /* writes nothing */
-            : crypto_aead_chacha20poly1305_ietf_decrypt(plain, NULL, NULL, sealed, length + CIPHER_TAG_SIZE,
-                                                        associated, associated_length, nonce,
-                                                        cipher->key) == 0;
-    cipher->nonce += authentic;
+    bool authentic;
+    if (cipher->kind == CIPHER_CHACHA20_POLY1305) {
+        unsigned char nonce[CIPHER_NONCE_SIZE];
+        write_nonce(cipher, nonce);
+        authentic =
+            crypto_aead_chacha20poly1305_ietf_decrypt(plain, NULL, NULL, sealed, length + CIPHER_TAG_SIZE,
+                                                      NULL, 0, nonce, cipher->key) == 0;
+    } else {
+        authentic = aes_decrypt(cipher, plain, sealed, length);
+    }
+    count_message(cipher);
     return authentic;
 }

@@ -1,17 +1,14 @@
-/* Each frame of an encrypted link is one Noise transport message, so a frame that is changed, repeated or
+/* Each frame of an encrypted link is sealed under its number, so a frame that is changed, repeated or
  * missing makes the next decryption fail. Where no next frame would come, a QUERY is that frame. */
 #include <endian.h>
 #include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/copy.h"
 #include "connections/internal.h"
 
-enum {
-    /* At most 4 GiB under one key, where TLS 1.3 allows AES-GCM about 360 GiB. */
-    FRAMES_PER_KEY = 1 << 16,
-    CHECKS_PER_TIMEOUT = 30
-};
+enum { CHECKS_PER_TIMEOUT = 30 };
 
 /* The last byte of a frame's plaintext. */
 enum content {
@@ -22,7 +19,7 @@ enum content {
 };
 
 struct encrypted_link {
-    struct noise noise;
+    struct cipher sending, receiving;
     tp_link *link;
     const tp_provider *provider; /* the port's own */
     struct plaintext *plaintext;
@@ -32,6 +29,7 @@ struct encrypted_link {
     uint64_t sent;   /* frames, up to the latest CONTENT_FRAME */
     uint64_t checks; /* since the latest confirmation */
     LIST_ENTRY(encrypted_link) in_unconfirmed;
+    struct key_exchange exchange;
 };
 
 /* A provider's frames may lie in memory that a device or the far side reads, so they never hold plaintext. */
@@ -72,13 +70,7 @@ size_t link_frame_size(const tp_link *link, size_t frame_size)
 enum cipher_kind link_cipher(const tp_link *link)
 {
     const struct encrypted_link *encrypted = if_started(link);
-    return encrypted ? encrypted->noise.sending.kind : CIPHER_NONE;
-}
-
-static void rekey_if_due(struct cipher *cipher)
-{
-    if (UNLIKELY(cipher->nonce % FRAMES_PER_KEY == 0))
-        cipher_rekey(cipher);
+    return encrypted ? encrypted->sending.kind : CIPHER_NONE;
 }
 
 /* ---- Sending ---- */
@@ -90,13 +82,11 @@ static void *reserve(tp_link *link, size_t length)
     return encrypted->reserved ? encrypted->plaintext->outgoing : NULL;
 }
 
-static void seal(struct encrypted_link *encrypted, size_t length, enum content content)
+static void seal(struct encrypted_link *encrypted, const void *bytes, size_t length, enum content content)
 {
-    unsigned char *plain = encrypted->plaintext->outgoing;
-    plain[length] = (unsigned char)content;
-    cipher_encrypt(&encrypted->noise.sending, encrypted->reserved, plain, length + 1, NULL, 0);
+    cipher_encrypt(&encrypted->sending, encrypted->reserved, bytes, length, (unsigned char)content,
+                   encrypted->plaintext->outgoing);
     encrypted->provider->commit(encrypted->link, length + ENCRYPTION_OVERHEAD);
-    rekey_if_due(&encrypted->noise.sending);
 }
 
 static void check_later(struct connections *manager)
@@ -108,11 +98,11 @@ static void check_later(struct connections *manager)
     manager->due = MIN(manager->due, encryption->next_check);
 }
 
-static void commit(tp_link *link, size_t length)
+static void commit_from(tp_link *link, const void *bytes, size_t length)
 {
     struct encrypted_link *encrypted = LINK_ENCRYPTED(link);
-    seal(encrypted, length, CONTENT_FRAME);
-    encrypted->sent = encrypted->noise.sending.nonce;
+    seal(encrypted, bytes, length, CONTENT_FRAME);
+    encrypted->sent = encrypted->sending.count;
     if (LIKELY(encrypted->listed))
         return;
     encrypted->listed = true;
@@ -120,14 +110,40 @@ static void commit(tp_link *link, size_t length)
     check_later(manager_of(link));
 }
 
+static void commit(tp_link *link, size_t length)
+{
+    const struct encrypted_link *encrypted = LINK_ENCRYPTED(link);
+    commit_from(link, encrypted->plaintext->outgoing, length);
+}
+
+bool link_send_frame(tp_link *link, const void *bytes, size_t length)
+{
+    const tp_provider *provider = link_provider(link);
+    void *frame = provider->reserve(link, length);
+    if (frame && if_started(link)) {
+        commit_from(link, bytes, length);
+    } else if (frame) {
+        copy_bytes(frame, bytes, length);
+        provider->commit(link, length);
+    }
+    return frame;
+}
+
+/* What is prepared here overlaps the frames' flight. */
+static int flush(tp_link *link)
+{
+    struct encrypted_link *encrypted = LINK_ENCRYPTED(link);
+    int status = encrypted->provider->flush(link);
+    cipher_prepare(&encrypted->sending);
+    cipher_prepare(&encrypted->receiving);
+    return status;
+}
+
 /* Sends a frame of this layer's own. If the link is full, a later QUERY makes up for it. */
 static void send_own(struct encrypted_link *encrypted, enum content content, const void *bytes, size_t length)
 {
-    void *frame = reserve(encrypted->link, length);
-    if (frame) {
-        memcpy(frame, bytes, length);
-        seal(encrypted, length, content);
-    }
+    if (reserve(encrypted->link, length))
+        seal(encrypted, bytes, length, content);
     if (content != CONTENT_PADDING && !(encrypted->link->port->flags & TP_PORT_IMMEDIATE))
         encrypted->provider->flush(encrypted->link);
 }
@@ -171,7 +187,7 @@ void encryption_check(struct connections *manager, uint64_t now)
 /* Returns false if it is none of this layer's frames. */
 static bool receive_own(struct encrypted_link *encrypted, const unsigned char *plain, size_t length)
 {
-    uint64_t count = htole64(encrypted->noise.receiving.nonce);
+    uint64_t count = htole64(encrypted->receiving.count);
     if (plain[length] == CONTENT_QUERY) {
         send_own(encrypted, CONTENT_CONFIRMATION, &count, sizeof count);
     } else if (plain[length] == CONTENT_CONFIRMATION && length == sizeof count) {
@@ -193,12 +209,11 @@ static void receive(tp_link *link, const void *frame, size_t size)
     if (UNLIKELY(encrypted->failed))
         return;
     if (UNLIKELY(size < ENCRYPTION_OVERHEAD || size > CIPHER_MESSAGE_MAX ||
-                 !cipher_decrypt(&encrypted->noise.receiving, plain, frame, length + 1, NULL, 0))) {
+                 !cipher_decrypt(&encrypted->receiving, plain, frame, length + 1))) {
         encrypted->failed = true;
         link_damaged(LINK_MANAGED(link), "a frame failed authentication");
         return;
     }
-    rekey_if_due(&encrypted->noise.receiving);
     if (LIKELY(plain[length] == CONTENT_FRAME && length > 0)) {
         encrypted->receive(link, plain, length);
     } else if (!receive_own(encrypted, plain, length)) {
@@ -210,12 +225,9 @@ static void receive(tp_link *link, const void *frame, size_t size)
 
 /* ---- Starting and ending ---- */
 
-struct noise *encryption_prepare(tp_link *link, enum cipher_kind kind, bool initiator,
-                                 const tp_card *acceptor)
+struct key_exchange *encryption_prepare(tp_link *link)
 {
-    static const unsigned char prologue[] = {'T', 'P', 'n', 'o', 'i', 's', 'e', PROTOCOL_VERSION};
     struct encryption *encryption = &manager_of(link)->encryption;
-    encryption_end(link);
     if (!encryption->plaintext)
         encryption->plaintext = aligned_alloc(_Alignof(struct plaintext), sizeof(struct plaintext));
     struct encrypted_link *encrypted = encryption->plaintext ? malloc(sizeof *encrypted) : NULL;
@@ -224,19 +236,24 @@ struct noise *encryption_prepare(tp_link *link, enum cipher_kind kind, bool init
     *encrypted = (struct encrypted_link){
         .link = link, .provider = &port_of(link->port)->provider, .plaintext = encryption->plaintext};
     LINK_ENCRYPTED(link) = encrypted;
-    unsigned char shared_key[NOISE_KEY_SIZE];
-    crypto_generichash(shared_key, sizeof shared_key, prologue, sizeof prologue, card_secret(acceptor),
-                       CARD_SECRET_SIZE);
-    if (noise_open(&encrypted->noise, kind, initiator, prologue, sizeof prologue, shared_key))
-        return &encrypted->noise;
-    encryption_end(link);
-    return NULL;
+    return &encrypted->exchange;
 }
 
-struct noise *encryption_handshake(const tp_link *link)
+struct key_exchange *encryption_exchange(const tp_link *link)
 {
     struct encrypted_link *encrypted = LINK_ENCRYPTED(link);
-    return encrypted && !encrypted->started ? &encrypted->noise : NULL;
+    return encrypted && !encrypted->started ? &encrypted->exchange : NULL;
+}
+
+bool encryption_take_keys(tp_link *link, enum cipher_kind kind)
+{
+    struct encrypted_link *encrypted = LINK_ENCRYPTED(link);
+    noise_key secrets[2];
+    noise_split(&encrypted->exchange.noise, secrets[0], secrets[1]);
+    bool opened = cipher_open(&encrypted->sending, kind, true, secrets[0]) &&
+                  cipher_open(&encrypted->receiving, kind, false, secrets[1]);
+    sodium_memzero(secrets, sizeof secrets);
+    return opened;
 }
 
 /* The table lists what is allowed, so that an operation which a later version adds cannot leak. */
@@ -247,7 +264,7 @@ void encryption_start(tp_link *link)
     port_of(link->port)->encrypting = (tp_provider){.name = own->name,
                                                     .reserve = reserve,
                                                     .commit = commit,
-                                                    .flush = own->flush,
+                                                    .flush = flush,
                                                     .delivered = own->delivered,
                                                     .probe = own->probe};
     encrypted->receive = link->receive;
@@ -263,7 +280,9 @@ void encryption_end(tp_link *link)
     if (encrypted->started)
         link->receive = encrypted->receive;
     unlist(encrypted);
-    noise_close(&encrypted->noise);
+    cipher_close(&encrypted->sending);
+    cipher_close(&encrypted->receiving);
+    sodium_memzero(&encrypted->exchange, sizeof encrypted->exchange);
     free(encrypted);
     LINK_ENCRYPTED(link) = NULL;
 }

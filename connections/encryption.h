@@ -1,9 +1,10 @@
 /* Encrypted links (docs/protocol.md). The handshake encrypts a link before its HELLO. Whoever then uses it
- * goes through the first three functions here, and need not know whether it is encrypted. */
+ * goes through the first functions here, and need not know whether it is encrypted. */
 #ifndef CONNECTIONS_ENCRYPTION_H
 #define CONNECTIONS_ENCRYPTION_H
 
 #include "base/util.h"
+#include "connections/cipher.h"
 #include "connections/noise.h"
 #include "registry/ports.h"
 
@@ -18,6 +19,9 @@ const tp_provider *link_provider(const tp_link *link);
 void link_set_receive(tp_link *link, void (*receive)(tp_link *, const void *, size_t));
 /* How much of a provider's frame of this size is left for use. */
 size_t link_frame_size(const tp_link *link, size_t frame_size);
+/* reserve(), a copy and commit(), where an encrypted link saves the copy. Returns false if the link is full.
+ */
+bool link_send_frame(tp_link *link, const void *bytes, size_t length);
 /* CIPHER_NONE unless it is encrypted. */
 enum cipher_kind link_cipher(const tp_link *link);
 
@@ -32,12 +36,22 @@ struct encryption {
     uint64_t next_check;                     /* of those; 0 if there are none */
 };
 
-/* Gives the link a new Noise handshake, in place of any other. NULL without memory. */
-struct noise *encryption_prepare(tp_link *link, enum cipher_kind kind, bool initiator,
-                                 const tp_card *acceptor);
-/* That handshake, if it is under way, or NULL. */
-struct noise *encryption_handshake(const tp_link *link);
-/* The handshake has succeeded: all further frames, both ways, are encrypted. */
+/* A Noise message whose payload is a cipher_kind. */
+enum { KEY_MESSAGE_SIZE = NOISE_OVERHEAD + 1 };
+
+/* A link's state while its keys are being agreed. */
+struct key_exchange {
+    struct noise noise;
+    unsigned char offer[KEY_MESSAGE_SIZE];
+};
+
+/* Gives the link that state, as zeros. NULL without memory. */
+struct key_exchange *encryption_prepare(tp_link *link);
+/* NULL before encryption_prepare() and after encryption_start(). */
+struct key_exchange *encryption_exchange(const tp_link *link);
+/* Takes the keys from the finished handshake. Returns false without memory. */
+bool encryption_take_keys(tp_link *link, enum cipher_kind kind);
+/* All further frames, both ways, are encrypted. */
 void encryption_start(tp_link *link);
 /* Comes before every link's disconnect(). */
 void encryption_end(tp_link *link);

@@ -18,10 +18,10 @@ enum handshake_type {
     HANDSHAKE_PONG,
     HANDSHAKE_MEET, /* connector: call meet() on the provider with this tag */
     HANDSHAKE_MEETING,
-    /* These come before the HELLO. `tag` is a cipher, and a Noise message takes the place of the routes. */
-    HANDSHAKE_KEY_OFFER,  /* connector: let us encrypt */
-    HANDSHAKE_KEY_ANSWER, /* acceptor: agreed */
-    HANDSHAKE_KEY_DEMAND  /* acceptor: make an offer, with this cipher or a lower one */
+    /* These come before the HELLO. A Noise message takes the place of the routes. */
+    HANDSHAKE_KEY_OFFER,  /* connector: let us encrypt; this is my best cipher */
+    HANDSHAKE_KEY_ANSWER, /* acceptor: agreed, with this cipher */
+    HANDSHAKE_KEY_DEMAND  /* acceptor: I take a HELLO only when encrypted */
 };
 
 enum {

@@ -18,7 +18,6 @@ struct managed_link {
     struct connection *connection; /* NULL until an accepted link is authenticated */
     unsigned char key[HANDSHAKE_KEY_SIZE];
     uint64_t epoch, pairing;
-    unsigned char key_offer[NOISE_OVERHEAD];
     bool unflushed;     /* its latest flush left some behind */
     bool with_liveness; /* it was proposed together with a liveness link */
     int status;         /* TP_OK until it has failed */
@@ -126,9 +125,11 @@ bool link_read_reply(struct managed_link *managed, const void *frame, size_t len
 
 /* ---- key_exchange.c ---- */
 
+/* Begins the Noise handshake of a link to the endpoint with this card. */
+void key_exchange_begin(struct noise *noise, bool initiator, const tp_card *acceptor);
 /* Whether our settings forbid a HELLO on this link as it is. */
 bool key_exchange_is_owed(const struct managed_link *managed);
-/* Starts it, and has the HELLO follow. Returns false if the link has no room. */
+/* Offers keys, and has the HELLO follow. Returns false if the link has no room. */
 bool key_exchange_offer(struct managed_link *managed);
 /* Handles an authentic reply to a KEY_OFFER or a HELLO. Returns false if it is the caller's to handle. */
 bool key_exchange_continue(struct managed_link *managed, const struct handshake *message);

@@ -76,7 +76,7 @@ void link_broken(tp_link *link, int status, const char *format, ...)
     if (!managed || managed->status != TP_OK)
         return;
     /* What a provider reads for itself is not authenticated, so it must not end an encrypted link's peer. */
-    if ((status == TP_OK || status == TP_ERR_PROTOCOL) && (link_cipher(link) || encryption_handshake(link)))
+    if ((status == TP_OK || status == TP_ERR_PROTOCOL) && (link_cipher(link) || encryption_exchange(link)))
         link_damaged(managed, reason);
     else if (status == TP_OK && managed->connection && managed == &managed->connection->active)
         connection_fail(managed->connection->remote, TP_ERR_PEER_CLOSED, "has closed its endpoint");
@@ -164,7 +164,7 @@ bool link_read_reply(struct managed_link *managed, const void *frame, size_t len
     if (good && message->type == HANDSHAKE_REFUSE &&
         handshake_refused_by(frame, &managed->connection->remote->card))
         link_damaged(managed, "the peer could not read our handshake");
-    else if (*result == HANDSHAKE_FORGED && encryption_handshake(managed->link))
+    else if (*result == HANDSHAKE_FORGED && encryption_exchange(managed->link))
         link_damaged(managed, "the key exchange failed authentication");
     else
         return good && key_exchange_continue(managed, message);

@@ -4,7 +4,8 @@
 #include <sodium.h>
 #include <string.h>
 
-typedef unsigned char noise_key[NOISE_KEY_SIZE];
+/* In this pattern each key seals one message, so its nonce is 0. */
+static const unsigned char FIRST_NONCE[crypto_aead_chacha20poly1305_ietf_NPUBBYTES];
 
 static void hkdf(const noise_key chaining_key, const unsigned char *input, size_t length, noise_key *outputs,
                  unsigned char count)
@@ -39,19 +40,8 @@ static void mix_key(struct noise *noise, const noise_key input, bool and_hash)
     memcpy(noise->chaining_key, outputs[0], sizeof(noise_key));
     if (and_hash)
         mix_hash(noise, outputs[1], sizeof(noise_key));
-    cipher_set_key(&noise->sending, outputs[and_hash ? 2 : 1]);
+    memcpy(noise->key, outputs[and_hash ? 2 : 1], sizeof(noise_key));
     sodium_memzero(outputs, sizeof outputs);
-}
-
-static void split(struct noise *noise)
-{
-    noise_key outputs[2];
-    hkdf(noise->chaining_key, noise->hash, 0, outputs, 2);
-    cipher_set_key(&noise->sending, outputs[!noise->initiator]);
-    cipher_set_key(&noise->receiving, outputs[noise->initiator]);
-    sodium_memzero(outputs, sizeof outputs);
-    sodium_memzero(noise->chaining_key, sizeof(noise_key));
-    sodium_memzero(noise->our_secret, sizeof(noise_key));
 }
 
 /* The token "e", and in the second message "ee". */
@@ -69,30 +59,15 @@ static bool mix_ephemeral(struct noise *noise, const noise_key public_key, bool 
     return true;
 }
 
-bool noise_open(struct noise *noise, enum cipher_kind kind, bool initiator, const void *prologue,
-                size_t prologue_length, const unsigned char shared_key[NOISE_KEY_SIZE])
+void noise_begin(struct noise *noise, bool initiator, const void *prologue, size_t prologue_length,
+                 const noise_key shared_key)
 {
+    static const unsigned char name[] = "Noise_NNpsk0_25519_ChaChaPoly_SHA256"; /* longer than a hash */
     *noise = (struct noise){.initiator = initiator};
-    if (!cipher_open(&noise->sending, kind) || !cipher_open(&noise->receiving, kind))
-        return false;
-    const char *name =
-        kind == CIPHER_AESGCM ? "Noise_NNpsk0_25519_AESGCM_SHA256" : "Noise_NNpsk0_25519_ChaChaPoly_SHA256";
-    size_t length = strlen(name);
-    if (length <= sizeof noise->hash)
-        memcpy(noise->hash, name, length);
-    else
-        crypto_hash_sha256(noise->hash, (const unsigned char *)name, length);
+    crypto_hash_sha256(noise->hash, name, sizeof name - 1);
     memcpy(noise->chaining_key, noise->hash, sizeof noise->hash);
     mix_hash(noise, prologue, prologue_length);
     mix_key(noise, shared_key, true);
-    return true;
-}
-
-void noise_close(struct noise *noise)
-{
-    cipher_close(&noise->sending);
-    cipher_close(&noise->receiving);
-    sodium_memzero(noise, sizeof *noise);
 }
 
 bool noise_write(struct noise *noise, unsigned char *message, const unsigned char *payload, size_t length)
@@ -102,10 +77,9 @@ bool noise_write(struct noise *noise, unsigned char *message, const unsigned cha
     crypto_scalarmult_base(message, noise->our_secret);
     if (!mix_ephemeral(noise, message, !noise->initiator))
         return false;
-    cipher_encrypt(&noise->sending, sealed, payload, length, noise->hash, sizeof noise->hash);
-    mix_hash(noise, sealed, length + CIPHER_TAG_SIZE);
-    if (!noise->initiator)
-        split(noise);
+    crypto_aead_chacha20poly1305_ietf_encrypt(sealed, NULL, payload, length, noise->hash, sizeof noise->hash,
+                                              NULL, FIRST_NONCE, noise->key);
+    mix_hash(noise, sealed, length + NOISE_TAG_SIZE);
     return true;
 }
 
@@ -114,10 +88,20 @@ bool noise_read(struct noise *noise, const unsigned char *message, unsigned char
     const unsigned char *sealed = message + NOISE_KEY_SIZE;
     memcpy(noise->their_public, message, NOISE_KEY_SIZE);
     if (!mix_ephemeral(noise, noise->their_public, noise->initiator) ||
-        !cipher_decrypt(&noise->sending, payload, sealed, length, noise->hash, sizeof noise->hash))
+        crypto_aead_chacha20poly1305_ietf_decrypt(payload, NULL, NULL, sealed, length + NOISE_TAG_SIZE,
+                                                  noise->hash, sizeof noise->hash, FIRST_NONCE,
+                                                  noise->key) != 0)
         return false;
-    mix_hash(noise, sealed, length + CIPHER_TAG_SIZE);
-    if (noise->initiator)
-        split(noise);
+    mix_hash(noise, sealed, length + NOISE_TAG_SIZE);
     return true;
+}
+
+void noise_split(struct noise *noise, noise_key sending, noise_key receiving)
+{
+    noise_key outputs[2];
+    hkdf(noise->chaining_key, noise->hash, 0, outputs, 2);
+    memcpy(sending, outputs[!noise->initiator], sizeof(noise_key));
+    memcpy(receiving, outputs[noise->initiator], sizeof(noise_key));
+    sodium_memzero(outputs, sizeof outputs);
+    sodium_memzero(noise, sizeof *noise);
 }

@@ -36,6 +36,7 @@ bool channel_link_up(struct channel *channel, tp_link *link, const tp_provider *
     channel->breakable = !(port->flags & TP_PORT_UNBREAKABLE);
     channel->immediate = port->flags & TP_PORT_IMMEDIATE;
     channel->frame_size = link_frame_size(link, MIN(port->frame_size, theirs->frame_size));
+    channel->encrypted = link_cipher(link);
     channel->eager_limit = eager_limit;
     channel->inline_limit = MIN(channel->frame_size - SHORT_HEADER_SIZE, eager_limit);
     if (provider->send_direct)

@@ -48,7 +48,8 @@ struct channel {
     uint64_t send_limit;       /* `sent` at which the peer's window ends */
     uint64_t ack_at;           /* `received` at which an ACK is due */
     bool breakable, immediate; /* the link's port lacks TP_PORT_UNBREAKABLE; has TP_PORT_IMMEDIATE */
-    bool commit_suffices;      /* immediate and not breakable */
+    bool encrypted;
+    bool commit_suffices; /* immediate and not breakable */
     struct incoming incoming;
     size_t frame_size, eager_limit, inline_limit;
     uint64_t epoch; /* links so far */

@@ -66,11 +66,16 @@ static struct record *next_record(struct channel *channel)
 
 /* ---- Writing ---- */
 
+static void count_frame(struct channel *channel)
+{
+    channel->dirty = true;
+    channel->endpoint->frames_written++;
+}
+
 static void commit(struct channel *channel, size_t length)
 {
     channel->provider->commit(channel->link, length);
-    channel->dirty = true;
-    channel->endpoint->frames_written++;
+    count_frame(channel);
 }
 
 static bool goes_direct(const struct channel *channel, const struct record *record)
@@ -118,11 +123,17 @@ static bool write_payload(struct channel *channel, struct record *record)
             return taken == part;
         }
         part = MIN(part, channel->frame_size);
-        char *frame = channel->provider->reserve(channel->link, part);
-        if (!frame)
-            return false;
-        payload_read(&record->source, at, frame, part);
-        commit(channel, part);
+        if (UNLIKELY(channel->encrypted) && record->source.bytes) {
+            if (!link_send_frame(channel->link, record->source.bytes + at, part))
+                return false;
+            count_frame(channel);
+        } else {
+            char *frame = channel->provider->reserve(channel->link, part);
+            if (!frame)
+                return false;
+            payload_read(&record->source, at, frame, part);
+            commit(channel, part);
+        }
         record->written += part;
     }
     return true;
