@@ -87,14 +87,15 @@ static void receive_handshake(tp_link *link, const void *frame, size_t length)
                 state->stage = ATTEMPT_MET;
         }
     } else if (type == HANDSHAKE_REFUSE && state->stage == ATTEMPT_HELLO_SENT) {
-        link_fail(managed, TP_ERR_PEER_DEAD, "another endpoint answers at that address");
+        diagnosis_wrong_listener(managed, TP_ERR_PEER_DEAD, "another endpoint answers at that address");
     } else if (result == HANDSHAKE_OTHER_VERSION) {
         link_fail(managed, TP_ERR_UNSUPPORTED,
                   "the peer speaks protocol versions %u to %u, but this libtransport speaks version %u; "
                   "use the same release on both sides",
                   message.oldest_version, message.newest_version, PROTOCOL_VERSION);
     } else {
-        link_fail(managed, TP_ERR_PROTOCOL, "what answers at that address does not follow the handshake");
+        diagnosis_wrong_listener(managed, TP_ERR_PROTOCOL,
+                                 "what answers at that address does not follow the handshake");
     }
 }
 

@@ -7,7 +7,7 @@
 #include "base/util.h"
 
 enum {
-    CARD_VERSION = 1,
+    CARD_VERSION = 2,
     SECRET_AT = 1,
     ROUTES_AT = SECRET_AT + CARD_SECRET_SIZE,
     CHECKSUM_AT = ROUTES_AT + CARD_ROUTES_SIZE,

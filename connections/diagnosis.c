@@ -28,6 +28,16 @@ static const char *describe_link(const struct managed_link *managed, char text[R
     return text;
 }
 
+void diagnosis_wrong_listener(struct managed_link *managed, int status, const char *reason)
+{
+    char ends[REASON_SIZE];
+    if (managed->port->provider.describe)
+        link_fail(managed, status, "%s: %s (a peer in a container or behind NAT needs TRANSPORT_ADVERTISE)",
+                  describe_link(managed, ends), reason);
+    else
+        link_fail(managed, status, "%s", reason);
+}
+
 void diagnosis_no_answer(struct managed_link *managed)
 {
     char ends[REASON_SIZE];

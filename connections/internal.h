@@ -212,6 +212,8 @@ void diagnosis_name(const struct remote *remote, const struct handshake *message
 void diagnosis_give_up(struct connection *connection, int status);
 /* Logs the route of the link that is about to be activated, and warns if it is a fallback. */
 void diagnosis_new_route(struct connection *connection, const struct managed_link *link);
+/* Fails a link that has reached something other than the peer, and names the address. */
+void diagnosis_wrong_listener(struct managed_link *managed, int status, const char *reason);
 /* Gives a link that nothing has answered its reason, unless an earlier try has left one. */
 void diagnosis_no_answer(struct managed_link *managed);
 

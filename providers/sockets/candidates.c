@@ -251,7 +251,8 @@ bool candidate_find(tp_port *port, const struct interfaces *interfaces, const st
     qsort(list, ranking.count, sizeof *list, compare_ranked);
 
     *candidate = list[index].candidate;
-    for (unsigned i = 0; i < index; i++) {
+    /* An address of this host, or a guess, is less likely to work, but no worse if it does. */
+    for (unsigned i = 0; i < index && candidate->reach == REACH_NETWORK; i++) {
         if (first_difference(&list[i], &list[i + 1]) < BY_REPETITION)
             candidate->preference++;
     }

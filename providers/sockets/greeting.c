@@ -12,7 +12,7 @@
 
 /* As on the wire. */
 struct greeting {
-    struct in6_addr address; /* the sender's; IPv4 is mapped */
+    struct in6_addr address; /* the connecting side's; IPv4 is mapped. A stranger is not told the other's */
     uint16_t near_port, far_port, listening_port;
 };
 enum { GREETING_SIZE = offsetof(struct greeting, listening_port) + sizeof(uint16_t) };
@@ -30,8 +30,9 @@ void greeting_send(struct connection *connection)
                                 .near_port = htole16(address_port(&near)),
                                 .far_port = htole16(address_port(&connection->far)),
                                 .listening_port = htole16(sockets->interfaces.port_number)};
-    memcpy(greeting.address.s6_addr + sizeof greeting.address - address_ip_size(&near), address_ip(&near),
-           address_ip_size(&near));
+    if (connection->outgoing)
+        memcpy(greeting.address.s6_addr + sizeof greeting.address - address_ip_size(&near), address_ip(&near),
+               address_ip_size(&near));
     struct socket_state state = socket_state(connection);
     unsigned size = MIN(MAX(state.segment_size, GREETING_SIZE), FRAME_SIZE);
     uint64_t start = state.acknowledged + socket_unacknowledged(connection);

@@ -99,6 +99,8 @@ int race_links(tp_link *const *links, unsigned count)
     if (send_flush(links[winner]) != TP_OK) /* the host's next frame must find room */
         return -1;
     connection_of(links[winner])->raced = false;
+    if (sockets->racer == connection_of(links[winner])) /* its rivals have failed */
+        sockets->racer = NULL;
     note_absentees(&sockets->interfaces, links, count);
     return (int)winner;
 }

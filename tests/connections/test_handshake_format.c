@@ -37,8 +37,8 @@ static void a_card(void **state)
     char text[TP_CARD_TEXT_SIZE];
     (void)state;
     assert_bytes(&card, sizeof card,
-                 "01 000102030405060708090a0b0c0d0e0f 11a2 00 24ab 83 616263"
-                 "00000000000000000000000000000000000000000000000000000000000000000000 5db1f40a");
+                 "02 000102030405060708090a0b0c0d0e0f 11a2 00 24ab 83 616263"
+                 "00000000000000000000000000000000000000000000000000000000000000000000 1c47070f");
     tp_card_format(&card, text);
     assert_bytes(&card, sizeof card, text);
     card_identity(&card, identity);

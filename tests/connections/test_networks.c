@@ -11,9 +11,11 @@ static void slow_down(const char *interface)
 static void assert_carrier(const char *interface, struct echo *echo, const char *const *settings)
 {
     echo_start(echo);
+    capture_begin();
     tp_endpoint *endpoint = open_endpoint(settings);
     assert_true(carries_traffic(interface, endpoint, add_peer(endpoint, &echo->card)));
     tp_close(endpoint);
+    assert_string_equal(capture_end(), "");
 }
 
 /* Both networks claim the same speed, so only a measurement tells them apart. The later peer needs none. */
@@ -144,9 +146,11 @@ static void an_advertised_address_leads_through_nat(struct node *far, const char
     struct echo hidden = {.node = far,
                           .settings = SETTINGS("TRANSPORT_INTERFACES=172.17.0.2", KNOWN_PORT_SETTING)};
     echo_start(&hidden);
-    const char *error = error_of_connecting(&hidden, NULL);
-    assert_contains(error, "172.17.0.2 port 7000");
-    assert_contains(error, "TRANSPORT_ADVERTISE");
+    for (int same_port = 0; same_port <= 1; same_port++) {
+        const char *error = error_of_connecting(&hidden, same_port ? SETTINGS(KNOWN_PORT_SETTING) : NULL);
+        assert_contains(error, "172.17.0.2 port 7000: ");
+        assert_contains(error, "TRANSPORT_ADVERTISE");
+    }
     assert_carrier(
         "switch",
         &(struct echo){.node = far,

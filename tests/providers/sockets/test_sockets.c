@@ -321,6 +321,33 @@ static void addresses_are_tried_by_speed_and_then_by_subnet(void)
     assert_true(outgoing->tied);
 }
 
+/* The namespace has no way out, so the addresses lead nowhere. */
+static void any_route_has_an_end(void)
+{
+    add_interface("eth0", "bridge", "10.0.0.100/8");
+    shell("ip address add fe80::1/64 dev eth0 nodad && ip route add default dev eth0");
+    assert_int_equal(host_open(&near), TP_OK);
+    srandom(1);
+    for (int round = 0; round < 500; round++) {
+        static const unsigned char telling[] = {0, 0, 0x20, 0x40, 0x80, 10, 127, 0xfe, 169};
+        unsigned char route[TP_ROUTE_MAX];
+        size_t length = round % 2 ? 2 + 5 * (random() % 26) : random() % TP_ROUTE_MAX;
+        for (size_t i = 0; i < length; i++)
+            route[i] = random() % 4 ? telling[random() % sizeof telling] : random();
+        tp_link *link;
+        int status;
+        for (unsigned index = 0;
+             (status = provider->connect(&near, near.identity, route, length, index, &link)) != TP_NONE;
+             index++) {
+            assert_in_range(index, 0, CANDIDATES_MAX - 1);
+            if (status == TP_OK)
+                provider->disconnect(link);
+            else
+                assert_true(status == TP_ERR_CARD || status == TP_ERR_UNREACHABLE);
+        }
+    }
+}
+
 static void confined_listeners_share_one_port(void)
 {
     add_interface("wanted", "bridge", "10.1.0.1/24");
@@ -483,6 +510,7 @@ int main(void)
         TEST(the_route_holds_the_best_addresses),
 #endif
         TEST(addresses_are_tried_by_speed_and_then_by_subnet),
+        TEST(any_route_has_an_end),
         TEST(confined_listeners_share_one_port),
         TEST(flushed_data_outlives_disconnect),
         TEST(output_outlives_an_exit),
