@@ -161,9 +161,9 @@ static bool call_connect(struct attempt *attempt, uint64_t now)
         link_attach(managed, link, receive_handshake);
         handshake_first_key(&connection->remote->card, managed->key);
         attempt->state.stage = ATTEMPT_CONNECTING;
-        attempt->place = link->place;
+        attempt->place = managed->link->place;
         if (port->provider.race)
-            rank_address(attempt, link, next);
+            rank_address(attempt, managed->link, next);
     } else {
         memcpy(managed->reason, port->reason, REASON_SIZE);
         attempt->state.same_host = local && port == connection->active.port;

@@ -135,13 +135,15 @@ void diagnosis_give_up(struct connection *connection, int status)
                         tried);
 }
 
-/* Describes the failed attempts at better addresses than the proposed one's. Returns whether there are any.
+/* Describes the failed attempts at better addresses than the proposed one's. Returns whether there are any,
+ * or one that has missed the race.
  */
 static bool describe_better_addresses(const struct attempt *proposed, char *text)
 {
     bool any = false;
     struct attempt_state *state;
     TAILQ_FOREACH (state, &proposed->managed.connection->connector.policy.attempts, entry) {
+        any |= state->tied && proposed->state.tied && state->stage < ATTEMPT_WELCOMED;
         if (state->rank != proposed->state.rank || state->preference >= proposed->state.preference)
             continue;
         add_clause(text, "%s: %s", proposed->managed.port->public.entry,
@@ -166,7 +168,7 @@ void diagnosis_new_route(struct connection *connection, const struct managed_lin
         context_log(port->context, TP_LOG_INFO, "peer %s via %s%s%s%s%s%s", connection->name,
                     port->provider.name, ends[0] ? " (" : "", ends, ends[0] ? ")" : "",
                     connection->cipher ? ", encrypted with " : "", cipher_name(connection->cipher));
-    if (moved && connection->on_worse_address)
+    if (moved && better[0])
         context_log(port->context, TP_LOG_WARN, "falling back to a worse address for peer %s (%s): %s",
                     connection->name, ends, better);
     if (port == connection->active.port)

@@ -69,7 +69,7 @@ struct connection {
     bool degraded;         /* a better route that both sides have has failed */
     bool upgrading;        /* that route has answered again, so the link is being closed to make way for it */
     unsigned probe_count;  /* of that route */
-    bool on_worse_address; /* a better address on the link's own port has failed */
+    bool on_worse_address; /* an address of the link's own port that is, or may be, better has failed */
     bool firewalled;       /* the peer has connected from an address that refused us */
     uint64_t link_place;   /* as `place`, but never the liveness link's */
     uint64_t avoided_place; /* where the latest link soon went silent; or 0 */

@@ -42,6 +42,11 @@ void add_second_network(struct node *far)
     node_add_link(far, "second");
     shell("ip address add 10.78.0.254/24 dev second && ip link set second up");
     node_shell(far, "ip address add 10.78.0.1/24 dev second; ip link set second up");
+    /* The kernel starts a link's queues up to a second later, and drops packets until then. */
+    static const char await_links[] =
+        "while ip link | grep -Eq ' (second|eth0|node1)@.* state (DOWN|UNKNOWN|LOWER)'; do sleep 0.05; done";
+    shell("%s", await_links);
+    node_shell(far, "%s", await_links);
 }
 
 static void run_nft(struct node *node, const char *commands)

@@ -39,6 +39,23 @@ static void the_fast_network_is_found(struct node *far, const char *fast)
     assert_int_equal(measured, 1);
 }
 
+static void a_network_that_misses_the_race_gets_another(struct node *far, const char *variant)
+{
+    (void)variant;
+    add_second_network(far);
+    slow_down("switch");
+    filter_input(far, "iifname second drop");
+    struct echo echo = {.node = far};
+    echo_start(&echo);
+    tp_endpoint *endpoint = open_endpoint(SETTINGS("TRANSPORT_TIMEOUT=8"));
+    tp_peer *peer = add_peer(endpoint, &echo.card);
+    assert_echo(endpoint, peer, 1);
+    node_shell(far, "nft flush ruleset");
+    for (double end = deadline(); !carries_traffic("second", endpoint, peer);)
+        assert_before(end);
+    tp_close(endpoint);
+}
+
 static void the_order_of_the_setting_beats_speed(struct node *far, const char *whose)
 {
     add_second_network(far);
@@ -185,6 +202,7 @@ int main(int argc, char **argv)
     struct scenario scenarios[] = {
         VARIANT(the_fast_network_is_found, "second"),
         VARIANT(the_fast_network_is_found, "switch"),
+        SCENARIO(a_network_that_misses_the_race_gets_another),
         VARIANT(the_order_of_the_setting_beats_speed, "ours"),
         VARIANT(the_order_of_the_setting_beats_speed, "theirs"),
         VARIANT(an_excluded_network_carries_nothing, "ours"),
