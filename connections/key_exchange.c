@@ -38,7 +38,7 @@ bool key_exchange_offer(struct managed_link *managed)
     struct key_exchange *exchange = encryption_exchange(managed->link);
     if (!exchange && (exchange = encryption_prepare(managed->link))) {
         key_exchange_begin(&exchange->noise, true, &managed->connection->remote->card);
-        noise_write(&exchange->noise, exchange->offer, &(unsigned char){cipher_best()}, 1);
+        noise_write(&exchange->noise, exchange->offer, &(unsigned char){(unsigned char)cipher_best()}, 1);
     }
     if (!exchange) {
         link_fail(managed, TP_ERR_MEMORY, NO_MEMORY);
