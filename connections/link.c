@@ -164,6 +164,10 @@ bool link_read_reply(struct managed_link *managed, const void *frame, size_t len
     if (good && message->type == HANDSHAKE_REFUSE &&
         handshake_refused_by(frame, &managed->connection->remote->card))
         link_damaged(managed, "the peer could not read our handshake");
+    else if (good && message->type == HANDSHAKE_REFUSE && encryption_exchange(managed->link))
+        link_fail(
+            managed, TP_ERR_PEER_DEAD,
+            "another endpoint answers at that address, or something on the network changes the handshake");
     else if (*result == HANDSHAKE_FORGED && encryption_exchange(managed->link))
         link_damaged(managed, "the key exchange failed authentication");
     else

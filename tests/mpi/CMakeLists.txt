@@ -33,6 +33,7 @@ function(add_scenario script)
     LABELS mpi ENVIRONMENT ${environment})
 endfunction()
 
+add_scenario(jobs encrypted)
 foreach(provider shm sockets)
   add_scenario(jobs suite ${provider})
   add_scenario(jobs one_sided ${provider})

@@ -7,6 +7,9 @@ function(transport_add_conformance_test name)
   endif()
 endfunction()
 
+# The arguments for a short run of it with encryption.
+set(when_encrypted --encrypt --small --rules connect,once,exchange,sizes,layouts,allocator,put-get,revoke,crossed,close,killed)
+
 # A cmocka test that drives the provider's module through the mock host, without the library.
 function(transport_add_mock_host_test name provider)
   transport_add_cmocka_test(${name} ${ARGN} SOURCES ${PROJECT_SOURCE_DIR}/tests/support/mock_host.c

@@ -61,6 +61,7 @@ struct plan {
     char provider[32];   /* the provider that every route must have */
     uint64_t seed;
     bool small;
+    bool encrypted; /* every link must be */
     unsigned watchdog_seconds;
 };
 

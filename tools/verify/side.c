@@ -285,6 +285,10 @@ void require_routes(struct side *side, tp_endpoint *endpoint)
         if (used && strcmp(info.provider, self ? "self" : side->plan->provider) != 0)
             fail(side, MISBEHAVES, "the route to %s is \"%s\", not \"%s\": %s", info.name, info.provider,
                  side->plan->provider, info.detail);
+        if (used && !self && side->plan->encrypted && !info.cipher[0])
+            fail(side, MISBEHAVES,
+                 "the link to %s is in the clear, as it is on a port that says it stays on the host",
+                 info.name);
     }
 }
 

@@ -71,6 +71,8 @@ bool identify_provider(struct plan *plan, struct verdict *verdict)
 {
     struct identity *identity = shared_memory(sizeof *identity);
     setenv("TRANSPORT_PROVIDERS", plan->subject, 1);
+    if (plan->encrypted)
+        setenv("TRANSPORT_ENCRYPT", "on", 1);
     pid_t child = fork_child();
     if (child == 0) {
         alarm(plan->watchdog_seconds);

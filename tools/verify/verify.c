@@ -17,6 +17,7 @@ static const char usage[] =
     "Runs the conformance suite between processes on this host, over one provider, site-file entry or\n"
     "module. For each rule that is broken it tells how: the provider corrupts, reorders, repeats, drops,\n"
     "crashes, blocks, oversleeps, misbehaves or stalls.\n\n"
+    "  --encrypt            set TRANSPORT_ENCRYPT=on, and check that every link is encrypted\n"
     "  --list               list the rules\n"
     "  --rules NAME,...     try only these\n"
     "  --seed N             for the random choices (default 1)\n"
@@ -80,11 +81,15 @@ static bool read_number(const char *option, uint64_t least, uint64_t most, uint6
 /* Returns -1 to go on, or else the exit status. */
 static int read_request(int argc, char **argv, struct request *request)
 {
-    static const struct option options[] = {
-        {"list", no_argument, NULL, 'l'},           {"rules", required_argument, NULL, 'r'},
-        {"seed", required_argument, NULL, 's'},     {"small", no_argument, NULL, 'm'},
-        {"watchdog", required_argument, NULL, 'w'}, {"json", no_argument, NULL, 'j'},
-        {"help", no_argument, NULL, 'h'},           {0}};
+    static const struct option options[] = {{"list", no_argument, NULL, 'l'},
+                                            {"rules", required_argument, NULL, 'r'},
+                                            {"seed", required_argument, NULL, 's'},
+                                            {"small", no_argument, NULL, 'm'},
+                                            {"watchdog", required_argument, NULL, 'w'},
+                                            {"json", no_argument, NULL, 'j'},
+                                            {"encrypt", no_argument, NULL, 'e'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {0}};
     struct plan *plan = &request->plan;
     uint64_t watchdog = 0;
     for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
@@ -101,6 +106,7 @@ static int read_request(int argc, char **argv, struct request *request)
         request->list |= option == 'l';
         request->json |= option == 'j';
         plan->small |= option == 'm';
+        plan->encrypted |= option == 'e';
     }
     plan->watchdog_seconds = watchdog      ? (unsigned)watchdog
                              : plan->small ? SMALL_WATCHDOG_SECONDS

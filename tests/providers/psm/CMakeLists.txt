@@ -37,3 +37,5 @@ foreach(name psm_hosts psm_links)
     ENVIRONMENT ${no_site_file} ${on_mock})
 endforeach()
 transport_add_conformance_test(psm_hosts LAUNCHER ${with_fake_hfi} ARGUMENTS psm ENVIRONMENT ${on_mock})
+transport_add_conformance_test(psm_encrypted LAUNCHER ${with_fake_hfi} ARGUMENTS psm ${when_encrypted}
+  ENVIRONMENT ${on_mock})
