@@ -1,10 +1,13 @@
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 3.20)
 
 file(STRINGS api/include/transport.h version_lines REGEX "^#define TP_VERSION_")
 string(REGEX MATCHALL "[0-9]+" version_parts "${version_lines}")
 list(JOIN version_parts . version)
 project(transport VERSION ${version} LANGUAGES C
         DESCRIPTION "Messages and remote memory access under an MPI runtime")
+
+# CMake sets this itself from 3.21.
+string(COMPARE EQUAL ${PROJECT_SOURCE_DIR} ${CMAKE_SOURCE_DIR} PROJECT_IS_TOP_LEVEL)
 
 option(TRANSPORT_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TRANSPORT_WERROR "Make warnings errors" OFF)

@@ -3,6 +3,9 @@
 #include <transport.h>
 #pragma GCC visibility pop
 
+#include <locale.h>
+
+#include "base/descriptors.h"
 #include "engine/endpoint.h"
 #include "engine/rma/arithmetic.h"
 
@@ -71,6 +74,23 @@ const char *tp_last_error(void)
 
 static const tp_options default_options = {.size = sizeof default_options};
 
+/* Names are compared as in the C locale: in a Turkish one, "INFO" is not "info" in capitals. glibc allocates
+ * nothing for this locale. Returns the thread's own. */
+static locale_t use_c_locale(void)
+{
+    return uselocale(newlocale(LC_ALL_MASK, "C", (locale_t)0));
+}
+
+static int open_endpoint(const tp_options *options, tp_visitor *visit, void *state, tp_endpoint **endpoint)
+{
+    locale_t callers = use_c_locale();
+    unsigned reserved = standard_descriptors_reserve();
+    int status = endpoint_open(options, visit, state, endpoint);
+    standard_descriptors_restore(reserved);
+    freelocale(uselocale(callers));
+    return status;
+}
+
 int tp_open(const tp_options *options, tp_endpoint **endpoint)
 {
     options = options ? options : &default_options;
@@ -78,7 +98,7 @@ int tp_open(const tp_options *options, tp_endpoint **endpoint)
     *endpoint = NULL;
     COPY_SIZED(tp_options, ours, options, settings);
     REQUIRE_FLAGS(ours.flags, TP_THREAD_SAFE | TP_PEER_EVENTS | TP_IGNORE_CLOSED | TP_KEEP_ALLOCATIONS);
-    return endpoint_open(&ours, NULL, NULL, endpoint);
+    return open_endpoint(&ours, NULL, NULL, endpoint);
 }
 
 int tp_close(tp_endpoint *endpoint)
@@ -451,7 +471,7 @@ int tp_survey(const tp_options *options, tp_visitor *visit, void *state)
     COPY_SIZED(tp_options, ours, options, settings);
     REQUIRE_SET(visit);
     tp_endpoint *endpoint;
-    int status = endpoint_open(&ours, visit, state, &endpoint);
+    int status = open_endpoint(&ours, visit, state, &endpoint);
     return status == TP_OK ? endpoint_close(endpoint) : status;
 }
 
@@ -459,5 +479,8 @@ int tp_check_file(const char *path, tp_visitor *visit, void *state)
 {
     REQUIRE_SET(path);
     REQUIRE_SET(visit);
-    return ports_check_file(path, visit, state);
+    locale_t callers = use_c_locale();
+    int status = ports_check_file(path, visit, state);
+    freelocale(uselocale(callers));
+    return status;
 }

@@ -37,6 +37,14 @@ void event_loop_close(struct event_loop *loop)
     descriptor_release(loop->fd);
 }
 
+int event_loop_check(const struct event_loop *loop)
+{
+    if (descriptor_is_lost(loop->fd) || descriptor_is_lost(loop->wakeup.fd))
+        return error_set(TP_ERR_SYSTEM, "the program has closed the endpoint's descriptors; call tp_close() "
+                                        "before closing descriptors that you did not open");
+    return TP_OK;
+}
+
 int event_loop_watch(struct event_loop *loop, tp_watch *watch, uint32_t wanted)
 {
     if (wanted == watch->events)
@@ -52,6 +60,7 @@ __attribute__((noinline)) int event_loop_dispatch(struct event_loop *loop)
 {
     struct epoll_event ready[64];
     int count = epoll_wait(loop->fd, ready, COUNT_OF(ready), 0), work = count;
+    loop->failed = count < 0;
     for (int i = 0; i < count; i++) {
         tp_watch *watch = ready[i].data.ptr;
         if (watch == &loop->wakeup) {

@@ -9,12 +9,15 @@ struct event_loop {
     int fd;
     tp_watch wakeup, timer;
     uint64_t timer_due;
+    bool failed; /* the latest dispatch did; see event_loop_check() */
     bool wakeup_seen;
 };
 
 /* Fails through error_set(). event_loop_close() is due either way. */
 int event_loop_open(struct event_loop *loop);
 void event_loop_close(struct event_loop *loop);
+/* An error, with its sentence, if the program has closed the loop's descriptors. */
+int event_loop_check(const struct event_loop *loop);
 
 /* As tp_host's watch(). */
 int event_loop_watch(struct event_loop *loop, tp_watch *watch, uint32_t wanted);

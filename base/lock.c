@@ -5,15 +5,16 @@
 #include <sys/syscall.h>
 
 #include "base/clock.h"
+#include "base/sandbox.h"
 
 static long membarrier(int command)
 {
-    return syscall(SYS_membarrier, command, 0, 0);
+    return sandbox_allows(SYS_membarrier) ? syscall(SYS_membarrier, command, 0, 0) : -1;
 }
 
 void lock_init(struct lock *lock, bool thread_safe, bool borrowed)
 {
-    void *self = __builtin_thread_pointer();
+    void *self = thread_pointer();
     /* In a process that has threads, the first registration takes milliseconds. Better now than under the
      * lock. */
     bool unbiased = (thread_safe || borrowed) && membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) < 0;
@@ -41,7 +42,7 @@ static void revoke_bias(struct lock *lock)
 
 void lock_enter_slowly(struct lock *lock)
 {
-    void *self = __builtin_thread_pointer();
+    void *self = thread_pointer();
     if (pthread_mutex_trylock(&lock->mutex) != 0) {
         atomic_store_explicit(&lock->wanted, true, memory_order_relaxed);
         pthread_mutex_lock(&lock->mutex);

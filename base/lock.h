@@ -13,6 +13,18 @@
 
 #include "base/util.h"
 
+/* Tells threads apart in one instruction. On x86-64, gcc has the built-in only from version 11. */
+static inline void *thread_pointer(void)
+{
+#ifdef __x86_64__
+    void *pointer;
+    __asm__("mov %%fs:0, %0" : "=r"(pointer));
+    return pointer;
+#else
+    return __builtin_thread_pointer();
+#endif
+}
+
 struct lock {
     _Atomic(void *) owner; /* a thread pointer; NULL while the bias is revoked */
     atomic_bool owner_inside;
@@ -28,7 +40,7 @@ void lock_init(struct lock *lock, bool thread_safe, bool borrowed);
 /* The owner's way in. If it returns false, lock_enter_slowly() must follow. */
 static inline bool lock_enter_biased(struct lock *lock)
 {
-    void *self = __builtin_thread_pointer();
+    void *self = thread_pointer();
     if (UNLIKELY(atomic_load_explicit(&lock->owner, memory_order_relaxed) != self))
         return false;
     atomic_store_explicit(&lock->owner_inside, true, memory_order_relaxed);

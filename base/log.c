@@ -26,15 +26,18 @@ static unsigned count_use(const char *format)
     return 0;
 }
 
-/* stderr may be a pipe whose reader is gone, which must not kill the program. */
-static void write_without_sigpipe(const char *line, size_t length)
+/* stderr may be a pipe whose reader is gone, or a file at `ulimit -f`. Neither must kill the program. */
+static void write_without_signals(const char *line, size_t length)
 {
-    sigset_t pipe_signal, before;
-    sigemptyset(&pipe_signal);
-    sigaddset(&pipe_signal, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &pipe_signal, &before);
-    if (TEMP_FAILURE_RETRY(write(STDERR_FILENO, line, length)) < 0 && errno == EPIPE)
-        sigtimedwait(&pipe_signal, NULL, &(struct timespec){0});
+    sigset_t raised, before;
+    sigemptyset(&raised);
+    sigaddset(&raised, SIGPIPE);
+    sigaddset(&raised, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &raised, &before);
+    if (TEMP_FAILURE_RETRY(write(STDERR_FILENO, line, length)) < 0 && (errno == EPIPE || errno == EFBIG)) {
+        sigdelset(&raised, errno == EPIPE ? SIGXFSZ : SIGPIPE);
+        sigtimedwait(&raised, NULL, &(struct timespec){0});
+    }
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
@@ -57,7 +60,7 @@ void log_line_v(tp_log_level threshold, tp_log_level level, const char *format, 
             line[i] = '?';
     }
     line[length] = '\n';
-    write_without_sigpipe(line, length + 1);
+    write_without_signals(line, length + 1);
     errno = saved_errno;
 }
 

@@ -10,6 +10,7 @@
 #include <sys/syscall.h>
 
 #include "base/descriptors.h"
+#include "base/sandbox.h"
 #include "base/thread.h"
 #include "base/util.h"
 
@@ -90,6 +91,8 @@ __attribute__((constructor)) static void follow_forks(void)
 static int open_userfaultfd(void)
 {
     enum { FLAGS = O_CLOEXEC | O_NONBLOCK, USER_MODE_ONLY = 1 };
+    if (!sandbox_allows(SYS_userfaultfd))
+        return -1;
     int fd = descriptor_adopt((int)syscall(SYS_userfaultfd, FLAGS | USER_MODE_ONLY));
     struct uffdio_api api = {
         UFFD_API, UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP, 0};

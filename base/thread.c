@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 
 #include "base/clock.h"
+#include "base/sandbox.h"
 #include "base/util.h"
 
 enum { STACK_SIZE = 1 << 20 };
@@ -33,7 +34,8 @@ static void prefer_short_slices(void)
         uint32_t priority;
         uint64_t runtime, deadline, period;
     } attributes = {0};
-    if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0 ||
+    if (!sandbox_allows(SYS_sched_getattr) || !sandbox_allows(SYS_sched_setattr) ||
+        syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0 ||
         attributes.policy != SCHED_OTHER)
         return;
     attributes.runtime = 600 * MICROSECOND;
@@ -52,7 +54,8 @@ static void *begin(void *argument)
     struct start *start = argument;
     void (*run)(void *) = start->run;
     argument = start->argument;
-    pthread_setname_np(pthread_self(), start->name);
+    if (sandbox_allows(SYS_prctl))
+        pthread_setname_np(pthread_self(), start->name);
     prefer_short_slices();
     sem_post(&start->ready);
     run(argument);
@@ -61,6 +64,8 @@ static void *begin(void *argument)
 
 int thread_start(pthread_t *thread, const char *name, void (*run)(void *), void *argument)
 {
+    if (!sandbox_allows(SYS_clone))
+        return EPERM;
     /* The default stack is `ulimit -s`, which jobs set to gigabytes. Thread-local storage is carved from it.
      */
     size_t stack_size = STACK_SIZE;

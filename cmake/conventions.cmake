@@ -7,7 +7,7 @@ include(GNUInstallDirs)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
-pkg_check_modules(LIBCRYPTO REQUIRED libcrypto>=3) # only its headers: it is loaded at run time
+pkg_check_modules(LIBCRYPTO REQUIRED libcrypto>=1.1.1) # only its headers: it is loaded at run time
 find_path(UTHASH_INCLUDE_DIR uthash.h REQUIRED)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -25,6 +25,10 @@ set(TRANSPORT_MODULE_DIR ${CMAKE_INSTALL_LIBDIR}/transport)
 
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wconversion $<$<BOOL:${TRANSPORT_WERROR}>:-Werror>)
+if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_C_COMPILER_VERSION VERSION_LESS 10)
+  # There these warn of sound code, such as `byte |= FLAG` and `{.outer.inner = 1}`.
+  add_compile_options(-Wno-conversion -Wno-missing-field-initializers)
+endif()
 include_directories(${PROJECT_SOURCE_DIR}/api/include)
 if(TRANSPORT_SANITIZE)
   add_compile_options(-fsanitize=${TRANSPORT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)

@@ -3,33 +3,22 @@
 #include "connections/cipher.h"
 
 #include <dlfcn.h>
-#include <openssl/core_names.h>
-#include <openssl/evp.h>
 #include <pthread.h>
 #include <sodium.h>
 #include <string.h>
 #include <sys/auxv.h>
+
+#include "connections/libcrypto.h"
 
 static const char *const NAMES[] = {[CIPHER_NONE] = "",
                                     [CIPHER_CHACHA20_POLY1305] = "ChaCha20-Poly1305",
                                     [CIPHER_AES_256_GCM] = "AES-256-GCM",
                                     [CIPHER_AES_128_OCB] = "AES-128-OCB"};
 
-#define LIBCRYPTO_FUNCTIONS(X)                                                                               \
-    X(OPENSSL_init_crypto)                                                                                   \
-    X(EVP_CIPHER_fetch)                                                                                      \
-    X(EVP_CIPHER_CTX_new)                                                                                    \
-    X(EVP_CIPHER_CTX_free)                                                                                   \
-    X(EVP_CIPHER_CTX_get_params)                                                                             \
-    X(EVP_CIPHER_CTX_set_params)                                                                             \
-    X(EVP_CipherInit_ex2)                                                                                    \
-    X(EVP_CipherUpdate)                                                                                      \
-    X(EVP_CipherFinal_ex)
-
 static struct {
 #define DECLARE(name) __typeof__(name) *(name);
     LIBCRYPTO_FUNCTIONS(DECLARE)
-    EVP_CIPHER *ciphers[CIPHER_AES_128_OCB + 1];
+    const EVP_CIPHER *ciphers[CIPHER_AES_128_OCB + 1];
 } libcrypto;
 
 static enum cipher_kind best = CIPHER_CHACHA20_POLY1305;
@@ -48,15 +37,14 @@ static enum cipher_kind best_for_cpu(void)
 
 static void load_libcrypto(void)
 {
-    void *library = best_for_cpu() > best ? dlopen("libcrypto.so.3", RTLD_NOW | RTLD_LOCAL) : NULL;
+    void *library = best_for_cpu() > best ? dlopen(LIBCRYPTO_FILE, RTLD_NOW | RTLD_LOCAL) : NULL;
     bool whole = library;
 #define LOAD(name) whole = whole && (libcrypto.name = (__typeof__(name) *)dlsym(library, #name));
     LIBCRYPTO_FUNCTIONS(LOAD)
     /* Links are still in use while exit() runs its handlers. */
     if (!whole || !libcrypto.OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL))
         return;
-    while (best < best_for_cpu() &&
-           (libcrypto.ciphers[best + 1] = libcrypto.EVP_CIPHER_fetch(NULL, NAMES[best + 1], NULL)))
+    while (best < best_for_cpu() && (libcrypto.ciphers[best + 1] = FIND_CIPHER(libcrypto, NAMES[best + 1])))
         best++;
 }
 
@@ -78,8 +66,8 @@ const char *cipher_name(enum cipher_kind kind)
 void cipher_load_key(struct cipher *cipher)
 {
     cipher->prepared = false;
-    if (cipher->aes && !libcrypto.EVP_CipherInit_ex2(cipher->aes, libcrypto.ciphers[cipher->kind],
-                                                     cipher->key, NULL, cipher->encrypts, NULL)) {
+    if (cipher->aes && !INIT_CIPHER(libcrypto, cipher->aes, libcrypto.ciphers[cipher->kind], cipher->key,
+                                    NULL, cipher->encrypts)) {
         libcrypto.EVP_CIPHER_CTX_free(cipher->aes);
         cipher->aes = NULL;
     }
@@ -136,7 +124,7 @@ void cipher_prepare(struct cipher *cipher)
     if (cipher->prepared || !cipher->aes)
         return;
     write_nonce(cipher, nonce);
-    cipher->prepared = libcrypto.EVP_CipherInit_ex2(cipher->aes, NULL, NULL, nonce, cipher->encrypts, NULL);
+    cipher->prepared = INIT_CIPHER(libcrypto, cipher->aes, NULL, NULL, nonce, cipher->encrypts);
 }
 
 /* Moves `*to` past what is written, which lags behind by up to a block. */
@@ -149,12 +137,6 @@ static bool aes_update(struct cipher *cipher, unsigned char **to, const unsigned
     return succeeded;
 }
 
-#define TAG_PARAMETER(tag)                                                                                   \
-    (OSSL_PARAM[])                                                                                           \
-    {                                                                                                        \
-        OSSL_PARAM_octet_string(OSSL_CIPHER_PARAM_AEAD_TAG, tag, CIPHER_TAG_SIZE), OSSL_PARAM_END            \
-    }
-
 static bool aes_encrypt(struct cipher *cipher, unsigned char *sealed, const unsigned char *plain,
                         size_t length, unsigned char last)
 {
@@ -163,7 +145,7 @@ static bool aes_encrypt(struct cipher *cipher, unsigned char *sealed, const unsi
     cipher_prepare(cipher);
     return (!length || aes_update(cipher, &sealed, plain, length)) && aes_update(cipher, &sealed, &last, 1) &&
            libcrypto.EVP_CipherFinal_ex(cipher->aes, sealed, &count) &&
-           libcrypto.EVP_CIPHER_CTX_get_params(cipher->aes, TAG_PARAMETER(tag));
+           GET_TAG(libcrypto, cipher->aes, tag, CIPHER_TAG_SIZE);
 }
 
 static bool aes_decrypt(struct cipher *cipher, unsigned char *plain, const unsigned char *sealed,
@@ -172,8 +154,7 @@ static bool aes_decrypt(struct cipher *cipher, unsigned char *plain, const unsig
     int count;
     cipher_prepare(cipher);
     return aes_update(cipher, &plain, sealed, length) &&
-           libcrypto.EVP_CIPHER_CTX_set_params(cipher->aes,
-                                               TAG_PARAMETER((unsigned char *)sealed + length)) &&
+           SET_TAG(libcrypto, cipher->aes, (unsigned char *)sealed + length, CIPHER_TAG_SIZE) &&
            libcrypto.EVP_CipherFinal_ex(cipher->aes, plain, &count) > 0;
 }
 

@@ -32,7 +32,7 @@ bool shortage_of_descriptors(struct port *port)
     if (port->context->connections->link_count < FEW_LINKS)
         return false;
     rlim_t limit = descriptor_limit();
-    int lowest = fcntl(port->context->events.fd, F_DUPFD_CLOEXEC, 0);
+    int lowest = fcntl(port->context->events.fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     if (lowest >= 0)
         close(lowest);
     if (lowest >= 0 && (rlim_t)lowest < limit - MIN(limit / 8, RESERVE_MAX))

@@ -44,6 +44,10 @@ int endpoint_close(tp_endpoint *endpoint)
     /* In a forked child the descriptors are closed already, and the rest is the parent's to undo. */
     if (endpoint->generation != descriptor_generation())
         return TP_OK;
+    /* The thread can no longer be woken, and any descriptor may now be the program's. So all is left as it
+     * is. */
+    if (event_loop_check(&endpoint->context.events) != TP_OK)
+        return TP_ERR_SYSTEM;
     progress_thread_stop(endpoint);
     int status = goodbye_to_all(endpoint);
     peers_log_counters(endpoint);

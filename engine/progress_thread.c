@@ -245,9 +245,9 @@ static void run(void *argument)
         enum next_step next = take_turn(endpoint);
         struct timespec timeout = clock_timespec(pause);
         struct epoll_event ready[2];
-        if (next == SLEEP)
-            epoll_wait(thread->epoll, ready, COUNT_OF(ready), -1);
-        else if (next == PAUSE && ppoll(&(struct pollfd){thread->timer, POLLIN, 0}, 1, &timeout, NULL) > 0)
+        if (next == SLEEP && epoll_wait(thread->epoll, ready, COUNT_OF(ready), -1) < 0 && errno != EINTR)
+            return; /* the program has closed our descriptors */
+        if (next == PAUSE && ppoll(&(struct pollfd){thread->timer, POLLIN, 0}, 1, &timeout, NULL) > 0)
             eventfd_read(thread->timer, &(eventfd_t){0});
         pause = next == PAUSE ? MIN(2 * pause, LONGEST_PAUSE) : SHORTEST_PAUSE;
     }

@@ -161,11 +161,14 @@ static int wait_until(tp_endpoint *endpoint, tp_completion *completions, int cap
         int count = progress_poll(endpoint, completions, capacity);
         bool ready = count > 0 || !TAILQ_EMPTY(&endpoint->completions.finished),
              yields = wait_should_yield(endpoint);
+        bool failed = endpoint->context.events.failed;
         if (endpoint->poll.idle_polls == 0)
             idle_since = 0;
         endpoint_unlock(endpoint);
         if (ready || was_woken(&endpoint->wait))
             return count;
+        if (failed && event_loop_check(&endpoint->context.events) != TP_OK)
+            return TP_ERR_SYSTEM;
         if (!yields && round % POLLS_PER_CLOCK != 0)
             continue;
         uint64_t now = clock_now();
@@ -184,6 +187,21 @@ static int wait_until(tp_endpoint *endpoint, tp_completion *completions, int cap
     }
 }
 
+/* As sem_clockwait(), which glibc lacks before 2.30. The wall clock may be set meanwhile, so it never decides
+ * that the time is up. */
+static bool take_by(sem_t *semaphore, uint64_t deadline)
+{
+    for (uint64_t now; (now = clock_now()) < deadline;) {
+        struct timespec wall;
+        clock_gettime(CLOCK_REALTIME, &wall);
+        wall = clock_timespec((uint64_t)wall.tv_sec * SECOND + (uint64_t)wall.tv_nsec +
+                              MIN(deadline - now, 3600 * SECOND));
+        if (sem_timedwait(semaphore, &wall) == 0)
+            return true;
+    }
+    return false;
+}
+
 int wait_for_completions(tp_endpoint *endpoint, tp_completion *completions, int capacity, int timeout_ms)
 {
     sem_t *waiter = &endpoint->wait.waiter;
@@ -193,9 +211,7 @@ int wait_for_completions(tp_endpoint *endpoint, tp_completion *completions, int 
     if (!(endpoint->flags & TP_THREAD_SAFE))
         return wait_until(endpoint, completions, capacity, deadline);
     /* Two sleepers would keep waking each other, so further threads queue behind the first. */
-    struct timespec until = clock_timespec(deadline);
-    if (TEMP_FAILURE_RETRY(deadline == NEVER ? sem_wait(waiter)
-                                             : sem_clockwait(waiter, CLOCK_MONOTONIC, &until)) != 0)
+    if (!take_by(waiter, deadline))
         return 0;
     int count = wait_until(endpoint, completions, capacity, deadline);
     sem_post(waiter);

@@ -5,6 +5,7 @@
 #include "base/descriptors.h"
 #include "base/error.h"
 #include "base/memory_watch.h"
+#include "base/sandbox.h"
 #include "base/util.h"
 
 /* ---- The services that providers get through tp_host ---- */
@@ -64,7 +65,8 @@ int context_open(struct context *context, const char *const *settings, tp_visito
                                          .interface_allowed = interface_allowed,
                                          .interface_preference = interface_preference,
                                          .now_ns = clock_now,
-                                         .adopt = descriptor_adopt,
+                                         .adopt = descriptor_adopt_in_place,
+                                         .may_call = sandbox_allows,
                                          .release = descriptor_release,
                                          .watch = watch,
                                          .copy_past_cache = copy_past_cache,
@@ -75,6 +77,7 @@ int context_open(struct context *context, const char *const *settings, tp_visito
     if (status != TP_OK)
         return status;
     context->settings = *conf_values(context->conf);
+    sandbox_examine(context->settings.progress_thread);
     memory_watch_join();
     status = event_loop_open(&context->events);
     if (status != TP_OK)

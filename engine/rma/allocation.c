@@ -1,8 +1,10 @@
 /* tp_alloc(): memory that peers on this host can map, and that adapters keep registered. */
 #include <search.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 
 #include "base/descriptors.h"
+#include "base/sandbox.h"
 #include "engine/endpoint.h"
 
 enum { DESCRIPTOR_SHARE = 8 }; /* allocations hold at most this fraction of the process's descriptors */
@@ -92,9 +94,14 @@ int allocation_new(tp_endpoint *endpoint, size_t length, void **memory)
         return error_set(TP_ERR_MEMORY, "cannot allocate %zu bytes", length);
     length = (MAX(length, 1) + page - 1) / page * page;
     limit_descriptors(endpoint);
-    int fd = descriptor_adopt(tp_memory_file("libtransport-buffer", length));
+    errno = EPERM;
+    int fd = sandbox_allows(SYS_memfd_create)
+                 ? descriptor_adopt(tp_memory_file("libtransport-buffer", length))
+                 : -1;
     char *bytes = MAP_FAILED;
-    if (fd >= 0 || errno == EFBIG) /* past `ulimit -f` it is plain memory, which peers cannot map */
+    /* Past `ulimit -f`, or where a sandbox forbids memory files, it is plain memory, which peers cannot map.
+     */
+    if (fd >= 0 || errno == EFBIG || errno == EPERM || errno == EACCES || errno == ENOSYS)
         bytes = mmap(NULL, length, PROT_READ | PROT_WRITE, fd >= 0 ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS,
                      fd, 0);
     struct allocation *allocation = bytes == MAP_FAILED ? NULL : enter(endpoint, bytes, length);

@@ -3,6 +3,9 @@
 #include <limits.h>
 #include <string.h>
 #include <transport.h>
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
 
 enum { MODIFIERS = TP_ATOMIC_SIGNED | TP_ATOMIC_FLOAT };
 
@@ -147,14 +150,35 @@ DEFINE_APPLY(16)
 DEFINE_APPLY(32)
 DEFINE_APPLY(64)
 
+static uint64_t apply(const struct operation *op, void *target)
+{
+    return op->width == 8   ? apply_64(op, target)
+           : op->width == 4 ? apply_32(op, target)
+           : op->width == 2 ? apply_16(op, target)
+                            : apply_8(op, target);
+}
+
+/* A program may trap overflows and NaNs, but must not die of a peer's operand. Arm's servers have no such
+ * traps, and <fenv.h> would take longer than the whole operation. */
+__attribute__((noinline)) static uint64_t apply_without_traps(const struct operation *op, void *target)
+{
+#ifdef __x86_64__
+    unsigned control = _mm_getcsr();
+    if (~control & _MM_MASK_MASK) {
+        _mm_setcsr(control | _MM_MASK_MASK);
+        uint64_t old = apply(op, target);
+        _mm_setcsr(control);
+        return old;
+    }
+#endif
+    return apply(op, target);
+}
+
 uint64_t atomic_apply(void *target, uint32_t kind, unsigned width, uint64_t operand, uint64_t expected)
 {
     uint64_t mask = UINT64_MAX >> (CHAR_BIT * (sizeof mask - width));
     struct operation op = {without_modifier(kind), kind & MODIFIERS, width, operand & mask, expected & mask};
-    return width == 8   ? apply_64(&op, target)
-           : width == 4 ? apply_32(&op, target)
-           : width == 2 ? apply_16(&op, target)
-                        : apply_8(&op, target);
+    return op.modifier == TP_ATOMIC_FLOAT ? apply_without_traps(&op, target) : apply(&op, target);
 }
 
 void atomic_copy_out(void *bytes, unsigned width, uint64_t value)

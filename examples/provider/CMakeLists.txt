@@ -1,5 +1,5 @@
 # A project of its own: copy this folder anywhere, and build it against an installed libtransport.
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 3.20)
 project(transport-example LANGUAGES C)
 
 find_package(transport 1.0 REQUIRED)

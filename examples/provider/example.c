@@ -126,7 +126,7 @@ static void disconnect(tp_link *base)
 
 static int new_socket(const tp_port *port)
 {
-    return port->host->adopt(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    return tp_adopt(port, socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 }
 
 /* An abstract name, which leaves no file behind, made from an endpoint's identity. */

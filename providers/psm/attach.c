@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 
 #include "psm.h"
@@ -57,7 +58,7 @@ int attach_get(tp_link *base, void *memory, size_t length, const tp_window *expo
 {
     (void)token;
     const struct psm_link *link = psm_link_of(base);
-    if (!link->attaches)
+    if (!link->attaches || !tp_may_call(base->port, SYS_process_vm_readv))
         return TP_ERR_UNSUPPORTED;
     struct remote_key key;
     memcpy(&key, exposed->bytes, sizeof key);

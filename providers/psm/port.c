@@ -50,9 +50,13 @@ static void *poll_for_connects(void *argument)
     struct psm_port *port = argument;
     uint64_t (*now_ns)(void) = port->base->host->now_ns;
     uint64_t deadline = now_ns() + port->base->timeout_ms * TP_MILLISECOND;
-    for (uint64_t next; (next = now_ns() + ACCEPT_POLL_NS) < deadline;) {
-        struct timespec until = {(time_t)(next / TP_SECOND), (long)(next % TP_SECOND)};
-        if (sem_clockwait(&port->accept_thread_stop, CLOCK_MONOTONIC, &until) == 0)
+    while (now_ns() + ACCEPT_POLL_NS < deadline) {
+        struct timespec until;
+        clock_gettime(CLOCK_REALTIME, &until);
+        until.tv_nsec += ACCEPT_POLL_NS;
+        until.tv_sec += until.tv_nsec / (long)TP_SECOND;
+        until.tv_nsec %= (long)TP_SECOND;
+        if (sem_timedwait(&port->accept_thread_stop, &until) == 0)
             break;
         port->context->psm.poll(port->context->endpoint);
     }

@@ -2,6 +2,7 @@
  * where the memory is an exported buffer. */
 #include <poll.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 
 #include "shm.h"
@@ -111,10 +112,19 @@ static bool cma_write(struct shm_link *link, char *memory, size_t length, uint64
     return written;
 }
 
+bool bulk_may_call_cma(const struct shm_port *port)
+{
+    return tp_may_call(port->port, SYS_process_vm_readv) && tp_may_call(port->port, SYS_process_vm_writev);
+}
+
 int bulk_copy_by_cma(struct shm_link *link, char *memory, size_t length, uint64_t address, bool writes)
 {
     if (!link->pid || !shm_port_of(link)->may_use_cma || link->ours->cma_fails)
         return TP_ERR_UNSUPPORTED;
+    if (!bulk_may_call_cma(shm_port_of(link))) { /* the program has entered a sandbox since */
+        link->ours->cma_fails = true;
+        return TP_ERR_UNSUPPORTED;
+    }
     for (size_t done = 0; done < length; done += CMA_CALL_MAX) {
         errno = 0;
         if ((writes ? cma_write : cma_read)(link, memory + done, MIN(length - done, CMA_CALL_MAX),

@@ -192,5 +192,5 @@ void control_read(struct shm_link *link)
     setup_finish(link);
     deliver_first_frame(link);
     if (port->spare_fd < 0)
-        port->spare_fd = host->adopt(fcntl(port->first_segment->file.fd, F_DUPFD_CLOEXEC, 0));
+        port->spare_fd = host->adopt(fcntl(port->first_segment->file.fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
 }

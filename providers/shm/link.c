@@ -180,11 +180,11 @@ int link_connect(tp_port *base, const unsigned char *identity, const unsigned ch
         return host->fail(base, TP_RETRY, "the peer's own connection is under way");
     struct sockaddr_un address;
     socklen_t address_length = address_of(identity, &address);
-    int fd = host->adopt(socket(AF_UNIX, SOCKET_TYPE, 0));
+    int fd = tp_adopt(base, socket(AF_UNIX, SOCKET_TYPE, 0));
     if (fd >= 0 && connect(fd, (struct sockaddr *)&address, address_length) < 0) {
         host->release(fd);
         if (errno == ECONNREFUSED)
-            return host->fail(base, TP_ERR_PEER_DEAD, "the peer is not on this host");
+            return host->fail(base, TP_ERR_PEER_DEAD, "the peer is not on this host, or has ended");
         if (errno == EAGAIN || errno == EINTR)
             return host->fail(base, TP_RETRY, "the peer's queue of connections is full");
         fd = -1;
@@ -236,7 +236,7 @@ bool listener_open(struct shm_port *port)
     tp_port *base = port->port;
     struct sockaddr_un address;
     socklen_t length = address_of(base->identity, &address);
-    port->listener = (tp_watch){listener_ready, base->host->adopt(socket(AF_UNIX, SOCKET_TYPE, 0)), 0};
+    port->listener = (tp_watch){listener_ready, tp_adopt(base, socket(AF_UNIX, SOCKET_TYPE, 0)), 0};
     return port->listener.fd >= 0 && bind(port->listener.fd, (struct sockaddr *)&address, length) == 0 &&
            listen(port->listener.fd, SOMAXCONN) == 0 &&
            base->host->watch(base, &port->listener, EPOLLIN) == TP_OK;

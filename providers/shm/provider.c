@@ -1,6 +1,7 @@
 /* The provider's table and settings, and what belongs to a whole port. */
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 
 #include "shm.h"
 
@@ -45,8 +46,11 @@ static int start_port(struct shm_port *port)
         return host->fail(base, TP_ERR_CONFIG,
                           "TRANSPORT_SHM_STORES is \"%s\", but must be auto, plain, string or streaming",
                           stores);
-    port->may_use_cma = host->number(base, "TRANSPORT_SHM_ATTACH");
-    if (port->may_use_cma && host->number(base, "TRANSPORT_SHM_PTRACER"))
+    if (!tp_may_call(base, SYS_memfd_create))
+        return host->fail(base, TP_ERR_SYSTEM,
+                          "cannot make shared memory: the seccomp filter forbids memfd_create");
+    port->may_use_cma = host->number(base, "TRANSPORT_SHM_ATTACH") && bulk_may_call_cma(port);
+    if (port->may_use_cma && host->number(base, "TRANSPORT_SHM_PTRACER") && tp_may_call(base, SYS_prctl))
         prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0); /* fails only where there is no Yama */
     uint64_t growth = host->number(base, "TRANSPORT_SHM_GROWTH");
     port->pool_size = port->pool_left = MIN(growth, POOL_SIZE_MAX);
@@ -56,7 +60,7 @@ static int start_port(struct shm_port *port)
                           tp_limit_remedy(errno));
     port->first_segment = segment_create(port);
     if (port->first_segment)
-        port->spare_fd = host->adopt(fcntl(port->first_segment->file.fd, F_DUPFD_CLOEXEC, 0));
+        port->spare_fd = host->adopt(fcntl(port->first_segment->file.fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
     if (port->spare_fd < 0)
         return host->fail(base, TP_ERR_SYSTEM, "cannot make shared memory: %m%s", tp_limit_remedy(errno));
     return TP_OK;

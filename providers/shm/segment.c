@@ -27,7 +27,8 @@ int open_peer_file(const struct shm_link *link, struct file_name name)
     if (!link->same_user || !link->pid || name.fd < 0 || stat(path, &status) < 0 ||
         !is_named_file(&status, name))
         return -1;
-    int fd = open(path, O_RDWR | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    /* O_APPEND, for the reason given in tp_memory_file(). */
+    int fd = open(path, O_RDWR | O_APPEND | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
     if (fd < 0 || (fstat(fd, &status) == 0 && is_named_file(&status, name)))
         return fd;
     close(fd);

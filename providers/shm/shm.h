@@ -386,6 +386,8 @@ int bulk_get(tp_link *link, void *memory, size_t length, const tp_window *window
 int bulk_put(tp_link *link, const void *memory, size_t length, const tp_window *window, void *token);
 /* Copies to or from an address of the peer's. TP_OK or an error. */
 int bulk_copy_by_cma(struct shm_link *link, char *memory, size_t length, uint64_t address, bool writes);
+/* Whether no sandbox would kill the process for it. */
+bool bulk_may_call_cma(const struct shm_port *port);
 /* Ends the peer's access to our memory, and waits for a write that it has begun. */
 void bulk_close(struct shm_link *link);
 

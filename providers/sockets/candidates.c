@@ -80,7 +80,7 @@ static void ask_routing_table(const struct ranking *ranking, struct candidate *c
     const tp_host *host = ranking->port->host;
     const union address *far = &candidate->far.address;
     union address near = {0};
-    int fd = host->adopt(socket(far->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    int fd = host->adopt(tp_move_above_stderr(socket(far->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0)));
     if (fd < 0)
         return;
     if (connect(fd, &far->any, address_size(far)) != 0)

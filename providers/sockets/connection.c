@@ -38,7 +38,7 @@ static void avoid_bbr(int fd)
 
 int socket_open(tp_port *port, int family)
 {
-    int fd = port->host->adopt(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    int fd = tp_adopt(port, socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
     if (fd < 0)
         return fd;
     unsigned interval_ms = check_interval_ms(port);
@@ -194,7 +194,9 @@ bool connection_delivered(tp_link *link)
 /* Returns whether more input may come. */
 static bool discard_input(const struct connection *connection)
 {
-    ssize_t count = recv(connection->watch.fd, NULL, INT_MAX, MSG_TRUNC | MSG_DONTWAIT);
+    /* With MSG_TRUNC nothing is stored there, but checkers such as valgrind want a real buffer. */
+    static char untouched[1 << 20];
+    ssize_t count = recv(connection->watch.fd, untouched, sizeof untouched, MSG_TRUNC | MSG_DONTWAIT);
     return count > 0 || (count < 0 && errno == EAGAIN);
 }
 

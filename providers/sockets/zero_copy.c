@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 
 #include "sockets.h"
@@ -27,9 +28,12 @@ static bool open_pipe(tp_port *port, struct zero_copy *zero_copy)
     if (zero_copy->pipe_open || pipe2(zero_copy->pipe, O_CLOEXEC | O_NONBLOCK) != 0)
         return zero_copy->pipe_open;
     zero_copy->pipe_open = true;
+    /* Another thread may have printed into a pipe that has a standard descriptor. */
+    bool exposed = zero_copy->pipe[1] <= STDERR_FILENO;
     for (int end = 0; end < 2; end++)
-        zero_copy->pipe[end] = port->host->adopt(zero_copy->pipe[end]);
+        zero_copy->pipe[end] = tp_adopt(port, zero_copy->pipe[end]);
     if (zero_copy->pipe[0] < 0 || zero_copy->pipe[1] < 0 ||
+        (exposed && read(zero_copy->pipe[0], &(char){0}, 1) > 0) ||
         fcntl(zero_copy->pipe[1], F_SETPIPE_SZ, PIPE_SIZE) < 0)
         zero_copy_close_pipe(port);
     return zero_copy->pipe_open;
@@ -37,9 +41,10 @@ static bool open_pipe(tp_port *port, struct zero_copy *zero_copy)
 
 bool zero_copy_begin(struct connection *connection, size_t length)
 {
+    tp_port *port = connection->link.port;
     struct zero_copy *zero_copy = &sockets_of(connection)->zero_copy;
-    if (zero_copy->sender || !open_pipe(connection->link.port, zero_copy) ||
-        !send_begin_direct(connection, length - 1))
+    if (zero_copy->sender || !tp_may_call(port, SYS_vmsplice) || !tp_may_call(port, SYS_splice) ||
+        !open_pipe(port, zero_copy) || !send_begin_direct(connection, length - 1))
         return false;
     zero_copy->sender = connection;
     zero_copy->length = connection->direct_out;

@@ -1,6 +1,6 @@
 pkg_check_modules(IBVERBS IMPORTED_TARGET GLOBAL libibverbs>=1.13)
 pkg_check_modules(RDMACM IMPORTED_TARGET librdmacm)
-pkg_check_modules(HWLOC hwloc>=2.5)
+pkg_check_modules(HWLOC hwloc>=2.1)
 find_path(UTHASH_INCLUDE_DIR uthash.h)
 if(NOT IBVERBS_FOUND OR NOT HWLOC_FOUND OR NOT UTHASH_INCLUDE_DIR)
   message(STATUS "Leaving out verbs-cm and verbs-ucm: they need libibverbs-dev, libhwloc-dev and uthash-dev")

@@ -8,6 +8,7 @@
 #define HWLOC_FUNCTIONS(X)                                                                                   \
     X(topology_init)                                                                                         \
     X(topology_set_flags)                                                                                    \
+    X(topology_set_components)                                                                               \
     X(topology_load)                                                                                         \
     X(topology_destroy)                                                                                      \
     X(get_obj_by_depth) X(bitmap_next) X(bitmap_isincluded) X(distances_get_by_depth) X(distances_release)
@@ -31,9 +32,10 @@ static bool load_machine(struct machine *machine)
     if (!complete || machine->topology_init(&machine->topology) != 0)
         return false;
 
+    /* That component would move the caller from CPU to CPU. It is absent on other machines. */
+    machine->topology_set_components(machine->topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "x86");
     /* An adapter may hang off a node that the caller's cgroup leaves out. */
-    unsigned long flags = HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED | HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING;
-    if (machine->topology_set_flags(machine->topology, flags) != 0 ||
+    if (machine->topology_set_flags(machine->topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED) != 0 ||
         machine->topology_load(machine->topology) != 0) {
         machine->topology_destroy(machine->topology);
         return false;

@@ -2,6 +2,16 @@ transport_add_library_test(guest TIMEOUT 300)
 transport_add_library_test(scarcity ALSO_WITHOUT_THREAD SOURCES scarcity.c LIBRARIES ${CMAKE_DL_LIBS})
 set_target_properties(test_scarcity PROPERTIES ENABLE_EXPORTS ON)
 
+set(turkish ${PROJECT_BINARY_DIR}/tests/locales/tr_TR)
+file(MAKE_DIRECTORY ${turkish})
+add_custom_command(OUTPUT ${turkish}/LC_CTYPE COMMAND localedef -i tr_TR -f ISO-8859-9 ${turkish})
+add_executable(unloader unloader.c)
+target_link_libraries(unloader PRIVATE ${CMAKE_DL_LIBS})
+transport_add_library_test(habits SOURCES habit.c ${turkish}/LC_CTYPE LIBRARIES m)
+target_compile_definitions(test_habits PRIVATE $<$<BOOL:${TRANSPORT_SANITIZE}>:SANITIZED>)
+add_dependencies(test_habits unloader)
+transport_add_library_test(sandbox SOURCES habit.c ${PROJECT_SOURCE_DIR}/base/sandbox.c)
+
 foreach(provider shm sockets)
   transport_add_test(example_${provider} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-example $<TARGET_FILE:ping-pong>
     LABELS emulated ENVIRONMENT TRANSPORT_PROVIDERS=${provider})

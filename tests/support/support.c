@@ -121,10 +121,15 @@ void *map_shared(size_t length)
 
 void refuse_system_call(int number, int error)
 {
+    filter_system_call(number, SECCOMP_RET_ERRNO | error);
+}
+
+void filter_system_call(int number, unsigned action)
+{
     struct sock_filter rules[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
                                   BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 1, 0),
                                   BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-                                  BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error)};
+                                  BPF_STMT(BPF_RET | BPF_K, action)};
     struct sock_fprog program = {sizeof rules / sizeof *rules, rules};
     assert_int_equal(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
     assert_int_equal(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), 0);

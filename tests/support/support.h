@@ -47,6 +47,8 @@ void *map_shared(size_t length);
 
 /* From now on that system call fails with `error`, as in a sandbox. */
 void refuse_system_call(int number, int error);
+/* The same with any SECCOMP_RET_ action. */
+void filter_system_call(int number, unsigned action);
 
 /* Gives up every capability. It stays the same user, since another might not see the build tree. */
 void drop_root(void);

@@ -152,7 +152,7 @@ struct tp_host {
     uint64_t (*now_ns)(void);
 
     /* Has a close-on-exec descriptor closed in forked children too, and returns it. Passes -1 and errno
-     * through, so it can wrap the call that makes the descriptor. */
+     * through, so it can wrap the call that makes the descriptor. See also tp_adopt(). */
     int (*adopt)(int fd);
     /* Closes an adopted descriptor; -1 is allowed. Stop watching it first. */
     void (*release)(int fd);
@@ -203,6 +203,11 @@ struct tp_host {
     /* For an allowed address, the place of the first word of TRANSPORT_INTERFACES that names it: 0 is best.
      * Since minor version 1. */
     unsigned (*interface_preference)(tp_port *port, const char *name, const struct sockaddr *address);
+
+    /* Whether it is safe to try a system call that a seccomp filter could kill the process for: SYS_ and
+     * memfd_create, process_vm_readv, process_vm_writev, splice, vmsplice or prctl. The call may still fail.
+     * Ask before each use. Since minor version 1. */
+    bool (*may_call)(long system_call);
 };
 
 typedef enum tp_setting_type {

@@ -36,6 +36,34 @@ static inline void tp_timer_within(tp_port *port, uint64_t delay_ns)
     tp_timer_by(port, port->host->now_ns() + delay_ns);
 }
 
+/* ---- What the program may have done to its process ---- */
+
+/* A program that has closed its standard output may still print, so no link may have the descriptors 0 to 2.
+ * Moves such a one higher, and passes any other through. On failure it is closed, with -1 and errno. */
+static inline int tp_move_above_stderr(int fd)
+{
+    if (fd < 0 || fd > STDERR_FILENO)
+        return fd;
+    int moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(fd);
+    if (moved < 0)
+        errno = EMFILE;
+    return moved;
+}
+
+/* That and the host's adopt(), to wrap each call that makes a descriptor. */
+static inline int tp_adopt(const tp_port *port, int fd)
+{
+    return port->host->adopt(tp_move_above_stderr(fd));
+}
+
+/* The host's may_call(); true if the host is too old to know. */
+static inline bool tp_may_call(const tp_port *port, long system_call)
+{
+    const tp_host *host = port->host;
+    return host->size <= offsetof(tp_host, may_call) || !host->may_call || host->may_call(system_call);
+}
+
 /* ---- Memory ---- */
 
 /* 4 KiB on x86-64, and up to 64 KiB on Arm and POWER. */
@@ -67,9 +95,12 @@ static inline int tp_memory_file(const char *name, size_t size)
         errno = EFBIG;
         return -1;
     }
-    int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (fd < 0 || (ftruncate(fd, (off_t)size) == 0 &&
-                   fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0))
+    int fd = tp_move_above_stderr(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    /* The descriptor may be number 1 for a moment, here or in a peer. What is printed to it then is dropped.
+     */
+    if (fd < 0 ||
+        (fcntl(fd, F_SETFL, O_APPEND) == 0 && ftruncate(fd, 0) == 0 && ftruncate(fd, (off_t)size) == 0 &&
+         fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0))
         return fd;
     int error = errno;
     close(fd);
@@ -132,8 +163,8 @@ static inline void tp_accept(tp_port *port, tp_watch *listener, tp_accept_handle
     for (int i = 0; i < TP_ACCEPT_BATCH; i++) {
         struct sockaddr_storage far;
         socklen_t size = sizeof far;
-        int fd = port->host->adopt(
-            accept4(listener->fd, (struct sockaddr *)&far, &size, SOCK_NONBLOCK | SOCK_CLOEXEC));
+        int fd = tp_adopt(
+            port, accept4(listener->fd, (struct sockaddr *)&far, &size, SOCK_NONBLOCK | SOCK_CLOEXEC));
         if (fd >= 0) {
             handler(port, fd, &far);
         } else if (errno != ECONNABORTED && errno != EINTR) {
