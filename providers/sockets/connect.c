@@ -18,8 +18,7 @@ bool socket_is_connected_to_itself(int fd, const union address *far)
            address_place(&near) == address_place(far);
 }
 
-/* It must be off once connected, or a passing ICMP error would end the connection. */
-static void queue_icmp_errors(int fd, const union address *far, bool on)
+void socket_queue_icmp_errors(int fd, const union address *far, bool on)
 {
     if (address_is_v6(far))
         socket_set(fd, IPPROTO_IPV6, IPV6_RECVERR, on);
@@ -27,8 +26,7 @@ static void queue_icmp_errors(int fd, const union address *far, bool on)
         socket_set(fd, IPPROTO_IP, IP_RECVERR, on);
 }
 
-/* A kernel refuses with a reset. An ICMP message to that effect comes from a firewall. */
-static bool was_rejected_by_firewall(const struct connection *connection)
+bool socket_was_rejected_by_firewall(int fd)
 {
     union {
         struct cmsghdr header;
@@ -36,7 +34,7 @@ static bool was_rejected_by_firewall(const struct connection *connection)
     } control;
     struct msghdr message = {.msg_control = &control, .msg_controllen = sizeof control};
     struct sock_extended_err error;
-    if (recvmsg(connection->watch.fd, &message, MSG_ERRQUEUE | MSG_DONTWAIT) < 0 || !CMSG_FIRSTHDR(&message))
+    if (recvmsg(fd, &message, MSG_ERRQUEUE | MSG_DONTWAIT) < 0 || !CMSG_FIRSTHDR(&message))
         return false;
     memcpy(&error, CMSG_DATA(&control.header), sizeof error);
     return error.ee_errno == ECONNREFUSED || error.ee_errno == EACCES ||
@@ -74,10 +72,10 @@ void connect_finish(struct connection *connection)
     if (!connection->error && socket_is_connected_to_itself(fd, &connection->far))
         connection->error = ECONNREFUSED;
     if (!connection->error) {
-        queue_icmp_errors(fd, &connection->far, false);
+        socket_queue_icmp_errors(fd, &connection->far, false);
         connection->connected = true;
         connection->link.reached = !proxy_hides_host(connection);
-    } else if (was_rejected_by_firewall(connection)) {
+    } else if (socket_was_rejected_by_firewall(fd)) {
         connection_break(connection, TP_ERR_TIMEOUT,
                          "a firewall rejects the connection; open the ports that TRANSPORT_PORT_RANGE gives");
     } else {
@@ -104,7 +102,7 @@ static int start_connect(const struct sockets *sockets, int fd, const struct can
         if (bind(fd, &near->address.any, address_size(&near->address)) != 0 && sockets->interfaces.confined)
             return errno;
     }
-    queue_icmp_errors(fd, far, true);
+    socket_queue_icmp_errors(fd, far, true);
     return connect(fd, &far->any, address_size(far)) == 0 || errno == EINPROGRESS ? 0 : errno;
 }
 

@@ -17,7 +17,8 @@ struct test_connection {
     tp_watch watch;
     tp_port *port;
     bool ended;
-    bool works; /* it has behaved as it should for a live host */
+    bool by_icmp; /* which is rationed, and may come from any router, so it cannot be relied on */
+    bool works;   /* it has behaved as it should for a live host */
 };
 
 struct proxied {
@@ -47,6 +48,10 @@ static void test_ended(tp_watch *watch, uint32_t events)
 {
     (void)events;
     struct test_connection *test = TP_CONTAINER_OF(watch, struct test_connection, watch);
+    int error = 0;
+    getsockopt(watch->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
+    test->by_icmp =
+        error == EHOSTUNREACH || error == ENETUNREACH || socket_was_rejected_by_firewall(watch->fd);
     test->ended = true;
     test_close(test);
 }
@@ -58,6 +63,7 @@ static bool test_open(struct test_connection *test, union address address, uint1
     test->ended = false;
     test->watch.fd = socket_open(test->port, address.any.sa_family);
     address_set_port(&address, port_number);
+    socket_queue_icmp_errors(test->watch.fd, &address, true);
     return test->watch.fd >= 0 &&
            (connect(test->watch.fd, &address.any, address_size(&address)) == 0 || errno == EINPROGRESS) &&
            test->port->host->watch(test->port, &test->watch, EPOLLRDHUP) == TP_OK;
@@ -136,8 +142,10 @@ static void give_up(struct proxied *proxied)
 static void try_signs(struct proxied *proxied)
 {
     if (proxied->asking) {
-        proxied->to_closed_port.works = proxied->to_closed_port.ended;
         proxied->to_listener.works = !proxied->to_listener.ended;
+        /* Where both end, the address may not be the peer's host at all. */
+        proxied->to_closed_port.works =
+            proxied->to_listener.works && proxied->to_closed_port.ended && !proxied->to_closed_port.by_icmp;
         proxied->trials = proxied->to_closed_port.works ? TRIALS_MAX : proxied->trials + 1;
         stop_asking(proxied);
     }

@@ -215,6 +215,11 @@ void connect_finish(struct connection *connection);
 /* Where nobody listens, the kernel may give a connect() to this host the very port number that it asks for,
  * and TCP then connects the socket to itself. */
 bool socket_is_connected_to_itself(int fd, const union address *far);
+/* On for a connect(), and off once connected, or a passing ICMP error would end the connection. */
+void socket_queue_icmp_errors(int fd, const union address *far, bool on);
+/* After such a connect() has failed. A kernel refuses with a reset; an ICMP message to that effect is a
+ * firewall's. */
+bool socket_was_rejected_by_firewall(int fd);
 
 /* ---- silence.c ---- */
 
