@@ -176,7 +176,11 @@ static void exchange_keys(struct accepted *accepted, const struct handshake *mes
     accepted->demanded = true;
     stop_timing(accepted);
     start_timing(accepted);
+    accepted->managed.held = true; /* the provider may report a break from within the reply */
     key_exchange_answer(&accepted->managed, message);
+    accepted->managed.held = false;
+    if (accepted->managed.status != TP_OK)
+        accept_drop(&accepted->managed);
 }
 
 static void receive_handshake(tp_link *link, const void *frame, size_t length)

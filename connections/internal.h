@@ -18,6 +18,7 @@ struct managed_link {
     struct connection *connection; /* NULL until an accepted link is authenticated */
     unsigned char key[HANDSHAKE_KEY_SIZE];
     uint64_t epoch, pairing;
+    bool held;          /* a failure is not to free it yet */
     bool unflushed;     /* its latest flush left some behind */
     bool with_liveness; /* it was proposed together with a liveness link */
     int status;         /* TP_OK until it has failed */
@@ -96,7 +97,8 @@ void link_attach(struct managed_link *managed, tp_link *link,
                  void (*receive)(tp_link *, const void *, size_t));
 /* Hands the link over from one holder to another. */
 void link_move(struct managed_link *to, struct managed_link *from);
-/* Notes that the link is of no more use, unless that is known. An unauthenticated one is freed at once. */
+/* Notes that the link is of no more use, unless that is known. An unauthenticated one is freed at once,
+ * unless it is held. */
 void link_fail(struct managed_link *managed, int status, const char *format, ...) TP_PRINTF(3);
 /* As tp_host's broken(). */
 void link_broken(tp_link *link, int status, const char *format, ...) TP_PRINTF(3);
@@ -133,7 +135,7 @@ bool key_exchange_is_owed(const struct managed_link *managed);
 bool key_exchange_offer(struct managed_link *managed);
 /* Handles an authentic reply to a KEY_OFFER or a HELLO. Returns false if it is the caller's to handle. */
 bool key_exchange_continue(struct managed_link *managed, const struct handshake *message);
-/* Replies to a KEY_OFFER, or to a HELLO that came too soon. May free `managed`. */
+/* Replies to a KEY_OFFER, or to a HELLO that came too soon. */
 void key_exchange_answer(struct managed_link *managed, const struct handshake *message);
 
 /* ---- connection.c ---- */

@@ -95,7 +95,7 @@ static void answer_offer(struct managed_link *managed, struct noise *noise, cons
     } else if (!encryption_take_keys(link, kind)) {
         link_fail(managed, TP_ERR_MEMORY, NO_MEMORY);
     } else {
-        link_send(managed, &answer); /* may free `managed`, but not the link */
+        link_send(managed, &answer);
         encryption_start(link);
     }
 }

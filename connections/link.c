@@ -39,7 +39,7 @@ void link_fail(struct managed_link *managed, int status, const char *format, ...
     FORMAT_INTO(managed->reason, format);
     if (managed->connection)
         connection_schedule(managed->connection, true);
-    else
+    else if (!managed->held)
         accept_drop(managed);
 }
 

@@ -17,4 +17,9 @@ if(TARGET transportctl)
       ENVIRONMENT ${no_site_file} TRANSPORT_LOG=error TRANSPORT_FAULTY_OVER=${real}
                   TRANSPORT_FAULTY_BREAK_EVERY=200 TRANSPORT_FAULTY_STALL_EVERY=100)
   endforeach()
+  transport_add_test(verify_encrypted_with_breaks
+    COMMAND $<TARGET_FILE:transportctl> verify --encrypt --small --rules once,stream,sizes,layouts,put-get,crossed
+            $<TARGET_FILE:transport-faulty>
+    ENVIRONMENT ${no_site_file} TRANSPORT_LOG=error TRANSPORT_FAULTY_OVER=sockets
+                TRANSPORT_FAULTY_BREAK_EVERY=100 TRANSPORT_FAULTY_STALL_EVERY=100)
 endif()
