@@ -8,7 +8,9 @@ add_custom_command(OUTPUT ${turkish}/LC_CTYPE COMMAND localedef -i tr_TR -f ISO-
 add_executable(unloader unloader.c)
 target_link_libraries(unloader PRIVATE ${CMAKE_DL_LIBS})
 transport_add_library_test(habits SOURCES habit.c ${turkish}/LC_CTYPE LIBRARIES m)
-target_compile_definitions(test_habits PRIVATE $<$<BOOL:${TRANSPORT_SANITIZE}>:SANITIZED>)
+if(TRANSPORT_SANITIZE)
+  target_compile_definitions(test_habits PRIVATE SANITIZED)
+endif()
 add_dependencies(test_habits unloader)
 transport_add_library_test(sandbox SOURCES habit.c ${PROJECT_SOURCE_DIR}/base/sandbox.c)
 
