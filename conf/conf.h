@@ -15,6 +15,7 @@ struct conf_values {
     uint64_t unexpected_limit;      /* TRANSPORT_UNEXPECTED_LIMIT */
     uint64_t eager_limit;           /* TRANSPORT_EAGER_LIMIT; UINT64_MAX for "auto" */
     unsigned rendezvous;            /* TRANSPORT_RENDEZVOUS: 0 for auto, 1 for fetch, 2 for push */
+    unsigned rails;                 /* TRANSPORT_RAILS */
     bool encrypt;                   /* TRANSPORT_ENCRYPT */
     bool progress_thread;           /* TRANSPORT_PROGRESS */
     uint16_t first_port, last_port; /* TRANSPORT_PORT_RANGE */

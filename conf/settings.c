@@ -18,6 +18,7 @@ enum {
     INTERFACES,
     ADVERTISE,
     PORT_RANGE,
+    RAILS,
     ENCRYPT,
     TIMEOUT,
     UNEXPECTED_LIMIT,
@@ -52,6 +53,9 @@ const tp_setting library_settings[SETTING_COUNT + 1] = {
          "numbers. It goes into the card before the host's own."},
     [PORT_RANGE] = {"TRANSPORT_PORT_RANGE", TP_SETTING_TEXT, "", 0, 0,
                     "The only ports to listen on, as FIRST-LAST. Unset: any."},
+    [RAILS] =
+        {"TRANSPORT_RAILS", TP_SETTING_NUMBER, "4", 1, 16,
+         "The most interfaces or adapters that one large payload is striped over; 1 turns striping off."},
     [ENCRYPT] =
         {"TRANSPORT_ENCRYPT", TP_SETTING_NUMBER, "off", 0, 1,
          "Whether to encrypt and authenticate all that leaves the host. A link is encrypted if either side "
@@ -225,6 +229,8 @@ bool setting_read(const tp_setting *setting, const char *text, struct conf_value
                       text);
     if (setting == &library_settings[UNEXPECTED_LIMIT])
         values->unexpected_limit = number;
+    if (setting == &library_settings[RAILS])
+        values->rails = (unsigned)number;
     if (setting == &library_settings[ENCRYPT])
         values->encrypt = number;
     if (setting == &library_settings[PROGRESS])

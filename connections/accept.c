@@ -9,7 +9,13 @@
 static const uint64_t SILENCE_MAX = 10 * SECOND, CROWDED_SILENCE_MAX = SECOND;
 enum { CROWD = 64 };
 
-enum accepted_stage { ACCEPTED_UNAUTHENTICATED, ACCEPTED_WELCOMED, ACCEPTED_PROPOSED, ACCEPTED_LIVENESS };
+enum accepted_stage {
+    ACCEPTED_UNAUTHENTICATED,
+    ACCEPTED_WELCOMED,
+    ACCEPTED_PROPOSED,
+    ACCEPTED_RAIL,
+    ACCEPTED_LIVENESS
+};
 
 /* A link that a peer has made. */
 struct accepted {
@@ -210,7 +216,9 @@ static void receive_handshake(tp_link *link, const void *frame, size_t length)
         break;
     case HANDSHAKE_LIVENESS:
     case HANDSHAKE_PROPOSE:
-        accepted->stage = type == HANDSHAKE_PROPOSE ? ACCEPTED_PROPOSED : ACCEPTED_LIVENESS;
+        accepted->stage = type == HANDSHAKE_LIVENESS       ? ACCEPTED_LIVENESS
+                          : message.flags & HANDSHAKE_RAIL ? ACCEPTED_RAIL
+                                                           : ACCEPTED_PROPOSED;
         accepted->parameters = message.parameters;
         managed->pairing = message.pairing;
         managed->epoch = message.epoch;
@@ -315,6 +323,8 @@ void accept_advance(struct connection *connection)
             meet(connection, accepted);
         else if (accepted->stage == ACCEPTED_PROPOSED)
             answer_proposal(connection, accepted);
+        else if (accepted->stage == ACCEPTED_RAIL)
+            rails_accept(connection, &accepted->managed, &accepted->parameters);
         else
             link_flush(&accepted->managed);
     }

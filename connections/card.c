@@ -31,6 +31,11 @@ uint16_t route_tag(const char *provider)
     return (uint16_t)MAX(hash[0] | hash[1] << 8, 1);
 }
 
+uint16_t route_tag_of_rail(const char *provider)
+{
+    return (uint16_t)MAX(route_tag(provider) ^ UINT16_MAX, 1);
+}
+
 /* Writes a port's route with its header, and returns their length, or 0 if they do not fit. */
 static size_t write_route(struct port *port, unsigned char *at, size_t room)
 {
@@ -41,7 +46,7 @@ static size_t write_route(struct port *port, unsigned char *at, size_t room)
     int length = port->provider.route(&port->public, route, most);
     if (length < 0 || (size_t)length > most)
         return 0;
-    uint16_t tag = route_tag(port->provider.name);
+    uint16_t tag = (port->rail_only ? route_tag_of_rail : route_tag)(port->provider.name);
     at[0] = (unsigned char)tag;
     at[1] = (unsigned char)(tag >> 8);
     at[2] = (unsigned char)(length | (port->auxiliary ? ROUTE_AUXILIARY : 0));
@@ -63,7 +68,7 @@ static size_t write_routes(const struct ports *ports, unsigned char *bytes, size
     size_t reserved = liveness ? write_route(liveness, trial, sizeof trial) : 0, used = 0;
     *all_fit = true;
     for (unsigned i = 0; i < ports->count; i++) {
-        if (ports->list[i] == liveness)
+        if (ports->list[i] == liveness || (ports->list[i]->rail_only && room == CARD_ROUTES_SIZE))
             continue;
         size_t length = write_route(ports->list[i], bytes + used, room - reserved - used);
         *all_fit &= length > 0;

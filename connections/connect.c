@@ -29,7 +29,7 @@ static void plan_attempts(struct connection *connection)
 {
     struct connector *connector = &connection->connector;
     FOR_EACH_PORT (port, connection->manager->context) {
-        if (connector->planned_ports >> port->rank & 1)
+        if (port->rail_only || connector->planned_ports >> port->rank & 1)
             continue;
         uint16_t tag = route_tag(port->provider.name);
         struct route route;

@@ -121,6 +121,7 @@ void connection_close_link(struct connection *connection)
     TAILQ_REMOVE(&connection->manager->linked, connection, in_linked);
     connection->manager->linked_count--;
     connection->manager->liveness_count -= connection->liveness.link != NULL;
+    rails_close(connection);
     connection->manager->callbacks->link_down(connection->remote);
     link_close(&connection->active);
     link_close(&connection->liveness);
@@ -185,6 +186,7 @@ void connection_advance(struct connection *connection)
     }
     if (connection->active.link && connection->active.status != TP_OK)
         handle_broken_link(connection);
+    rails_advance(connection);
     accept_advance(connection);
     if (connection->connector.running && connection->status == TP_OK)
         connector_advance(connection);

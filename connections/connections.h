@@ -36,6 +36,10 @@ struct connection_callbacks {
     bool (*shut_down)(struct remote *remote, bool only_if_idle);
     /* Whether the client waits for something that the peer's death would end. */
     bool (*is_awaited)(struct remote *remote);
+    /* As link_up() and link_down(), for a rail. Rails go down before the link that they are beside. */
+    void (*rail_up)(struct remote *remote, tp_link *link, const tp_provider *provider, size_t frame_size,
+                    bool dialled);
+    void (*rail_down)(struct remote *remote, tp_link *link);
     /* There will never be a link again. connection_describe() works for the last time within this call. */
     void (*failed)(struct remote *remote, int status, const char *reason);
     /* No other host has connected to us for a while, so a firewall may be keeping peers out. The client may
@@ -58,7 +62,8 @@ struct connections {
     struct connection_list linked; /* the next to be considered for closing comes first */
     struct accepted_list unauthenticated, authenticated; /* links in the handshake, by their latest message */
     unsigned unauthenticated_counts[PORTS_MAX]; /* by rank, so that a crowd on one port troubles no other */
-    unsigned linked_count, liveness_count;
+    unsigned linked_count, liveness_count, rail_count;
+    LIST_HEAD(, connection) dialling_rails;
     uint64_t next_probing; /* of links without a liveness link; 0 if there are none */
     unsigned link_count;   /* of all kinds */
     bool shortage;         /* of descriptors or queue pairs, since idle links were last closed */
@@ -102,6 +107,14 @@ void connection_remove(struct remote *remote);
 /* Gives up a peer that has a connection: no more frames come, and failed() follows from a poll. Allowed
  * anywhere. The format continues the sentence "peer NAME ". */
 void connection_fail(struct remote *remote, int status, const char *format, ...) TP_PRINTF(3);
+/* Starts making rails to a linked peer, if it may have some that we lack and it is time to try. Returns
+ * whether that is under way. This and the next are allowed anywhere. */
+bool connection_request_rails(struct remote *remote);
+void connection_drop_rail(tp_link *link, const char *why);
+/* Whether a working rail uses the same local interface as the link that it is beside. */
+bool connection_shares_path(tp_link *rail);
+/* Whether idle rails should be dropped, to leave room for other peers'. */
+bool connections_are_short_of_rails(const struct connections *manager);
 /* Fills in the card and the name and, if there is a connection, what is known of it. */
 void connection_describe(const struct remote *remote, tp_peer_info *info);
 

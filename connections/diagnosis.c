@@ -70,7 +70,7 @@ static bool describe_ports(const struct connection *connection, unsigned limit, 
     FOR_EACH_PORT (port, connection->manager->context) {
         const char *entry = port->public.entry;
         struct attempt_state *state;
-        if (port->rank >= limit)
+        if (port->rank >= limit || port->rail_only)
             break;
         if (connection->disabled_ports >> port->rank & 1) {
             add_clause(text,
@@ -103,8 +103,10 @@ static void describe_unusable_routes(const struct connection *connection, char *
         bool have = route.auxiliary;
         FOR_EACH_PORT (port, connection->manager->context)
             have |= route_tag(port->provider.name) == route.tag;
-        for (const struct built_in *known = built_ins; known->name; known++)
+        for (const struct built_in *known = built_ins; known->name; known++) {
             name = route_tag(known->name) == route.tag ? known->name : name;
+            have |= route_tag_of_rail(known->name) == route.tag;
+        }
         if (!have)
             add_clause(text, "the peer offers %s, which is not open here", name);
     }

@@ -27,6 +27,7 @@ enum handshake_type {
 enum {
     HANDSHAKE_GIVEN_UP = 1 << 0,      /* WELCOME: the acceptor has marked the connector as failed */
     HANDSHAKE_WITH_LIVENESS = 1 << 1, /* PROPOSE: a LIVENESS message with the same `pairing` belongs to it */
+    HANDSHAKE_RAIL = 1 << 6,          /* PROPOSE: as a rail beside the link of this `epoch` */
     HANDSHAKE_NO_LIVENESS = 1 << 2    /* WELCOME: the acceptor would rather probe this link */
 };
 

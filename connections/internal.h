@@ -46,6 +46,13 @@ struct connector {
     unsigned planned_ports; /* a bit for each rank */
 };
 
+struct rails {
+    LIST_HEAD(, rail_link) links;
+    bool dialling, incomplete; /* a round is under way; it has met a failure */
+    bool lost;                 /* one that we dialled has failed */
+    uint64_t round_start, due, next_round, pause;
+};
+
 /* All that the manager knows of one peer. */
 struct connection {
     struct connections *manager;
@@ -55,6 +62,8 @@ struct connection {
     bool optional_failed; /* an optional request has found no route */
     struct managed_link active, liveness;
     struct connector connector;
+    struct rails rails;
+    LIST_ENTRY(connection) in_dialling_rails;
     struct accepted_list accepted; /* authenticated, and still in the handshake */
     struct routes routes;
     bool routes_complete; /* from the peer itself, and not only from its card */
@@ -194,6 +203,15 @@ void liveness_check(struct connection *connection);
 /* Has liveness_probe() look after a link that has no liveness link, if its provider can probe. */
 void liveness_probe_later(struct connection *connection);
 void liveness_probe(struct connections *manager, uint64_t now);
+
+/* ---- rails.c ---- */
+
+/* Answers a proposal of a rail, and takes the link over or makes it fail. */
+void rails_accept(struct connection *connection, struct managed_link *link,
+                  const struct link_parameters *theirs);
+void rails_advance(struct connection *connection);
+void rails_run_timers(struct connections *manager, uint64_t now);
+void rails_close(struct connection *connection);
 
 /* ---- shortage.c ---- */
 

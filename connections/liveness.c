@@ -10,7 +10,8 @@ enum { LIVENESS_LINKS_MAX = 64, PROBES_PER_TIMEOUT = 10 };
 /* About half of the links in a handshake are sockets that would stay. */
 bool liveness_is_scarce(const struct connections *manager)
 {
-    unsigned in_handshake = manager->link_count - manager->linked_count - manager->liveness_count;
+    unsigned in_handshake =
+        manager->link_count - manager->linked_count - manager->liveness_count - manager->rail_count;
     return manager->liveness_count + in_handshake / 2 >= LIVENESS_LINKS_MAX;
 }
 

@@ -83,6 +83,7 @@ __attribute__((noinline)) static void run_timers(struct connections *manager)
     shortage_relieve(manager, now);
     liveness_probe(manager, now);
     check_for_firewall(manager, now);
+    rails_run_timers(manager, now);
     encryption_check(manager, now);
     struct connection *connection;
     TAILQ_FOREACH (connection, &manager->connecting, in_connecting) {
@@ -121,7 +122,7 @@ int connections_progress(struct connections *manager, bool thorough)
 
 bool connections_are_in_handshake(const struct connections *manager)
 {
-    return manager->link_count > manager->linked_count + manager->liveness_count;
+    return manager->link_count > manager->linked_count + manager->liveness_count + manager->rail_count;
 }
 
 uint64_t connections_due(const struct connections *manager)

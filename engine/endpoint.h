@@ -109,6 +109,7 @@ void progress_or_sleep(tp_endpoint *endpoint, uint64_t longest);
 int progress_send(tp_endpoint *endpoint);
 /* Has the slow housekeeping run once, in a fraction of a second. */
 void progress_request_sweep(tp_endpoint *endpoint);
+void progress_sweep_by(tp_endpoint *endpoint, uint64_t time);
 
 /* Copying so many bytes takes about as long as a poll. */
 enum { BYTES_PER_POLL = 256 };

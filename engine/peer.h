@@ -12,6 +12,7 @@ struct peer_state {
     struct credit credit;
     struct throttle throttle;
     struct rendezvous_state rendezvous;
+    struct stripes stripes;
     struct request_list requests, one_sided; /* those tied to this peer, oldest first */
     struct match_list undelivered; /* whole messages that only the caller may copy to their receives */
     unsigned awaiting_reply;       /* one-sided requests on the wire */

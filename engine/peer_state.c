@@ -13,6 +13,7 @@ static bool make_state(tp_peer *peer)
     channel_init(&state->channel, peer);
     STAILQ_INIT(&state->rendezvous.streams);
     STAILQ_INIT(&state->rendezvous.transfers);
+    stripes_init(&state->stripes);
     TAILQ_INIT(&state->requests);
     TAILQ_INIT(&state->one_sided);
     TAILQ_INIT(&state->undelivered);
@@ -155,6 +156,17 @@ static void link_up(struct remote *remote, tp_link *link, const tp_provider *pro
     }
 }
 
+static void add_rail(struct remote *remote, tp_link *link, const tp_provider *provider, size_t frame_size,
+                     bool dialled)
+{
+    rail_up(peer_of(remote)->state, link, provider, frame_size, dialled);
+}
+
+static void remove_rail(struct remote *remote, tp_link *link)
+{
+    rail_down(peer_of(remote)->state, link);
+}
+
 static bool is_awaited(struct remote *remote)
 {
     tp_peer *peer = peer_of(remote);
@@ -238,5 +250,6 @@ static bool none_has_connected(struct connections *manager)
     return any_left;
 }
 
-const struct connection_callbacks peer_callbacks = {find,      parameters, link_up, link_down,
-                                                    shut_down, is_awaited, failed,  none_has_connected};
+const struct connection_callbacks peer_callbacks = {find,      parameters,        link_up,  link_down,
+                                                    shut_down, is_awaited,        add_rail, remove_rail,
+                                                    failed,    none_has_connected};

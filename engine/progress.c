@@ -28,6 +28,12 @@ void progress_request_sweep(tp_endpoint *endpoint)
         endpoint->poll.next_sweep = clock_now() + SWEEP_INTERVAL;
 }
 
+void progress_sweep_by(tp_endpoint *endpoint, uint64_t time)
+{
+    progress_request_sweep(endpoint);
+    endpoint->poll.next_sweep = MIN(endpoint->poll.next_sweep, time);
+}
+
 __attribute__((noinline)) static void sweep(tp_endpoint *endpoint)
 {
     endpoint->poll.caller_polled |= !endpoint->in_background;
@@ -37,6 +43,7 @@ __attribute__((noinline)) static void sweep(tp_endpoint *endpoint)
     ack_sweep(endpoint);
     unexpected_sweep(endpoint);
     throttle_sweep(endpoint);
+    stripe_sweep(endpoint);
 }
 
 int progress_once(tp_endpoint *endpoint, bool thorough)

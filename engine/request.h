@@ -32,10 +32,12 @@ enum { EXPECT_CTS = 1 << 0, EXPECT_DATA = 1 << 1, EXPECT_FIN = 1 << 2 };
 
 /* A request's part in the rendezvous. It is zero in a free request. */
 struct rendezvous {
-    size_t moved, total; /* bytes of the payload */
-    uint64_t started;    /* if it is being timed */
-    bool exposed;        /* our memory is open to the peer, under `exposure` */
-    bool transferring;   /* the provider's get() or put() is under way */
+    size_t moved, total;      /* bytes of the payload */
+    size_t asked;             /* for, over the rails */
+    uint64_t started;         /* if it is being timed */
+    bool exposed;             /* our memory is open to the peer, under `exposure` */
+    bool transferring;        /* the provider's get() or put() is under way */
+    bool may_stripe, striped; /* the sender allows it; rails use the payload */
     bool past_cache;
 };
 

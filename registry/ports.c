@@ -107,6 +107,28 @@ void ports_add_auxiliary(struct context *context)
         context_log(context, TP_LOG_WARN, "no socket can introduce peers or detect their death: %s", problem);
 }
 
+/* Only the best port that has siblings gets them, since each costs memory. */
+static void open_siblings(struct context *context)
+{
+    struct ports *ports = &context->ports;
+    struct port *const *first = ports->list;
+    while (*first && !(*first)->public.siblings[0].device[0])
+        first++;
+    for (unsigned i = 0; *first && i < TP_SIBLINGS_MAX && i + 1 < context->settings.rails; i++) {
+        const tp_sibling *sibling = &(*first)->public.siblings[i];
+        if (!sibling->device[0] || ports->count == PORTS_MAX)
+            break;
+        struct site_entry entry = plan_entry_for((*first)->provider.name);
+        char problem[PROBLEM_SIZE];
+        word_copy(entry.device, sizeof entry.device, sibling->device, sizeof sibling->device);
+        entry.port = sibling->device_port;
+        if (open_port(context, &entry, &(*first)->provider, problem) == TP_OK)
+            ports->list[ports->count - 1]->rail_only = true;
+        else
+            context_log(context, TP_LOG_DEBUG, "%s carries no rails: %s", entry.device, problem);
+    }
+}
+
 static int load(struct opening *opening, const struct site_entry *entry, tp_provider *provider, char *problem)
 {
     int status = module_load(opening->context->conf, entry, provider, problem);
@@ -370,6 +392,8 @@ int ports_open(struct context *context, tp_visitor *visit, void *state)
     }
     if (needs_socket(ports))
         ports_add_auxiliary(context);
+    if (!visit)
+        open_siblings(context);
     return TP_OK;
 }
 

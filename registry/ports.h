@@ -17,6 +17,7 @@ struct port {
     struct context *context;
     unsigned rank;  /* its place in the list: lower is better */
     bool auxiliary; /* carries no payload: it only introduces peers and detects their death */
+    bool rail_only; /* a sibling of an entry's port, which carries only rails */
     char entry[ENTRY_NAME_MAX + 1], device[DEVICE_SIZE];
     char reason[REASON_SIZE]; /* the latest tp_host.fail() */
 };

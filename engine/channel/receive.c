@@ -54,8 +54,10 @@ static bool defer_record(struct channel *channel, const struct header *header, c
 
 void *channel_landing(tp_link *link, size_t *room, bool hold)
 {
+    if (link->receive == stripe_receive_frame)
+        return stripe_landing(link, room);
     const struct channel *channel = LINK_CLIENT(link);
-    if (!channel || channel->incoming.left == 0 || link->receive != channel_receive ||
+    if (!channel || link->receive != channel_receive || channel->incoming.left == 0 ||
         must_defer_payload(channel))
         return NULL;
     const struct incoming *incoming = &channel->incoming;

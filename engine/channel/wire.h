@@ -38,8 +38,9 @@ enum {
     WIRE_UNTAGGED = TP_UNTAGGED,
     WIRE_DATA = TP_DATA, /* also ATOMIC: reply with the earlier value */
     WIRE_MESSAGE_FLAGS = WIRE_UNTAGGED | WIRE_DATA,
-    WIRE_SYNC = 1 << 2,    /* EAGER: reply with FIN when it is matched */
-    WIRE_ACK_NOW = 1 << 3, /* the sender is waiting for an ACK */
+    WIRE_SYNC = 1 << 2,       /* EAGER: reply with FIN when it is matched */
+    WIRE_CONTIGUOUS = 1 << 2, /* RTS, PUT: rails may ask for the payload in any order */
+    WIRE_ACK_NOW = 1 << 3,    /* the sender is waiting for an ACK */
     WIRE_REMOTE_KEY =
         1 << 4, /* RTS, PUT, GET, GRANT: a provider's remote key (tp_window) follows the header */
     WIRE_RENDEZVOUS = 1 << 5, /* PUT: the payload waits at the sender */

@@ -70,6 +70,8 @@ static bool evict_requests(tp_region *region)
 {
     for (struct request *request = LIST_FIRST(&region->requests), *next; request; request = next) {
         next = LIST_NEXT(request, in_region);
+        if (request->rendezvous.striped) /* which could wait for a stopped peer */
+            stripe_abandon(request->state);
         if (region_waits_for(request))
             continue;
         region_leave(request);

@@ -2,6 +2,7 @@
  *
  *   push    RTS ->, <- CTS, DATA ... ->          the sender copies through the link
  *   fetch   RTS with a remote key ->, <- FIN     the receiver's provider copies, without the sender's help
+ *   stripe  RTS ->, <- FIN                       a fetch over several links (stripe.h)
  *
  * A failed fetch becomes a push. A long PUT is an RTS to a region; a GET is served by the same two ways. */
 #include "base/copy.h"
@@ -68,6 +69,7 @@ void rendezvous_prepare(struct record *record, bool fetch)
         header->flags =
             (header->flags & WIRE_MESSAGE_FLAGS) | (header->type == RECORD_PUT ? WIRE_RENDEZVOUS : 0);
         header->type = header->type == RECORD_PUT ? RECORD_PUT : RECORD_RTS;
+        header->flags |= request->payload.bytes ? WIRE_CONTIGUOUS : 0;
         record->length = 0;
         request_expect(request, EXPECT_CTS | EXPECT_FIN);
     }
@@ -90,6 +92,11 @@ void rendezvous_withdraw_key(struct request *request)
     if (request->rendezvous.exposed)
         channel->provider->conceal(channel->link, request->exposure);
     request->rendezvous.exposed = false;
+    struct rail *rail;
+    LIST_FOREACH (rail, &request->state->stripes.rails, entry) {
+        if (request->rendezvous.striped && !rail->inbound)
+            stripe_withdraw(rail, request);
+    }
 }
 
 void rendezvous_send_fin(struct peer_state *state, uint64_t id, bool refused, uint64_t value)
@@ -301,6 +308,15 @@ static void finish_fetch(struct request *request)
         rendezvous_send_fin(request->state, request->remote_id, false, 0);
 }
 
+static bool may_stripe(const struct request *request, unsigned wire_flags)
+{
+    struct channel *channel = &request->state->channel;
+    return request->rendezvous.total >= STRIPE_MINIMUM && (wire_flags & WIRE_CONTIGUOUS) &&
+           channel->breakable && request->kind != REQUEST_SERVE_GET && request->payload.bytes &&
+           !request_needs_caller(request) &&
+           (connection_request_rails(&channel->peer->remote) || request->state->stripes.listed);
+}
+
 void rendezvous_start(struct request *request, size_t total, const struct header *header,
                       const tp_window *remote_key, uint64_t epoch)
 {
@@ -308,9 +324,14 @@ void rendezvous_start(struct request *request, size_t total, const struct header
     request->remote_id = header->id;
     if (total == 0) {
         finish_fetch(request);
-    } else if (should_fetch(request, header->flags)) {
+        return;
+    }
+    bool fetches = should_fetch(request, header->flags);
+    request->rendezvous.may_stripe = may_stripe(request, header->flags);
+    if (fetches)
         request->remote_key = *remote_key;
-        request->remote_key_epoch = epoch;
+    request->remote_key_epoch = fetches ? epoch : 0;
+    if (fetches || request->rendezvous.may_stripe) {
         enqueue(&request->state->rendezvous.transfers, request);
     } else {
         start_push(request);
@@ -330,6 +351,10 @@ bool rendezvous_is_transferring(const struct peer_state *state)
 
 void rendezvous_transferred(void *token, int status)
 {
+    if ((uintptr_t)token & 1) {
+        stripe_transferred(token, status);
+        return;
+    }
     struct request *request = token;
     rendezvous_set_transferring(request, false);
     if (request->kind == REQUEST_PUT || request->kind == REQUEST_GET) {
@@ -349,6 +374,10 @@ void rendezvous_transferred(void *token, int status)
 
 static int start_transfer(const struct channel *channel, struct request *request)
 {
+    int status =
+        request->rendezvous.may_stripe && request->payload.bytes ? stripe_fetch(request) : TP_ERR_UNSUPPORTED;
+    if (status != TP_ERR_UNSUPPORTED)
+        return status;
     /* The key died with its link, or the region has been deregistered. */
     if (request->remote_key_epoch != channel->epoch || !channel->provider->get || !request->payload.bytes)
         return TP_ERR_UNSUPPORTED;
@@ -359,7 +388,7 @@ static int start_transfer(const struct channel *channel, struct request *request
                                   &request->remote_key, request);
 }
 
-bool rendezvous_start_transfers(struct peer_state *state, int *started)
+static bool start_queued_transfers(struct peer_state *state, int *started)
 {
     for (struct request *request; (request = STAILQ_FIRST(&state->rendezvous.transfers)); ++*started) {
         if (request_awaits_caller(request))
@@ -368,12 +397,20 @@ bool rendezvous_start_transfers(struct peer_state *state, int *started)
         if (status == TP_RETRY)
             return false;
         STAILQ_REMOVE_HEAD(&state->rendezvous.transfers, in_rendezvous);
+        if (request->rendezvous.striped)
+            STAILQ_INSERT_TAIL(&state->stripes.requests, request, in_rendezvous);
         if (status == TP_PENDING)
             rendezvous_set_transferring(request, true);
         else
             rendezvous_transferred(request, status);
     }
     return true;
+}
+
+bool rendezvous_start_transfers(struct peer_state *state, int *started)
+{
+    bool all_started = start_queued_transfers(state, started);
+    return (LIKELY(LIST_EMPTY(&state->stripes.rails)) || stripes_progress(state)) && all_started;
 }
 
 static void end_transfers(struct request_list *list)

@@ -8,6 +8,7 @@
 #include <transport/chooser.h>
 
 #include "engine/channel/channel.h"
+#include "engine/tag/stripe.h"
 
 /* A message that came before its receive. */
 struct tp_message {
@@ -57,6 +58,7 @@ struct matching {
     unsigned idle_sweeps;    /* since an unexpected message was last received */
     size_t cache_limit;      /* see copy_cache_limit() */
     tp_choice push_or_fetch;
+    LIST_HEAD(, stripes) striping; /* of the peers that we have inbound rails from */
 };
 
 enum { RENDEZVOUS_SIZE_CLASSES = 3 };

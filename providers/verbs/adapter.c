@@ -240,3 +240,15 @@ const struct adapter *adapters_choose(tp_port *port, struct adapters *adapters, 
     best[chosen]->candidate = false;
     return best[chosen];
 }
+
+void adapters_name_siblings(const struct adapters *adapters, const struct adapter *chosen,
+                            tp_sibling siblings[TP_SIBLINGS_MAX])
+{
+    for (unsigned i = 0, count = 0; i < adapters->count && count < TP_SIBLINGS_MAX; i++) {
+        const struct adapter *adapter = &adapters->list[i];
+        if (adapter->candidate && compare_kinds(adapter, chosen) == 0) {
+            memcpy(siblings[count].device, adapter->name, sizeof adapter->name);
+            siblings[count++].device_port = adapter->number;
+        }
+    }
+}

@@ -42,4 +42,8 @@ int adapters_assess(tp_port *port, struct adapters *adapters);
 const struct adapter *adapters_choose(tp_port *port, struct adapters *adapters, const char *provider,
                                       int *claim);
 
+/* Lists the candidates that are left, and are of the chosen one's kind and speed. */
+void adapters_name_siblings(const struct adapters *adapters, const struct adapter *chosen,
+                            tp_sibling siblings[TP_SIBLINGS_MAX]);
+
 #endif

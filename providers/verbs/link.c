@@ -75,7 +75,7 @@ struct verbs_link *link_create(struct verbs_port *port, size_t size)
 {
     struct verbs_link *link = port->closed ? NULL : calloc(1, size);
     if (link)
-        *link = (struct verbs_link){.outer.port = port->outer, .port = port};
+        *link = (struct verbs_link){.outer = {.port = port->outer, .path = 1}, .port = port};
     int error = link ? start_link(link) : ENOMEM;
     if (error) {
         free(link);

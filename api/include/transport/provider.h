@@ -64,6 +64,13 @@ enum {
                                     some microseconds of idleness or some milliseconds of work */
 };
 
+#define TP_SIBLINGS_MAX 3
+
+typedef struct tp_sibling {
+    char device[64]; /* "" ends the list */
+    int device_port;
+} tp_sibling;
+
 /* One open entry. The host owns this struct. */
 struct tp_port {
     /* Set by the host before open(). */
@@ -90,6 +97,10 @@ struct tp_port {
     /* The provider may change these at any time. */
     unsigned polling;
     uint64_t due_ns; /* when to call timer(), on the host's clock; 0 for never; cleared before the call */
+
+    /* Set by open(), since minor version 1: other devices that are as fast, and that the entry allows. The
+     * host opens a port on each, to stripe large payloads over. */
+    tp_sibling siblings[TP_SIBLINGS_MAX];
 };
 
 /* The first member of a provider's own link struct, which starts zeroed and is freed by disconnect(). */

@@ -1,4 +1,5 @@
 /* MPI's puts, gets and accumulations: their arguments and errors, and the short way through a mapping. */
+#include "base/copy.h"
 #include "osc.h"
 
 #include <ompi/op/op.h>
@@ -27,6 +28,16 @@ ALWAYS_INLINE void copy(void *to, const void *from, size_t size)
         memmove(to, from, sizeof(uint32_t));
     else if (size)
         memmove(to, from, size);
+}
+
+/* A rank may access its own window, so the two may overlap. */
+ALWAYS_INLINE void copy_payload(void *to, const void *from, size_t size)
+{
+    uintptr_t distance = (uintptr_t)to - (uintptr_t)from;
+    if (size >= COPY_LONG_MINIMUM && distance >= size && -distance >= size)
+        copy_long(to, from, size);
+    else
+        copy(to, from, size);
 }
 
 /* `result` may be NULL. Returns false if it must take the general way. */
@@ -135,7 +146,7 @@ ALWAYS_INLINE int rput(const void *origin, int origin_count, ompi_datatype_t *or
             &(struct access){
                 PUT, NULL, buffer_of(origin, origin_count, origin_type), {0}, buffer_of(NULL, count, type)},
             request);
-    copy(mapped, origin, (size_t)count * type->super.size);
+    copy_payload(mapped, origin, (size_t)count * type->super.size);
     return finished(request);
 }
 
@@ -150,7 +161,7 @@ ALWAYS_INLINE int rget(void *origin, int origin_count, ompi_datatype_t *origin_t
             &(struct access){
                 GET, NULL, {0}, buffer_of(origin, origin_count, origin_type), buffer_of(NULL, count, type)},
             request);
-    copy(origin, mapped, (size_t)count * type->super.size);
+    copy_payload(origin, mapped, (size_t)count * type->super.size);
     return finished(request);
 }
 

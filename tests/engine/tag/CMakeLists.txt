@@ -1,4 +1,5 @@
 transport_add_library_test(matching)
 transport_add_library_test(multi_receive)
 transport_add_library_test(rendezvous)
+transport_add_library_test(stripe)
 transport_add_unit_test(match)

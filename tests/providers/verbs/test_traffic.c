@@ -43,6 +43,31 @@ BOTH_SIDES(a_small_message_costs_one_work_request)
     part(side);
 }
 
+BOTH_SIDES(two_adapters_both_carry_a_message)
+{
+    tp_endpoint *endpoint =
+        open_endpoint(SETTINGS("TRANSPORT_CONF=/dev/null", "TRANSPORT_PROVIDERS=verbs-ucm"));
+    struct side side = {other, endpoint, swap_cards(other, endpoint)};
+    char *buffer = malloc(4 * MIB);
+    bool both = false;
+    for (double end = deadline(); !both; assert_before(end)) {
+        long before[] = {rail_counter(0, "sent_pkts"), rail_counter(1, "sent_pkts")};
+        pass_buffer(side, buffer, 4 * MIB, 1);
+        if (is_parent(side)) {
+            await_step(other);
+            /* The message is 1024 packets, and a rail's probe 256. */
+            both = rail_counter(0, "sent_pkts") - before[0] > 350 &&
+                   rail_counter(1, "sent_pkts") - before[1] > 350;
+            tell(other, &both, sizeof both);
+        } else {
+            signal_step(other);
+            hear(other, &both, sizeof both);
+        }
+    }
+    free(buffer);
+    part(side);
+}
+
 static void echo(struct child *parent, void *settings)
 {
     struct side side = meet(parent, settings);
@@ -276,6 +301,7 @@ int main(int argc, char **argv)
     };
     const struct CMUnitTest once[] = {
         profile_test(the_same_holds_on_an_adapter_with_no_inline_sends),
+        support_test(two_adapters_both_carry_a_message),
         support_test(a_small_message_costs_one_work_request),
         support_test(with_memlock_at_64_kib_64_mib_arrive),
         support_test(with_memlock_at_0_one_line_says_why_sockets_take_over),

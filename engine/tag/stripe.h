@@ -1,0 +1,131 @@
+/* Striping: fetching one large payload over several links to its sender, called rails (docs/protocol.md).
+ *
+ * The receiver asks each rail for chunks, and the sender keeps the payload until the FIN. So a rail needs no
+ * acknowledgements and no copies: when it fails, the receiver asks another for what it lacks. */
+#ifndef ENGINE_TAG_STRIPE_H
+#define ENGINE_TAG_STRIPE_H
+
+#include "engine/channel/channel.h"
+
+enum {
+    STRIPE_MINIMUM = 256 << 10,
+    CHUNK_SIZE = 256 << 10, /* the most, unless it goes by remote key */
+    RAIL_CHUNKS_MAX = 256,  /* asked for and not yet answered */
+    RATE_SAMPLES = 5
+};
+
+struct chunk {
+    STAILQ_ENTRY(chunk) entry;
+    struct request *request; /* NULL in a probe, whose bytes serve only to time the rail */
+    size_t offset, length;
+    size_t moved;
+    bool by_key; /* it is to go, or has gone, by remote key */
+    union {
+        struct { /* at the receiver */
+            struct rail *rail;
+            uint64_t asked_at;
+            tp_window remote_key;
+        };
+        struct { /* at the sender */
+            bool begun;
+            void *exposure;
+        };
+    };
+};
+STAILQ_HEAD(chunk_queue, chunk);
+
+/* How fast a rail delivers while it has work. */
+struct rail_rate {
+    double bytes_per_ns; /* the median of the samples; 0 until there is one */
+    double samples[RATE_SAMPLES];
+    unsigned sample_count;
+    size_t bytes; /* of the sample under way, like the next */
+    uint64_t nanoseconds;
+    uint64_t last_arrival, round_trip;
+};
+
+/* Payload flows one way on a rail, towards the side that made it. */
+struct rail {
+    LIST_ENTRY(rail) entry;
+    struct peer_state *state;
+    tp_link *link;
+    const tp_provider *provider;
+    size_t frame_size;
+    bool inbound, dirty;
+    unsigned asked_count;
+    struct chunk_queue asked; /* in the order of the replies */
+    struct chunk_queue keyed; /* the sender has given a remote key for these */
+
+    /* Inbound rails only. */
+    struct chunk_queue fetching;
+    bool in_payload; /* of the first chunk asked */
+    size_t outstanding;
+    struct rail_rate rate;
+    uint64_t next_probe, probe_pause;
+    bool heard; /* since the last sweep */
+};
+
+/* Striping with one peer. */
+struct stripes {
+    LIST_HEAD(, rail) rails;
+    struct request_queue requests; /* receives under way */
+    struct chunk_queue lost;       /* with a rail, and to be asked for again */
+    bool keys_fail;
+    uint64_t wait_until; /* for the first rails; 0 before any payload has waited */
+    bool used, listed;   /* since the last sweep; in the endpoint's list */
+    LIST_ENTRY(stripes) entry;
+};
+
+static inline bool rail_has_failed(const struct rail *rail)
+{
+    return !LINK_CLIENT(rail->link);
+}
+
+/* Makes it fail; rail_down() follows. Allowed anywhere. */
+static inline void rail_drop(struct rail *rail, const char *why)
+{
+    connection_drop_rail(rail->link, why);
+}
+
+/* ---- rail.c ---- */
+
+void stripes_init(struct stripes *stripes);
+/* As the connection manager's callbacks. */
+void rail_up(struct peer_state *state, tp_link *link, const tp_provider *provider, size_t frame_size,
+             bool inbound);
+void rail_down(struct peer_state *state, tp_link *link);
+/* Writes a frame of one header and perhaps a remote key. False if the link is full. */
+bool rail_write(struct rail *rail, const struct header *header, const tp_window *remote_key);
+/* Asks, answers and flushes on every rail. Returns false if some must wait. */
+bool stripes_progress(struct peer_state *state);
+/* A copy of `chunk`; or NULL, and the rail is dropped. */
+struct chunk *chunk_new(struct rail *rail, struct chunk chunk);
+/* Removes and returns the first, or NULL. */
+struct chunk *chunk_pop(struct chunk_queue *queue);
+
+/* ---- stripe_receive.c ---- */
+
+/* Whether to fetch this payload over the rails, as a provider's get() would say. After TP_PENDING the request
+ * goes into `requests`. */
+int stripe_fetch(struct request *request);
+/* This and stripe_answer() return false if a link is full. */
+bool stripe_ask(struct peer_state *state);
+void stripe_receive_frame(tp_link *link, const void *frame, size_t length);
+/* As tp_host's landing() and transferred(). A chunk's token is its address plus one. */
+void *stripe_landing(tp_link *link, size_t *room);
+void stripe_transferred(void *token, int status);
+/* Takes back the chunks of an inbound rail that is gone. */
+void stripe_recover(struct rail *rail);
+/* Drops every inbound rail, so that the payloads under way are pushed instead. */
+void stripe_abandon(struct peer_state *state);
+/* Drops rails that have stalled. */
+void stripe_sweep(tp_endpoint *endpoint);
+
+/* ---- stripe_send.c ---- */
+
+void stripe_serve_frame(tp_link *link, const void *frame, size_t length);
+bool stripe_answer(struct rail *rail);
+/* Ends the rails' use of this request's payload; with NULL, of all. */
+void stripe_withdraw(struct rail *rail, const struct request *request);
+
+#endif

@@ -1,0 +1,391 @@
+/* The receiver's side of striping: sharing chunks out among the rails by their measured speed. */
+#include <stdlib.h>
+
+#include "engine/endpoint.h"
+
+enum {
+    CHUNKS_WANTED = 16, /* in a payload, so that rails of unequal speed can end together */
+    CHUNK_LEAST = 64 << 10,
+    /* A remote key costs a registration and a round trip, so such chunks are larger. */
+    KEYED_CHUNK_LEAST = 256 << 10,
+    KEYED_CHUNK_SIZE = 1 << 20,
+    KEYED_MINIMUM = 1 << 20,
+    PROBE_CHUNKS = 4,
+    SLOWEST_USED = 8,         /* a rail that is so many times slower than the best is left idle */
+    WAITING_MINIMUM = 8 << 20 /* a shorter payload does not wait for the first rails */
+};
+
+static const uint64_t FIRST_PROBE_PAUSE = 50 * MILLISECOND, LAST_PROBE_PAUSE = 30 * SECOND;
+
+#define FOR_EACH_INBOUND(rail, stripes)                                                                      \
+    for (struct rail *rail = LIST_FIRST(&(stripes)->rails); rail; rail = LIST_NEXT(rail, entry))             \
+        if (rail->inbound && !rail_has_failed(rail))
+
+/* ---- Measuring ---- */
+
+static int compare_rates(const void *left, const void *right)
+{
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+/* The median, because a pause of either process spoils a sample. */
+static void time_chunk(struct rail *rail, const struct chunk *chunk)
+{
+    struct rail_rate *rate = &rail->rate;
+    uint64_t now = clock_now();
+    rate->bytes += chunk->length;
+    rate->nanoseconds += now - MAX(chunk->asked_at, rate->last_arrival) + 1;
+    rate->last_arrival = now;
+    if (rate->nanoseconds < 2 * MILLISECOND && rail->outstanding > 0)
+        return;
+    rate->samples[rate->sample_count++ % RATE_SAMPLES] = (double)rate->bytes / (double)rate->nanoseconds;
+    rate->bytes = rate->nanoseconds = 0;
+    double sorted[RATE_SAMPLES];
+    size_t count = MIN(rate->sample_count, RATE_SAMPLES);
+    memcpy(sorted, rate->samples, sizeof sorted);
+    qsort(sorted, count, sizeof *sorted, compare_rates);
+    rate->bytes_per_ns = sorted[count / 2];
+}
+
+struct totals {
+    unsigned useful;
+    bool on_links_path;      /* one is, so striping cannot be much slower than the link itself */
+    double least_rate, rate; /* that a useful rail has; of those together */
+    size_t outstanding;      /* on them */
+};
+
+static struct totals add_up(const struct stripes *stripes)
+{
+    struct totals totals = {0};
+    FOR_EACH_INBOUND (rail, stripes) {
+        totals.on_links_path |= connection_shares_path(rail->link);
+        totals.least_rate = MAX(totals.least_rate, rail->rate.bytes_per_ns / SLOWEST_USED);
+    }
+    FOR_EACH_INBOUND (rail, stripes) {
+        if (rail->rate.bytes_per_ns > totals.least_rate) {
+            totals.useful++;
+            totals.rate += rail->rate.bytes_per_ns;
+            totals.outstanding += rail->outstanding;
+        }
+    }
+    return totals;
+}
+
+/* ---- Asking ---- */
+
+static bool goes_by_key(const struct peer_state *state)
+{
+    return state->channel.provider->get && !state->stripes.keys_fail;
+}
+
+/* Returns false if the link is full, or the rail has been dropped. */
+static bool ask(struct rail *rail, struct chunk plan)
+{
+    plan.rail = rail;
+    plan.moved = 0;
+    plan.asked_at = clock_now();
+    plan.by_key = plan.request && goes_by_key(rail->state) && rail->provider->get;
+    struct header header = {.type = RECORD_CTS,
+                            .flags = plan.by_key ? WIRE_FETCH : 0,
+                            .length = plan.length,
+                            .id = plan.request ? plan.request->remote_id : 0,
+                            .address = plan.offset};
+    struct chunk *chunk = chunk_new(rail, plan);
+    if (!chunk || !rail_write(rail, &header, NULL)) {
+        free(chunk);
+        return false;
+    }
+    STAILQ_INSERT_TAIL(&rail->asked, chunk, entry);
+    rail->asked_count++;
+    rail->heard |= rail->outstanding == 0;
+    rail->outstanding += chunk->length;
+    rail->next_probe = chunk->asked_at + rail->probe_pause;
+    progress_request_sweep(rail->state->channel.endpoint);
+    return true;
+}
+
+/* A new rail, or one that has seemed too slow, is timed on bytes that nothing waits for. */
+static void probe_idle_rails(struct stripes *stripes, bool only_new)
+{
+    double least_rate = add_up(stripes).least_rate;
+    FOR_EACH_INBOUND (rail, stripes) {
+        bool seems_slow = rail->rate.bytes_per_ns < least_rate * SLOWEST_USED / 2;
+        if (rail->outstanding > 0 ||
+            (rail->probe_pause && (only_new || !seems_slow || clock_now() < rail->next_probe)))
+            continue;
+        rail->probe_pause = MIN(MAX(2 * rail->probe_pause, FIRST_PROBE_PAUSE), LAST_PROBE_PAUSE);
+        for (int i = 0; i < PROBE_CHUNKS && ask(rail, (struct chunk){.length = CHUNK_SIZE}); i++) {
+        }
+    }
+}
+
+/* The same for each use of a buffer, so that its chunks' registrations can be kept. */
+static size_t chunk_size(const struct request *request)
+{
+    bool by_key = goes_by_key(request->state);
+    size_t size = by_key ? KEYED_CHUNK_SIZE : CHUNK_SIZE;
+    while (size > (by_key ? KEYED_CHUNK_LEAST : CHUNK_LEAST) &&
+           size * CHUNKS_WANTED > request->rendezvous.total)
+        size /= 2;
+    return size;
+}
+
+static bool has_room(const struct rail *rail, size_t length)
+{
+    double window = rail->rate.bytes_per_ns * (double)(2 * rail->rate.round_trip + 2 * MILLISECOND);
+    return rail->asked_count < RAIL_CHUNKS_MAX &&
+           (rail->outstanding < 4 * length || (double)rail->outstanding < window);
+}
+
+/* The rail with room that would deliver this chunk first, unless that would hold up the rest of the payload.
+ */
+static struct rail *choose_rail(const struct stripes *stripes, size_t length, size_t rest)
+{
+    struct totals totals = add_up(stripes);
+    struct rail *chosen = NULL;
+    double chosen_time = 0, earliest = 0;
+    FOR_EACH_INBOUND (rail, stripes) {
+        if (rail->rate.bytes_per_ns <= totals.least_rate)
+            continue;
+        double time = (double)(rail->outstanding + length) / rail->rate.bytes_per_ns;
+        earliest = earliest > 0 ? MIN(earliest, time) : time;
+        if (has_room(rail, length) && (!chosen || time < chosen_time)) {
+            chosen = rail;
+            chosen_time = time;
+        }
+    }
+    return chosen && chosen_time <= MAX(earliest, (double)(totals.outstanding + rest) / totals.rate) ? chosen
+                                                                                                     : NULL;
+}
+
+static bool start_transfers(struct rail *rail)
+{
+    for (struct chunk *chunk; !rail_has_failed(rail) && (chunk = STAILQ_FIRST(&rail->keyed));) {
+        int status = rail->provider->get(rail->link, chunk->request->payload.bytes + chunk->offset,
+                                         chunk->length, &chunk->remote_key, (char *)chunk + 1);
+        if (status == TP_RETRY)
+            return false;
+        STAILQ_REMOVE_HEAD(&rail->keyed, entry);
+        STAILQ_INSERT_TAIL(&rail->fetching, chunk, entry);
+        if (status != TP_PENDING)
+            stripe_transferred((char *)chunk + 1, status);
+    }
+    return true;
+}
+
+bool stripe_ask(struct peer_state *state)
+{
+    struct stripes *stripes = &state->stripes;
+    bool done = true;
+    probe_idle_rails(stripes, STAILQ_EMPTY(&stripes->requests));
+    FOR_EACH_INBOUND (rail, stripes)
+        done &= start_transfers(rail);
+    for (struct chunk *lost; (lost = STAILQ_FIRST(&stripes->lost)); free(chunk_pop(&stripes->lost))) {
+        struct rail *rail = choose_rail(stripes, lost->length, 0);
+        if (!rail || !ask(rail, *lost))
+            return done && !rail;
+    }
+    struct request *request;
+    STAILQ_FOREACH (request, &stripes->requests, in_rendezvous) {
+        struct rendezvous *rendezvous = &request->rendezvous;
+        while (rendezvous->asked < rendezvous->total) {
+            size_t rest = rendezvous->total - rendezvous->asked, length = MIN(rest, chunk_size(request));
+            struct rail *rail = choose_rail(stripes, length, rest);
+            if (!rail ||
+                !ask(rail, (struct chunk){.request = request, .offset = rendezvous->asked, .length = length}))
+                return done && !rail;
+            rendezvous->asked += length;
+        }
+    }
+    return done;
+}
+
+/* Waits for the first rails only for a fraction of the time that the payload will take. */
+static bool waits_for_rails(struct peer_state *state, size_t total, bool connecting)
+{
+    struct stripes *stripes = &state->stripes;
+    if (total < WAITING_MINIMUM || !connecting)
+        return false;
+    uint64_t now = clock_now();
+    if (!stripes->wait_until)
+        stripes->wait_until = now + MIN(total / 4, 100 * MILLISECOND);
+    if (now < stripes->wait_until)
+        progress_sweep_by(state->channel.endpoint, stripes->wait_until);
+    return now < stripes->wait_until;
+}
+
+int stripe_fetch(struct request *request)
+{
+    struct peer_state *state = request->state;
+    struct stripes *stripes = &state->stripes;
+    size_t total = request->rendezvous.total;
+    if (total < KEYED_MINIMUM && goes_by_key(state))
+        return TP_ERR_UNSUPPORTED;
+    bool connecting = connection_request_rails(&state->channel.peer->remote);
+    struct totals totals = add_up(stripes);
+    if (!totals.on_links_path)
+        return waits_for_rails(state, total, connecting) ? TP_RETRY : TP_ERR_UNSUPPORTED;
+    stripes->used = true;
+    /* A long payload may gain from a rail that comes, or is timed, while it is under way. */
+    if (totals.useful < 2 && total < WAITING_MINIMUM) {
+        probe_idle_rails(stripes, false);
+        return TP_ERR_UNSUPPORTED;
+    }
+    request->rendezvous.striped = true;
+    return TP_PENDING;
+}
+
+/* ---- Receiving ---- */
+
+static void finish(struct request *request, int status)
+{
+    struct rendezvous *rendezvous = &request->rendezvous;
+    STAILQ_REMOVE(&request->state->stripes.requests, request, request, in_rendezvous);
+    rendezvous->asked = rendezvous->moved = 0;
+    rendezvous->striped = false;
+    rendezvous_transferred(request, status);
+}
+
+/* The chunk is in no queue. */
+static void chunk_arrived(struct rail *rail, struct chunk *chunk)
+{
+    struct request *request = chunk->request;
+    rail->outstanding -= chunk->length;
+    time_chunk(rail, chunk);
+    channel_schedule(&rail->state->channel);
+    if (request && (request->rendezvous.moved += chunk->length) == request->rendezvous.total)
+        finish(request, TP_OK);
+    free(chunk);
+}
+
+void stripe_transferred(void *token, int status)
+{
+    struct chunk *chunk = (struct chunk *)((char *)token - 1);
+    struct rail *rail = chunk->rail;
+    rail->heard = true;
+    if (status != TP_OK) {
+        rail->state->stripes.keys_fail = true;
+        rail_drop(rail, "a transfer by remote key failed");
+        return;
+    }
+    STAILQ_REMOVE(&rail->fetching, chunk, chunk, entry);
+    chunk_arrived(rail, chunk);
+}
+
+static bool receive_reply(struct rail *rail, struct chunk *chunk, const char *frame, size_t length)
+{
+    size_t size = header_size(RECORD_DATA);
+    struct header header = header_read(frame, MIN(length, size));
+    bool has_key = header.flags & WIRE_REMOTE_KEY;
+    if (header.type != RECORD_DATA || header.address != chunk->offset || header.length != chunk->length ||
+        length != size + (has_key ? sizeof(tp_window) : 0) || (has_key && !chunk->by_key))
+        return false;
+    uint64_t round_trip = clock_now() - chunk->asked_at;
+    rail->rate.round_trip = rail->rate.round_trip ? MIN(rail->rate.round_trip, round_trip) : round_trip;
+    rail->in_payload = !has_key;
+    if (has_key) {
+        memcpy(&chunk->remote_key, frame + size, sizeof(tp_window));
+        STAILQ_REMOVE_HEAD(&rail->asked, entry);
+        rail->asked_count--;
+        STAILQ_INSERT_TAIL(&rail->keyed, chunk, entry);
+        channel_schedule(&rail->state->channel);
+    }
+    return true;
+}
+
+static bool receive_bytes(struct rail *rail, struct chunk *chunk, const char *bytes, size_t length)
+{
+    if (length > chunk->length - chunk->moved)
+        return false;
+    if (chunk->request)
+        payload_write(&chunk->request->payload, chunk->offset + chunk->moved, bytes, length);
+    if ((chunk->moved += length) == chunk->length) {
+        rail->in_payload = false;
+        rail->asked_count--;
+        chunk_arrived(rail, chunk_pop(&rail->asked));
+    }
+    return true;
+}
+
+void stripe_receive_frame(tp_link *link, const void *frame, size_t length)
+{
+    struct rail *rail = LINK_CLIENT(link);
+    struct chunk *chunk = STAILQ_FIRST(&rail->asked);
+    rail->heard = true;
+    if (!chunk || !(rail->in_payload ? receive_bytes : receive_reply)(rail, chunk, frame, length))
+        rail_drop(rail, "the peer sent data that was not asked for");
+}
+
+void *stripe_landing(tp_link *link, size_t *room)
+{
+    const struct rail *rail = LINK_CLIENT(link);
+    const struct chunk *chunk = STAILQ_FIRST(&rail->asked);
+    if (!rail->in_payload || !chunk->request)
+        return NULL;
+    *room = chunk->length - chunk->moved;
+    return chunk->request->payload.bytes + chunk->offset + chunk->moved;
+}
+
+/* ---- Failures ---- */
+
+void stripe_recover(struct rail *rail)
+{
+    struct stripes *stripes = &rail->state->stripes;
+    STAILQ_CONCAT(&rail->fetching, &rail->keyed);
+    STAILQ_CONCAT(&rail->fetching, &rail->asked);
+    for (struct chunk *chunk; (chunk = chunk_pop(&rail->fetching));) {
+        if (chunk->request)
+            STAILQ_INSERT_TAIL(&stripes->lost, chunk, entry);
+        else
+            free(chunk);
+    }
+    channel_schedule(&rail->state->channel);
+    const struct rail *other;
+    LIST_FOREACH (other, &stripes->rails, entry) {
+        if (other->inbound)
+            return;
+    }
+    while (!STAILQ_EMPTY(&stripes->lost))
+        free(chunk_pop(&stripes->lost));
+    while (!STAILQ_EMPTY(&stripes->requests))
+        finish(STAILQ_FIRST(&stripes->requests), TP_ERR_UNREACHABLE);
+    LIST_REMOVE(stripes, entry);
+    stripes->listed = false;
+}
+
+void stripe_abandon(struct peer_state *state)
+{
+    FOR_EACH_INBOUND (rail, &state->stripes)
+        rail_drop(rail, "it is no longer wanted");
+}
+
+/* A provider takes seconds to give a silent link up. A rail is dropped sooner if another works. When all are
+ * silent, the sender may only be busy. */
+static bool drop_stalled(struct stripes *stripes)
+{
+    bool another_works = false, busy = !STAILQ_EMPTY(&stripes->requests);
+    FOR_EACH_INBOUND (rail, stripes)
+        another_works |= rail->heard || rail->outstanding == 0;
+    FOR_EACH_INBOUND (rail, stripes) {
+        if (another_works && busy && !rail->heard && rail->outstanding > 0)
+            rail_drop(rail, "it has stalled");
+        rail->heard = false;
+    }
+    return busy;
+}
+
+void stripe_sweep(tp_endpoint *endpoint)
+{
+    struct stripes *stripes;
+    LIST_FOREACH (stripes, &endpoint->matching.striping, entry) {
+        struct peer_state *state = CONTAINER_OF(stripes, struct peer_state, stripes);
+        if (drop_stalled(stripes))
+            connection_request_rails(&state->channel.peer->remote);
+        else if (!stripes->used && connections_are_short_of_rails(&endpoint->connections))
+            stripe_abandon(state);
+        if (stripes->used || !STAILQ_EMPTY(&stripes->requests))
+            progress_request_sweep(endpoint);
+        stripes->used = false;
+    }
+}

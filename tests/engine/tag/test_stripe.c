@@ -1,0 +1,278 @@
+/* Striping over two networks between this process and a node. FAILURES sets how many rails are broken. */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "tests/support/endpoint.h"
+
+enum { LENGTH = 2 * MIB + 77, KEY = 5, LAST = 1 << 20 };
+
+static struct node *node;
+static struct child *sender;
+static tp_endpoint *endpoint;
+static tp_peer *peer;
+
+/* What the receiver asks the sender for. */
+struct order {
+    size_t length;
+    uint64_t seed;
+    enum { SEND, PUT, IN_PIECES, END } kind;
+};
+
+static void take_orders(struct child *parent, void *setting)
+{
+    endpoint = open_endpoint(SETTINGS(ONLY_SOCKETS, "TRANSPORT_INTERFACES=rail*", setting));
+    peer = swap_cards(parent, endpoint);
+    char *bytes = malloc(16 * MIB);
+    for (struct order order;;) {
+        finish(endpoint, tp_recv(endpoint, peer, &order, sizeof order, 0, 0, 0, NULL));
+        if (order.kind == END)
+            break;
+        pattern_fill(bytes, order.length, order.seed);
+        struct iovec pieces[] = {{bytes, 100}, {bytes + 100, order.length - 100}};
+        tp_layout layout = {.iov = pieces, .iov_count = 2};
+        int posted = order.kind == PUT         ? tp_put(peer, bytes, order.length, KEY, 0, 0, TP_DATA, NULL)
+                     : order.kind == IN_PIECES ? tp_sendv(peer, &layout, 1, 0, 0, NULL)
+                                               : tp_send(peer, bytes, order.length, 1, 0, 0, NULL);
+        int status = await_outcome(endpoint, posted).status;
+        assert_status(status, order.seed == LAST ? status : TP_OK);
+        memset(bytes, 0, order.length);
+    }
+    free(bytes);
+    assert_status(tp_close(endpoint), TP_OK);
+}
+
+/* Rail N is the subnet 10.8N.0.0/24. */
+static void start(int rails, const char *senders_setting, const char *our_setting)
+{
+    node = node_create(1);
+    for (int i = 0; i < rails; i++) {
+        char name[16];
+        snprintf(name, sizeof name, "rail%d", i);
+        node_add_link(node, name);
+        shell("ip address add 10.8%d.0.1/24 dev %s && ip link set %s up", i, name, name);
+        node_shell(node, "ip address add 10.8%d.0.2/24 dev %s && ip link set %s up", i, name, name);
+        shell("while ip link show %s | grep -q 'state [DL]'; do sleep 0.05; done", name);
+    }
+    sender = child_start(node, take_orders, (void *)senders_setting);
+    endpoint = open_endpoint(SETTINGS(ONLY_SOCKETS, "TRANSPORT_INTERFACES=rail*", our_setting));
+    peer = swap_cards(sender, endpoint);
+}
+
+static void ask(struct order order)
+{
+    assert_true(tp_send(peer, &order, sizeof order, 0, 0, TP_INJECT, NULL) >= 0);
+}
+
+static void end(void)
+{
+    ask((struct order){.kind = END});
+    assert_status(tp_close(endpoint), TP_OK);
+    child_join(sender);
+}
+
+static int remove_rails(void **state)
+{
+    shell("for rail in rail0 rail1 rail2; do ip link delete $rail 2>/dev/null || true; done");
+    return support_teardown(state);
+}
+
+static void fetch(size_t length, uint64_t seed, unsigned kind)
+{
+    ask((struct order){length, seed, kind});
+    char *bytes = malloc(length);
+    assert_int_equal(finish(endpoint, tp_recv(endpoint, peer, bytes, length, 1, 0, 0, NULL)).length, length);
+    assert_pattern(bytes, length, seed);
+    free(bytes);
+}
+
+static long received_on(int rail)
+{
+    char line[512], name[16];
+    long bytes = -1;
+    snprintf(name, sizeof name, "rail%d:", rail);
+    FILE *table = fopen("/proc/self/net/dev", "re");
+    while (fgets(line, sizeof line, table))
+        bytes = strstr(line, name) ? strtol(strchr(line, ':') + 1, NULL, 10) : bytes;
+    fclose(table);
+    return bytes;
+}
+
+/* Fetches messages until one of them has come over both of these rails. */
+static void await_striping(int first, int second)
+{
+    for (double end = deadline();; assert_before(end)) {
+        long before[] = {received_on(first), received_on(second)};
+        fetch(8 * MIB, 1, SEND);
+        if (received_on(first) - before[0] > 2 * MIB && received_on(second) - before[1] > 2 * MIB)
+            return;
+    }
+}
+
+static void payloads_of_every_kind_arrive_over_two_rails(void **state)
+{
+    (void)state;
+    static char memory[LENGTH];
+    start(2, NULL, NULL);
+    await_striping(0, 1);
+    for (size_t length = 256 * KIB - 1; length < 5 * MIB; length = 2 * length + 3)
+        fetch(length, length, SEND);
+    fetch(LENGTH, 2, IN_PIECES);
+
+    ask((struct order){LENGTH, 3, SEND});
+    tp_completion cut = await_outcome(endpoint, tp_recv(endpoint, peer, memory, MIB + 1, 1, 0, 0, NULL));
+    assert_status(cut.status, TP_ERR_TRUNCATED);
+    assert_pattern(memory, MIB + 1, 3);
+    assert_memory_equal(memory + MIB + 1, (char[64]){0}, 64);
+
+    tp_region *region;
+    tp_region_spec spec = {sizeof spec, memory, LENGTH, TP_REMOTE_WRITE | TP_CHOSEN_KEY | TP_ASYNC_ACCESS,
+                           .key = KEY};
+    assert_status(tp_register(endpoint, &spec, &region), TP_OK);
+    ask((struct order){LENGTH, 4, PUT});
+    assert_true(await_completion(endpoint).flags & TP_REMOTE_PUT);
+    assert_pattern(memory, LENGTH, 4);
+    assert_status(tp_deregister(region), TP_OK);
+    end();
+}
+
+static void encrypted_rails_work(void **state)
+{
+    (void)state;
+    start(2, "TRANSPORT_ENCRYPT=on", NULL);
+    await_striping(0, 1);
+    end();
+}
+
+static int count_busy_rails(int rails)
+{
+    int busy = 0;
+    for (int i = 0; i < rails; i++)
+        busy += received_on(i) > MIB;
+    return busy;
+}
+
+static void the_senders_setting_of_one_turns_striping_off(void **state)
+{
+    (void)state;
+    start(2, "TRANSPORT_RAILS=1", NULL);
+    fetch(KIB, 0, SEND);
+    long before[] = {received_on(0), received_on(1)};
+    for (int i = 0; i < 8; i++)
+        fetch(8 * MIB, i, SEND);
+    assert_true(received_on(0) - before[0] < 100 * KIB || received_on(1) - before[1] < 100 * KIB);
+    end();
+}
+
+static void the_setting_caps_the_rails(void **state)
+{
+    (void)state;
+    start(3, NULL, "TRANSPORT_RAILS=2");
+    for (double end = deadline(); count_busy_rails(3) < 2; assert_before(end))
+        fetch(8 * MIB, 1, SEND);
+    long before[3], idle = 0;
+    for (int i = 0; i < 3; i++)
+        before[i] = received_on(i);
+    for (int i = 0; i < 8; i++)
+        fetch(8 * MIB, i, SEND);
+    for (int i = 0; i < 3; i++)
+        idle += received_on(i) - before[i] < 100 * KIB;
+    assert_true(idle >= 1);
+    end();
+}
+
+/* Ends one of this process's connections: a rail, or at times the link itself. */
+static bool break_connection(unsigned *seed)
+{
+    int found[16], count = 0;
+    for (int fd = 3; fd < 64 && count < 16; fd++) {
+        struct sockaddr_storage address = {0};
+        if (getpeername(fd, (struct sockaddr *)&address, &(socklen_t){sizeof address}) == 0 &&
+            address.ss_family != AF_UNIX)
+            found[count++] = fd;
+    }
+    return count >= 3 && shutdown(found[rand_r(seed) % count], SHUT_RDWR) == 0;
+}
+
+static void rails_that_break_in_mid_message_lose_nothing(void **state)
+{
+    (void)state;
+    const char *text = getenv("FAILURES");
+    long wanted = text ? strtol(text, NULL, 10) : 40, failures = 0;
+    unsigned seed = 1;
+    char *bytes = malloc(8 * MIB);
+    start(2, NULL, NO_THREAD);
+    for (uint64_t number = 0; failures < wanted; number++) {
+        ask((struct order){8 * MIB, number, SEND});
+        memset(bytes, 0, 8 * MIB);
+        assert_status(tp_recv(endpoint, peer, bytes, 8 * MIB, 1, 0, 0, NULL), TP_PENDING);
+        size_t mark = (size_t)rand_r(&seed) % (7 * MIB);
+        tp_completion completion;
+        bool broken = false;
+        for (double end = deadline(); tp_poll(endpoint, &completion, 1) == 0; assert_before(end)) {
+            if (!broken && memcmp(bytes + mark, (char[16]){0}, 16) != 0)
+                failures += broken = break_connection(&seed);
+        }
+        assert_status(completion.status, TP_OK);
+        assert_pattern(bytes, 8 * MIB, number);
+        assert_true(number < 100 * (uint64_t)wanted);
+    }
+    free(bytes);
+    await_striping(0, 1);
+    end();
+}
+
+/* The link is on rail 0, which TRANSPORT_INTERFACES names first. A provider would take 200 s to give up. */
+static void a_silent_rail_is_left_and_taken_again(void **state)
+{
+    (void)state;
+    setenv("TRANSPORT_TIMEOUT", "600", 1);
+    start(2, "TRANSPORT_INTERFACES=rail0,rail1", "TRANSPORT_INTERFACES=rail0,rail1");
+    unsetenv("TRANSPORT_TIMEOUT");
+    await_striping(0, 1);
+    node_shell(node, "tc qdisc add dev rail1 root pfifo limit 0");
+    for (int i = 0; i < 3; i++)
+        fetch(8 * MIB, i, SEND);
+    node_shell(node, "tc qdisc delete dev rail1 root");
+    await_striping(0, 1);
+    assert_int_equal(query_peer(peer).counters.reconnects, 0);
+    end();
+}
+
+static void deregistering_does_not_wait_for_a_stopped_sender(void **state)
+{
+    (void)state;
+    start(2, NULL, NO_THREAD);
+    await_striping(0, 1);
+    char *memory = calloc(16 * MIB, 1);
+    tp_region *region;
+    tp_region_spec spec = {sizeof spec, memory, 16 * MIB, TP_REMOTE_WRITE | TP_CHOSEN_KEY | TP_ASYNC_ACCESS,
+                           .key = KEY};
+    assert_status(tp_register(endpoint, &spec, &region), TP_OK);
+    ask((struct order){16 * MIB, LAST, PUT});
+    for (double end = deadline(); memcmp(memory, (char[16]){0}, 16) == 0; assert_before(end))
+        tp_poll(endpoint, NULL, 0);
+    child_stop(sender);
+    assert_status(tp_deregister(region), TP_OK);
+    free(memory);
+    kill(sender->pid, SIGCONT);
+    end();
+}
+
+#define rail_test(function) cmocka_unit_test_teardown(function, remove_rails)
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        rail_test(payloads_of_every_kind_arrive_over_two_rails),
+        rail_test(encrypted_rails_work),
+        rail_test(the_senders_setting_of_one_turns_striping_off),
+        rail_test(the_setting_caps_the_rails),
+        rail_test(rails_that_break_in_mid_message_lose_nothing),
+        rail_test(a_silent_rail_is_left_and_taken_again),
+        rail_test(deregistering_does_not_wait_for_a_stopped_sender),
+    };
+    return run_tests_matching(tests, argc, argv);
+}
