@@ -72,6 +72,9 @@ void rendezvous_prepare(struct record *record, bool fetch)
         header->flags |= request->payload.bytes ? WIRE_CONTIGUOUS : 0;
         record->length = 0;
         request_expect(request, EXPECT_CTS | EXPECT_FIN);
+        /* The CTS is a round trip away, and the caller may be about to compute. */
+        if (!channel->provider->expose && !channel->endpoint->in_background)
+            progress_thread_hurry(channel->endpoint);
     }
     size_t total = request->rendezvous.total;
     if (!channel->provider->expose || !request->payload.bytes || total == 0 ||
