@@ -14,6 +14,9 @@ const char *dispatch_record(struct peer_state *state, const struct header *heade
         return rendezvous_on_data(state, header);
     case RECORD_FIN:
         return rendezvous_on_fin(state, header);
+    case RECORD_STRIPING:
+        state->stripes.outbound_minimum = header->tag;
+        return NULL;
     case RECORD_CREDIT:
         state->credit.available += header->tag;
         return NULL;

@@ -31,6 +31,7 @@ enum record_type {
     RECORD_INVOKE,   /* a request for the handler of region `tag`, which is to reply with `address` bytes */
     RECORD_GRANT,    /* direct access `data` to region `tag`, with its length and first address; 0 revokes */
     RECORD_MAP,      /* grant region `tag` now, and then reply */
+    RECORD_STRIPING, /* payloads from `tag` bytes on are faster over my rails; 0 for none */
     RECORD_TYPES
 };
 

@@ -90,6 +90,8 @@ const char *deliver_header(struct peer_state *state, const struct header *header
         if (header->flags & WIRE_SYNC)
             rendezvous_send_fin(state, header->id, false, 0);
     }
+    if (!rts && header->length >= STRIPE_MINIMUM && channel->breakable)
+        stripe_note_payload(state, header->length);
     if (!rts)
         credit_replenish(state, header->length);
     else if ((header->flags & (WIRE_BUFFERABLE | WIRE_FETCH)) == WIRE_BUFFERABLE)

@@ -60,6 +60,12 @@ bool rendezvous_is_preferred_by_provider(const struct request *request)
            channel->provider->prefers_rendezvous(channel->link, total);
 }
 
+bool rendezvous_gains_from_rails(const struct request *request)
+{
+    uint64_t minimum = request->state->stripes.outbound_minimum;
+    return minimum && request->rendezvous.total >= minimum && request->payload.bytes;
+}
+
 void rendezvous_prepare(struct record *record, bool fetch)
 {
     struct request *request = record->request;
@@ -313,11 +319,10 @@ static void finish_fetch(struct request *request)
 
 static bool may_stripe(const struct request *request, unsigned wire_flags)
 {
-    struct channel *channel = &request->state->channel;
+    const struct channel *channel = &request->state->channel;
     return request->rendezvous.total >= STRIPE_MINIMUM && (wire_flags & WIRE_CONTIGUOUS) &&
            channel->breakable && request->kind != REQUEST_SERVE_GET && request->payload.bytes &&
-           !request_needs_caller(request) &&
-           (connection_request_rails(&channel->peer->remote) || request->state->stripes.listed);
+           !request_needs_caller(request) && stripe_note_payload(request->state, request->rendezvous.total);
 }
 
 void rendezvous_start(struct request *request, size_t total, const struct header *header,

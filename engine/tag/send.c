@@ -37,7 +37,8 @@ static void choose_for_message(struct peer_state *state, struct record *record)
     bool faster = rendezvous_is_faster(request),
          spares = !faster && rendezvous_is_preferred_by_provider(request);
     bool within_limit = length <= state->channel.eager_limit && !faster;
-    if (within_limit && !spares && length <= state->credit.available) {
+    if (within_limit && !spares && length <= state->credit.available &&
+        !rendezvous_gains_from_rails(request)) {
         state->credit.available -= length;
         send_eagerly(record);
         return;
@@ -65,7 +66,8 @@ bool send_choose_protocol(struct peer_state *state, struct record *record)
         return true;
     bool fetch = rendezvous_is_faster(request) ||
                  (request->kind == REQUEST_PUT && rendezvous_is_preferred_by_provider(request));
-    if (fetch || request->kind == REQUEST_GET || record->length > state->channel.eager_limit)
+    if (fetch || request->kind == REQUEST_GET || record->length > state->channel.eager_limit ||
+        rendezvous_gains_from_rails(request))
         rendezvous_prepare(record, fetch);
     return true;
 }

@@ -8,9 +8,9 @@
 #include "engine/channel/channel.h"
 
 enum {
-    STRIPE_MINIMUM = 256 << 10,
-    CHUNK_SIZE = 256 << 10, /* the most, unless it goes by remote key */
-    RAIL_CHUNKS_MAX = 256,  /* asked for and not yet answered */
+    STRIPE_MINIMUM = 64 << 10,
+    PROBE_CHUNK_SIZE = 256 << 10,
+    RAIL_CHUNKS_MAX = 256, /* asked for and not yet answered */
     RATE_SAMPLES = 5
 };
 
@@ -71,6 +71,9 @@ struct stripes {
     struct request_queue requests; /* receives under way */
     struct chunk_queue lost;       /* with a rail, and to be asked for again */
     bool keys_fail;
+    uint64_t bytes_seen; /* in the peer's large payloads */
+    /* The shortest payload that gains from the rails, or 0 if none does: as we told the peer, and it us. */
+    uint64_t inbound_minimum, outbound_minimum;
     uint64_t wait_until; /* for the first rails; 0 before any payload has waited */
     bool used, listed;   /* since the last sweep; in the endpoint's list */
     LIST_ENTRY(stripes) entry;
@@ -105,6 +108,9 @@ struct chunk *chunk_pop(struct chunk_queue *queue);
 
 /* ---- stripe_receive.c ---- */
 
+/* A payload of at least STRIPE_MINIMUM is coming over a network. Returns whether rails exist or are being
+ * made. */
+bool stripe_note_payload(struct peer_state *state, size_t length);
 /* Whether to fetch this payload over the rails, as a provider's get() would say. After TP_PENDING the request
  * goes into `requests`. */
 int stripe_fetch(struct request *request);

@@ -5,14 +5,15 @@
 
 enum {
     CHUNKS_WANTED = 16, /* in a payload, so that rails of unequal speed can end together */
-    CHUNK_LEAST = 64 << 10,
+    CHUNK_LEAST = 16 << 10,
+    CHUNK_MOST = 2 << 20,
     /* A remote key costs a registration and a round trip, so such chunks are larger. */
     KEYED_CHUNK_LEAST = 256 << 10,
-    KEYED_CHUNK_SIZE = 1 << 20,
     KEYED_MINIMUM = 1 << 20,
     PROBE_CHUNKS = 4,
-    SLOWEST_USED = 8,         /* a rail that is so many times slower than the best is left idle */
-    WAITING_MINIMUM = 8 << 20 /* a shorter payload does not wait for the first rails */
+    BYTES_BEFORE_RAILS = 8 << 20, /* so that making and timing them is a small part of the traffic */
+    SLOWEST_USED = 8,             /* a rail that is so many times slower than the best is left idle */
+    WAITING_MINIMUM = 8 << 20     /* a shorter payload does not wait for the first rails */
 };
 
 static const uint64_t FIRST_PROBE_PAUSE = 50 * MILLISECOND, LAST_PROBE_PAUSE = 30 * SECOND;
@@ -29,8 +30,8 @@ static int compare_rates(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-/* The median, because a pause of either process spoils a sample. */
-static void time_chunk(struct rail *rail, const struct chunk *chunk)
+/* The median, because a pause of either process spoils a sample. Returns whether there is a new one. */
+static bool time_chunk(struct rail *rail, const struct chunk *chunk)
 {
     struct rail_rate *rate = &rail->rate;
     uint64_t now = clock_now();
@@ -38,7 +39,7 @@ static void time_chunk(struct rail *rail, const struct chunk *chunk)
     rate->nanoseconds += now - MAX(chunk->asked_at, rate->last_arrival) + 1;
     rate->last_arrival = now;
     if (rate->nanoseconds < 2 * MILLISECOND && rail->outstanding > 0)
-        return;
+        return false;
     rate->samples[rate->sample_count++ % RATE_SAMPLES] = (double)rate->bytes / (double)rate->nanoseconds;
     rate->bytes = rate->nanoseconds = 0;
     double sorted[RATE_SAMPLES];
@@ -46,6 +47,7 @@ static void time_chunk(struct rail *rail, const struct chunk *chunk)
     memcpy(sorted, rate->samples, sizeof sorted);
     qsort(sorted, count, sizeof *sorted, compare_rates);
     rate->bytes_per_ns = sorted[count / 2];
+    return true;
 }
 
 struct totals {
@@ -115,17 +117,16 @@ static void probe_idle_rails(struct stripes *stripes, bool only_new)
             (rail->probe_pause && (only_new || !seems_slow || clock_now() < rail->next_probe)))
             continue;
         rail->probe_pause = MIN(MAX(2 * rail->probe_pause, FIRST_PROBE_PAUSE), LAST_PROBE_PAUSE);
-        for (int i = 0; i < PROBE_CHUNKS && ask(rail, (struct chunk){.length = CHUNK_SIZE}); i++) {
-        }
+        for (int i = 0; i < PROBE_CHUNKS && ask(rail, (struct chunk){.length = PROBE_CHUNK_SIZE}); i++)
+            channel_schedule(&rail->state->channel); /* to flush */
     }
 }
 
 /* The same for each use of a buffer, so that its chunks' registrations can be kept. */
 static size_t chunk_size(const struct request *request)
 {
-    bool by_key = goes_by_key(request->state);
-    size_t size = by_key ? KEYED_CHUNK_SIZE : CHUNK_SIZE;
-    while (size > (by_key ? KEYED_CHUNK_LEAST : CHUNK_LEAST) &&
+    size_t size = CHUNK_MOST;
+    while (size > (goes_by_key(request->state) ? KEYED_CHUNK_LEAST : CHUNK_LEAST) &&
            size * CHUNKS_WANTED > request->rendezvous.total)
         size /= 2;
     return size;
@@ -174,6 +175,26 @@ static bool start_transfers(struct rail *rail)
     return true;
 }
 
+/* Striping saves at least half of a payload's time, and costs about two round trips. */
+static void update_minimum(struct peer_state *state)
+{
+    struct stripes *stripes = &state->stripes;
+    struct totals totals = add_up(stripes);
+    uint64_t minimum = 0, told = stripes->inbound_minimum;
+    if (totals.on_links_path && totals.useful >= 2) {
+        /* Past the eager limit, a payload costs those round trips anyway. */
+        minimum = state->channel.eager_limit;
+        FOR_EACH_INBOUND (rail, stripes)
+            minimum =
+                MIN(minimum, (uint64_t)(4 * totals.rate / totals.useful * (double)rail->rate.round_trip));
+        minimum = MAX(minimum, goes_by_key(state) ? KEYED_MINIMUM : STRIPE_MINIMUM);
+    }
+    if (minimum <= 2 * told && told <= 2 * minimum)
+        return;
+    stripes->inbound_minimum = minimum;
+    channel_send_control(&state->channel, &(struct header){.type = RECORD_STRIPING, .tag = minimum});
+}
+
 bool stripe_ask(struct peer_state *state)
 {
     struct stripes *stripes = &state->stripes;
@@ -215,23 +236,29 @@ static bool waits_for_rails(struct peer_state *state, size_t total, bool connect
     return now < stripes->wait_until;
 }
 
+bool stripe_note_payload(struct peer_state *state, size_t length)
+{
+    struct stripes *stripes = &state->stripes;
+    stripes->bytes_seen += length;
+    stripes->used = true;
+    if (stripes->listed && !stripes->inbound_minimum)
+        probe_idle_rails(stripes, false);
+    return (stripes->bytes_seen >= BYTES_BEFORE_RAILS &&
+            connection_request_rails(&state->channel.peer->remote)) ||
+           stripes->listed;
+}
+
 int stripe_fetch(struct request *request)
 {
     struct peer_state *state = request->state;
     struct stripes *stripes = &state->stripes;
     size_t total = request->rendezvous.total;
-    if (total < KEYED_MINIMUM && goes_by_key(state))
-        return TP_ERR_UNSUPPORTED;
     bool connecting = connection_request_rails(&state->channel.peer->remote);
-    struct totals totals = add_up(stripes);
-    if (!totals.on_links_path)
+    if (!add_up(stripes).on_links_path)
         return waits_for_rails(state, total, connecting) ? TP_RETRY : TP_ERR_UNSUPPORTED;
-    stripes->used = true;
     /* A long payload may gain from a rail that comes, or is timed, while it is under way. */
-    if (totals.useful < 2 && total < WAITING_MINIMUM) {
-        probe_idle_rails(stripes, false);
+    if (stripes->inbound_minimum ? total < stripes->inbound_minimum : total < WAITING_MINIMUM)
         return TP_ERR_UNSUPPORTED;
-    }
     request->rendezvous.striped = true;
     return TP_PENDING;
 }
@@ -252,7 +279,8 @@ static void chunk_arrived(struct rail *rail, struct chunk *chunk)
 {
     struct request *request = chunk->request;
     rail->outstanding -= chunk->length;
-    time_chunk(rail, chunk);
+    if (time_chunk(rail, chunk))
+        update_minimum(rail->state);
     channel_schedule(&rail->state->channel);
     if (request && (request->rendezvous.moved += chunk->length) == request->rendezvous.total)
         finish(request, TP_OK);
@@ -341,6 +369,7 @@ void stripe_recover(struct rail *rail)
             free(chunk);
     }
     channel_schedule(&rail->state->channel);
+    update_minimum(rail->state);
     const struct rail *other;
     LIST_FOREACH (other, &stripes->rails, entry) {
         if (other->inbound)

@@ -11,7 +11,7 @@ void stripe_serve_frame(tp_link *link, const void *frame, size_t length)
     /* A rail that the receiver has given up may still bring requests for a payload that is complete. */
     bool valid = header.id ? request && request->payload.bytes &&
                                  range_is_within(header.address, header.length, request->rendezvous.total)
-                           : header.address == 0 && header.length <= CHUNK_SIZE;
+                           : header.address == 0 && header.length <= PROBE_CHUNK_SIZE;
     if (header.type != RECORD_CTS || !valid || header.length == 0 || rail->asked_count >= RAIL_CHUNKS_MAX) {
         rail_drop(rail, "the peer asked for data that is not on offer");
         return;
@@ -46,7 +46,7 @@ static bool write_reply(struct rail *rail, struct chunk *chunk)
 
 static bool write_bytes(struct rail *rail, struct chunk *chunk)
 {
-    static char zeros[CHUNK_SIZE];
+    static char zeros[PROBE_CHUNK_SIZE];
     const char *bytes = chunk->request ? chunk->request->payload.bytes + chunk->offset : zeros;
     tp_endpoint *endpoint = rail->state->channel.endpoint;
     for (size_t part = 1; part > 0 && chunk->moved < chunk->length; chunk->moved += part) {

@@ -232,6 +232,8 @@ bool rendezvous_is_faster(const struct request *request);
 /* Whether the provider would rather have this payload fetched, to spare its buffers. Ask once for a payload.
  */
 bool rendezvous_is_preferred_by_provider(const struct request *request);
+/* Whether the peer has said that a payload of this length is faster striped than eagerly. */
+bool rendezvous_gains_from_rails(const struct request *request);
 /* Turns a queued EAGER or PUT record into its rendezvous form, and opens a GET's buffer to the target.
  * `fetch` tells the peer to use the remote key. */
 void rendezvous_prepare(struct record *record, bool fetch);

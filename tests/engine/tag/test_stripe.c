@@ -32,7 +32,7 @@ static void take_orders(struct child *parent, void *setting)
             break;
         pattern_fill(bytes, order.length, order.seed);
         struct iovec pieces[] = {{bytes, 100}, {bytes + 100, order.length - 100}};
-        tp_layout layout = {.iov = pieces, .iov_count = 2};
+        tp_layout layout = {.size = sizeof layout, .iov = pieces, .iov_count = 2};
         int posted = order.kind == PUT         ? tp_put(peer, bytes, order.length, KEY, 0, 0, TP_DATA, NULL)
                      : order.kind == IN_PIECES ? tp_sendv(peer, &layout, 1, 0, 0, NULL)
                                                : tp_send(peer, bytes, order.length, 1, 0, 0, NULL);
@@ -63,7 +63,7 @@ static void start(int rails, const char *senders_setting, const char *our_settin
 
 static void ask(struct order order)
 {
-    assert_true(tp_send(peer, &order, sizeof order, 0, 0, TP_INJECT, NULL) >= 0);
+    finish(endpoint, tp_send(peer, &order, sizeof order, 0, 0, 0, NULL));
 }
 
 static void end(void)
@@ -146,23 +146,26 @@ static void encrypted_rails_work(void **state)
     end();
 }
 
-static int count_busy_rails(int rails)
+/* By a few messages, which come after any race to choose the link. */
+static int count_rails_used(int rails)
 {
-    int busy = 0;
+    long before[3];
+    int used = 0;
+    fetch(KIB, 0, SEND);
     for (int i = 0; i < rails; i++)
-        busy += received_on(i) > MIB;
-    return busy;
+        before[i] = received_on(i);
+    for (int i = 0; i < 8; i++)
+        fetch(8 * MIB, i, SEND);
+    for (int i = 0; i < rails; i++)
+        used += received_on(i) - before[i] > 4 * MIB;
+    return used;
 }
 
 static void the_senders_setting_of_one_turns_striping_off(void **state)
 {
     (void)state;
     start(2, "TRANSPORT_RAILS=1", NULL);
-    fetch(KIB, 0, SEND);
-    long before[] = {received_on(0), received_on(1)};
-    for (int i = 0; i < 8; i++)
-        fetch(8 * MIB, i, SEND);
-    assert_true(received_on(0) - before[0] < 100 * KIB || received_on(1) - before[1] < 100 * KIB);
+    assert_int_equal(count_rails_used(2), 1);
     end();
 }
 
@@ -170,16 +173,9 @@ static void the_setting_caps_the_rails(void **state)
 {
     (void)state;
     start(3, NULL, "TRANSPORT_RAILS=2");
-    for (double end = deadline(); count_busy_rails(3) < 2; assert_before(end))
-        fetch(8 * MIB, 1, SEND);
-    long before[3], idle = 0;
-    for (int i = 0; i < 3; i++)
-        before[i] = received_on(i);
-    for (int i = 0; i < 8; i++)
-        fetch(8 * MIB, i, SEND);
-    for (int i = 0; i < 3; i++)
-        idle += received_on(i) - before[i] < 100 * KIB;
-    assert_true(idle >= 1);
+    for (double end = deadline(); count_rails_used(3) < 2;)
+        assert_before(end);
+    assert_int_equal(count_rails_used(3), 2);
     end();
 }
 
