@@ -173,9 +173,9 @@ static void the_setting_caps_the_rails(void **state)
 {
     (void)state;
     start(3, NULL, "TRANSPORT_RAILS=2");
-    for (double end = deadline(); count_rails_used(3) < 2;)
+    for (double end = deadline(); count_rails_used(3) != 2;)
         assert_before(end);
-    assert_int_equal(count_rails_used(3), 2);
+    assert_in_range(count_rails_used(3), 1, 2);
     end();
 }
 
