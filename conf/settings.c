@@ -26,6 +26,7 @@ enum {
     RENDEZVOUS,
     PROGRESS,
     LOG,
+    DISABLE,
     SETTING_COUNT
 };
 enum { TIMEOUT_MAX_S = 1000000 };
@@ -76,6 +77,10 @@ const tp_setting library_settings[SETTING_COUNT + 1] = {
                   "the program polls."},
     [LOG] = {"TRANSPORT_LOG", TP_SETTING_TEXT, "warn", 0, 0,
              "What to print on stderr: error, warn, info (adds each peer's route and counters) or debug."},
+    [DISABLE] =
+        {"TRANSPORT_DISABLE", TP_SETTING_NUMBER, "off", 0, 1,
+         "Whether an MPI job keeps the MPI's own transport, though libtransport is the site's default. "
+         "It is read only from the environment."},
 };
 
 const tp_setting *setting_named(const tp_setting *declared, const char *name)

@@ -13,6 +13,8 @@ _transportctl() {
         choices="--help --version $("$program" --help | awk '/^  [a-z]/ { print $1 }')"
     elif [[ $previous == --mpi ]]; then
         choices='openmpi4 openmpi5 mpich intel'
+    elif [[ $previous == --format ]]; then
+        choices='sh tcl lua mca'
     elif [[ $word == -* ]]; then
         choices="--help $("$program" "$command" --help 2>/dev/null |
             grep -E '^(Usage:| +--)' | grep -oE -- '--[a-z-]+' | sort -u)"

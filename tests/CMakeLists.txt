@@ -39,6 +39,12 @@ endfunction()
 
 set(no_site_file TRANSPORT_CONF=/dev/null)
 
+# Where tests/ofi/install-peers puts its programs.
+set(peers "$ENV{XDG_CACHE_HOME}/transport-peers")
+if("$ENV{XDG_CACHE_HOME}" STREQUAL "")
+  set(peers "$ENV{HOME}/.cache/transport-peers")
+endif()
+
 # The usual case: test_NAME.c in this folder, on the library and the harness, with no site file.
 # ALSO_WITHOUT_THREAD adds NAME_without_thread, the same program under TRANSPORT_PROGRESS=off.
 function(transport_add_library_test name)

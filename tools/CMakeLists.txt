@@ -8,16 +8,17 @@ add_executable(transportctl
   transportctl.c output.c
   info.c
   check.c
-  doctor/adapters.c doctor/configuration.c doctor/doctor.c doctor/interfaces.c doctor/intel_mpi.c doctor/process.c
+  doctor/adapters.c doctor/configuration.c doctor/doctor.c doctor/interfaces.c doctor/intel_mpi.c doctor/mpi.c doctor/process.c
   ping.c
   run/choices.c run/components.c run/conflicts.c run/forward.c run/hosts.c run/libfabric.c run/programs.c run/recognise.c run/run.c
-  run/print.c run/settings.c run/text.c
+  run/print.c run/settings.c run/site_default.c run/text.c ../mpi/selection/choice.c
   mesh/judge.c mesh/measure.c mesh/mesh.c mesh/pmi.c
   verify/verify.c verify/trial.c verify/side.c verify/data.c verify/rules_link.c verify/rules_sizes.c
   verify/rules_sends.c verify/rules_matching.c verify/rules_model.c verify/rules_waiting.c
   verify/rules_memory.c verify/rules_one_sided.c verify/rules_peers.c
 )
 target_link_libraries(transportctl PRIVATE transport PkgConfig::JANSSON Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(transportctl PRIVATE ${PROJECT_SOURCE_DIR})
 install(TARGETS transportctl COMPONENT tools)
 
 target_link_libraries(transportctl PRIVATE PkgConfig::SODIUM)

@@ -1,6 +1,9 @@
 set(TRANSPORT_OPENMPI_TREES "" CACHE STRING
   "Folders in which a site's Open MPI 4.1 or 5 was configured; each gets components in place of the system's")
 
+set(longest_prefix 400)
+string(REPEAT / ${longest_prefix} room_for_prefix)
+
 # Builds the components against an imported target, unless that series has them already. The target is
 # mca_pml_transportSUFFIX.
 function(add_components openmpi version suffix)
@@ -30,14 +33,26 @@ function(add_components openmpi version suffix)
   transport_optimise(${target})
   target_link_options(${target} PRIVATE LINKER:-z,nodelete)
   set_target_properties(${target} PROPERTIES
-    OUTPUT_NAME mca_pml_transport PREFIX "" C_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN/../.."
+    OUTPUT_NAME mca_pml_transport PREFIX "" C_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN/../..:${room_for_prefix}"
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
   install(TARGETS ${target} LIBRARY DESTINATION ${folder} COMPONENT openmpi)
-  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
+  # Through a link in Open MPI's own folder, $ORIGIN leads nowhere. The prefix is known only on installing.
+  install(CODE "
+    set(libraries [[${CMAKE_INSTALL_LIBDIR}]])
+    get_filename_component(libraries \"\${libraries}\" ABSOLUTE BASE_DIR \"\${CMAKE_INSTALL_PREFIX}\")
+    set(path [[$ORIGIN/../..]])
+    string(LENGTH \"\${libraries}\" length)
+    if(NOT CMAKE_INSTALL_PREFIX STREQUAL /usr AND length LESS_EQUAL ${longest_prefix})
+      string(APPEND path \":\${libraries}\")
+    endif()
+    file(RPATH_CHANGE FILE \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${folder}/mca_pml_transport.so\"
+      OLD_RPATH [[$ORIGIN/../..:${room_for_prefix}]] NEW_RPATH \"\${path}\")"
+    COMPONENT openmpi)
   foreach(framework coll mpool osc)
-    set(link ${PROJECT_BINARY_DIR}/${folder}/mca_${framework}_transport.so)
-    file(CREATE_LINK mca_pml_transport.so ${link} SYMBOLIC)
-    install(FILES ${link} DESTINATION ${folder} COMPONENT openmpi)
+    add_module_link(${folder}/mca_${framework}_transport.so mca_pml_transport.so openmpi)
+  endforeach()
+  foreach(framework hook schizo)
+    add_module_link(${folder}/mca_${framework}_transport.so ../openmpi-default/mca_hook_transport.so openmpi)
   endforeach()
 endfunction()
 

@@ -59,6 +59,55 @@ with_nodes() {
         export OMPI_MCA_plm_rsh_agent=$NODES_AGENT OMPI_MCA_plm_rsh_no_tree_spawn=1 OMPI_MCA_rtc=^hwloc
 }
 
+# with_slurm SCENARIO...: starts the scenario again on the login node of a Slurm cluster, unless it is there.
+with_slurm() {
+    if [ -z "${NODES:-}" ]; then
+        if [ "$(cat /proc/self/setgroups)" != allow ]; then
+            echo "Skipped: slurmd needs real root, to set a job's groups"
+            exit 77
+        fi
+        "$here/../support/slurm" "$script" "$@"
+        exit
+    fi
+}
+
+# use_mpi NAME: sets `mpirun`, `suite`, `pmi` for srun --mpi, and `over_nodes`, a launch line for one rank on each
+# node. NAME is debian, for the system's Open MPI, or a folder of PEERS.
+# shellcheck disable=SC2034
+use_mpi() {
+    local root=${PEERS:-}/$1
+    mpirun=$root/bin/mpiexec suite=mpi_suite_$1 pmi=pmi2
+    unset I_MPI_ROOT LD_LIBRARY_PATH
+    case $1 in
+    debian) mpirun=$(command -v mpirun.openmpi) suite=mpi_suite ;;&
+    debian | ompi5) pmi=pmix over_nodes=("$mpirun" --host "${NODES:-}") ;;
+    mpich) over_nodes=("$mpirun" -launcher rsh -launcher-exec "${NODES_AGENT:-}" -iface switch -hosts "${NODES:-}") ;;
+    impi)
+        export I_MPI_ROOT=$root LD_LIBRARY_PATH=$root/lib
+        over_nodes=("$mpirun" -bootstrap rsh -bootstrap-exec "${NODES_AGENT:-}" -iface switch -hosts "${NODES:-}" -ppn 1)
+        ;;
+    esac
+}
+
+# on_libtransport COMMAND..., on_stock COMMAND...: a job of mpi_suite passes, on that transport.
+on_libtransport() {
+    TRANSPORT_LOG=info exits 0 "$@"
+    says '^passed '
+    says ' via (shm|sockets)'
+    says_times 0 'unable to open|bad prefix|component_path|^libtransport.* warn'
+}
+
+on_stock() {
+    TRANSPORT_LOG=info exits 0 "$@"
+    says '^passed '
+    says_times 0 'libtransport|unable to open|bad prefix|component_path'
+}
+
+across_both_nodes() {
+    says 'node1.* via sockets'
+    says 'node2.* via sockets'
+}
+
 # slots COUNT: a --host list with that many slots on each node.
 slots() {
     echo "${NODES//,/:$1,}:$1"

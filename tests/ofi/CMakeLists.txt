@@ -55,10 +55,6 @@ if(TARGET mpi_suite)
   endif()
 endif()
 
-set(peers "$ENV{XDG_CACHE_HOME}/transport-peers")
-if("$ENV{XDG_CACHE_HOME}" STREQUAL "")
-  set(peers "$ENV{HOME}/.cache/transport-peers")
-endif()
 set(job_environment BUILD=${PROJECT_BINARY_DIR} PEERS=${peers} TRANSPORT_CONF=/dev/null)
 file(GLOB suite_sources CONFIGURE_DEPENDS ../mpi/suite/*.c)
 

@@ -18,6 +18,7 @@ static const struct {
     void (*examine)(struct doctor *doctor);
 } examinations[] = {
     {"configuration", examine_configuration},
+    {"mpi", examine_mpi},
     {"intel-mpi", examine_intel_mpi},
     {"memlock", examine_memlock},
     {"descriptors", examine_descriptors},

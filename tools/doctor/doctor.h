@@ -37,6 +37,7 @@ bool may_run_on(const char *cpu_list);
 bool has_rdma_device(void);
 
 void examine_configuration(struct doctor *doctor);
+void examine_mpi(struct doctor *doctor);
 void examine_intel_mpi(struct doctor *doctor);
 void examine_memlock(struct doctor *doctor);
 void examine_descriptors(struct doctor *doctor);

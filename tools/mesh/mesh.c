@@ -291,7 +291,8 @@ int command_mesh(int argc, char **argv)
 #endif
     if (!launched)
         return command_misused(
-            "no launcher answers; start it as: mpirun --map-by ppr:1:node transportctl mesh");
+            "no launcher answers; start it as: mpirun --map-by ppr:1:node transportctl mesh, "
+            "or under Slurm: srun --mpi=pmi2 --ntasks-per-node=1 transportctl mesh");
     int status = store.ranks > 1 ? run_mesh(json, timeout) : command_misused("it needs two ranks or more");
     store.close();
     return status;

@@ -176,6 +176,6 @@ void read_choices(struct job *job)
             read_parameter_files(job, word[1], ARGUMENT);
     }
     read_words(&(struct source){job, "the command", ARGUMENT, false}, job->command);
-    if (job->mpi == OPEN_MPI_4 || job->mpi == OPEN_MPI_5)
+    if (job->mpi != MPICH && job->mpi != INTEL_MPI)
         read_open_mpi_files(job);
 }

@@ -14,22 +14,6 @@ static const char how_to_build[] =
     "build libtransport where Open MPI's internal headers are installed (libopenmpi-dev), or with "
     "-DTRANSPORT_OPENMPI_TREES=DIR, where DIR is the folder in which this Open MPI was configured";
 
-/* Open MPI need not yield, since tp_poll() does on a shared CPU. */
-#define OUR_COMPONENTS                                                                                       \
-    {"OMPI_MCA_mca_base_component_path", "SYSTEM_DEFAULT:USER_DEFAULT", FOLDER},                             \
-        {"OMPI_MCA_pml", "transport", REQUIRED}, {"OMPI_MCA_osc", "transport,sm", REQUIRED},                 \
-        {"OMPI_MCA_btl", "self", UNUSED}, {"OMPI_MCA_coll_sm_priority", "0", GUARDED},                       \
-        {"OMPI_MCA_mpi_yield_when_idle", "0", TUNING}, NO_FOREIGN_COLLECTIVES
-
-static const struct setting open_mpi_4[] = {OUR_COMPONENTS, {0}};
-
-static const struct setting open_mpi_5[] = {
-    OUR_COMPONENTS,
-    /* Unless this is set, the launcher hands Open MPI's path to PMIx too, which warns of every file in it. */
-    {"PMIX_MCA_mca_base_component_path", ":", TUNING},
-    {0},
-};
-
 /* The libmpi that the ranks will load, or NULL. A program such as Python shows none, but ompi_info does. */
 static const char *library_of(const struct job *job)
 {
@@ -73,7 +57,7 @@ static const char *why_it_does_not_fit(const char *library, const char *componen
 const char *route_by_components(const struct job *job, struct route *route)
 {
     bool is_4 = job->mpi == OPEN_MPI_4;
-    *route = (struct route){.settings = is_4 ? open_mpi_4 : open_mpi_5,
+    *route = (struct route){.settings = is_4 ? open_mpi_4_on_components : open_mpi_5_on_components,
                             .folder = module_folder(is_4 ? "openmpi" : "openmpi5")};
     const char *component = text_of("%s/mca_pml_transport.so", route->folder);
     if (access(component, R_OK) != 0)

@@ -18,7 +18,7 @@ static bool only_excludes(const char *value, const char *needed)
 static bool is_allowed(const struct setting *setting, const char *value)
 {
     if (setting->rule == FILTER)
-        return *value == '^' ? only_excludes(value, setting->value) : list_has(value, ',', setting->value);
+        return list_admits(value, setting->value);
     return list_has(setting->value, '|', value) ||
            strcmp(value, list_with(setting->value, ',', MONITORING)) == 0;
 }

@@ -9,13 +9,11 @@
 /* Ours and the user's own for libtransport. Open MPI's launchers carry OMPI_* and PMIX_* by themselves. */
 static struct variable *needed_by_ranks(const struct variable *ours)
 {
-    static const char *const starts[] = {"TRANSPORT_", "FI_TRANSPORT_", "DAT_OVERRIDE=", "TMI_CONFIG="};
     struct variable *needed = NULL;
     for (char **entry = environ; *entry; entry++) {
         int length = (int)strcspn(*entry, "=");
-        for (size_t i = 0; i < sizeof starts / sizeof *starts; i++)
-            if (starts_with(*entry, starts[i]) && (*entry)[length])
-                set_variable(&needed, text_of("%.*s", length, *entry), *entry + length + 1);
+        if (is_user_variable(*entry))
+            set_variable(&needed, text_of("%.*s", length, *entry), *entry + length + 1);
     }
     for (; ours; ours = ours->next)
         if (!starts_with(ours->name, "OMPI_") && !starts_with(ours->name, "PMIX_"))
@@ -75,8 +73,9 @@ static void forward_through_orte(struct job *job, const struct variable *needed,
 
 static void forward_through_prrte(const struct variable *needed, struct variable **variables)
 {
-    static const char list[] = "PMIX_MCA_pmdl_ompi_include_envars", pmix_default[] = "OMPI_*,OPAL_*";
-    set_variable(variables, list, with_names(getenv(list) ? getenv(list) : pmix_default, ',', needed));
+    const char *list = getenv(PMIX_FORWARDED_LIST);
+    set_variable(variables, PMIX_FORWARDED_LIST,
+                 with_names(list ? list : PMIX_FORWARDED_DEFAULT, ',', needed));
 }
 
 static int forward_through_hydra(struct job *job, const struct variable *needed)
@@ -102,9 +101,9 @@ static const char *slurm_export_variable(void)
     return getenv("SRUN_EXPORT_ENV") ? "SRUN_EXPORT_ENV" : "SLURM_EXPORT_ENV";
 }
 
-static int check_srun_exports(char **command)
+/* `exported` is the list that applies unless the command has one, or NULL. */
+static int check_srun_exports(char **command, const char *exported)
 {
-    const char *exported = getenv(slurm_export_variable());
     for (char **word = command; *word; word++) {
         if (starts_with(*word, "--export="))
             exported = strchr(*word, '=') + 1;
@@ -129,8 +128,10 @@ static void make_srun_export_all(struct variable **variables)
 
 int forward(struct job *job, struct variable **variables)
 {
+    if (job->launcher == SRUN && job->prints)
+        make_srun_export_all(variables);
     if (job->launcher == SRUN)
-        return check_srun_exports(job->command);
+        return check_srun_exports(job->command, job->prints ? NULL : getenv(slurm_export_variable()));
     const struct variable *needed = needed_by_ranks(*variables);
     if (job->prints || job->launcher == LAUNCHER_UNKNOWN)
         make_srun_export_all(variables);

@@ -12,6 +12,18 @@
 
 #include "run.h"
 
+const char *read_and_close(int descriptor)
+{
+    FILE *stream = fdopen(descriptor, "r");
+    char *output = NULL;
+    size_t size = 0;
+    const char *kept = stream && getdelim(&output, &size, '\0', stream) > 0 ? text_of("%s", output) : "";
+    free(output);
+    if (stream)
+        fclose(stream);
+    return kept;
+}
+
 const char *output_of(const char *program, const char *argument)
 {
     int ends[2];
@@ -27,14 +39,7 @@ const char *output_of(const char *program, const char *argument)
                              (char *[]){(char *)program, (char *)argument, NULL}, environ);
     posix_spawn_file_actions_destroy(&actions);
     close(ends[1]);
-
-    FILE *stream = fdopen(ends[0], "r");
-    char *output = NULL;
-    size_t size = 0;
-    const char *kept = stream && getdelim(&output, &size, '\0', stream) > 0 ? text_of("%s", output) : "";
-    free(output);
-    if (stream)
-        fclose(stream);
+    const char *kept = read_and_close(ends[0]);
     if (!error)
         waitpid(child, NULL, 0);
     return kept;

@@ -75,7 +75,7 @@ static bool is_named_like_launcher(const char *path)
     return false;
 }
 
-static enum launcher launcher_of(const char *version)
+enum launcher launcher_of(const char *version)
 {
     const char *open_mpi = strstr(version, "(Open MPI) ");
     if (open_mpi)
@@ -109,6 +109,12 @@ static bool can_start(enum launcher launcher, enum mpi mpi)
     return launcher == ORTE ? mpi == OPEN_MPI_4 : launcher != PRRTE || mpi == OPEN_MPI_5;
 }
 
+/* As in `srun transportctl run -- ./app`. A batch script has no step. */
+static bool is_started_by_launcher(void)
+{
+    return getenv("SLURM_STEP_ID") || getenv("PMIX_RANK") || getenv("PMI_RANK");
+}
+
 /* Hydra and srun start more than one MPI, so the program's library counts before the launcher. */
 static int settle_mpi(struct job *job, enum mpi of_launcher, enum mpi of_library)
 {
@@ -122,7 +128,7 @@ static int settle_mpi(struct job *job, enum mpi of_launcher, enum mpi of_library
                               mpi_names[job->mpi], of_library ? job->library : launcher, mpi_names[seen]);
     if (job->mpi)
         return EXIT_GOOD;
-    if (job->launcher == LAUNCHER_UNKNOWN)
+    if (job->launcher == LAUNCHER_UNKNOWN && !is_started_by_launcher())
         return command_failed(
             "%s is not a known launcher: use the mpirun or mpiexec of Open MPI, MPICH or Intel "
             "MPI, or srun; for a wrapper or a single process, " NAME_THE_MPI,
@@ -131,7 +137,7 @@ static int settle_mpi(struct job *job, enum mpi of_launcher, enum mpi of_library
         return command_failed("%s is not an MPI that is known here: if it is derived from one, " NAME_THE_MPI,
                               job->library);
     if (!seen)
-        return command_failed("no program after srun links an MPI library: " NAME_THE_MPI);
+        return command_failed("no program in the command links an MPI library: " NAME_THE_MPI);
     job->mpi = seen;
     return seen == MPICH && !of_library ? check_hydra_has_libfabric(job->launcher_path) : EXIT_GOOD;
 }

@@ -5,35 +5,19 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "mpi/selection/choice.h"
+#include "mpi/selection/settings.h"
+
 enum mpi { MPI_UNKNOWN, OPEN_MPI_4, OPEN_MPI_5, MPICH, INTEL_MPI, MPI_COUNT };
 enum launcher { LAUNCHER_UNKNOWN, ORTE, PRRTE, HYDRA, SRUN };
 
 /* As --mpi takes them. */
 extern const char *const mpi_names[MPI_COUNT];
 
-/* One variable that matters to an MPI's choice of transport. */
-struct setting {
-    const char *name;
-    const char *value; /* under GUARDED, '|' separates the values that are allowed */
-    enum {
-        REQUIRED, /* a user's other value chooses another transport */
-        GUARDED,  /* as REQUIRED, but it need not be set */
-        UNUSED,   /* as REQUIRED, but nothing travels by it, so a user's list of exclusions is harmless */
-        FILTER,   /* never set: a user's own list stands, provided that it lets the value through */
-        TUNING,   /* only a default, or none if NULL: a user's own value stands, and reaches every rank */
-        FOLDER    /* the value is a folder of ours, which goes first in this search path */
-    } rule;
-};
+enum format { SH, TCL, LUA, MCA, FORMAT_COUNT };
 
-/* Open MPI's collectives that bring their own transports. */
-#define NO_FOREIGN_COLLECTIVES                                                                               \
-    {"OMPI_MCA_coll_hcoll_enable", "0", REQUIRED},                                                           \
-    {                                                                                                        \
-        "OMPI_MCA_coll_ucc_enable", "0", REQUIRED                                                            \
-    }
-
-/* The Open MPI components that count traffic and pass it on to others. */
-#define MONITORING "monitoring"
+/* As --format takes them. */
+extern const char *const format_names[FORMAT_COUNT];
 
 /* A value that the user or the site gave to a variable. An MCA parameter has its variable's name. */
 struct choice {
@@ -74,10 +58,20 @@ struct variable {
     struct variable *next;
 };
 
+/* What a site default does to one variable. */
+struct change {
+    const char *name;
+    char separator;           /* of a list, whose earlier items stay; '\0' if `last` is the whole value */
+    const char *first, *last; /* the items before and after those; `first` may be NULL */
+};
+
 /* ---- recognise.c ---- */
 
 /* Finds the launcher and the MPI of a job that has a command. If the MPI is known already, checks it. */
 int recognise(struct job *job);
+
+/* From what a launcher prints for --version. */
+enum launcher launcher_of(const char *version);
 
 /* ---- choices.c ---- */
 
@@ -131,10 +125,21 @@ int forward(struct job *job, struct variable **variables);
 
 void print_variables(const struct variable *variables);
 
+/* The changes end at a NULL name. */
+int print_changes(enum format format, const struct change *changes);
+
 /* From now on, an exit with any status but 0 prints a command that stops the script which evaluates it. */
 void print_failure_at_exit(void);
 
+/* ---- site_default.c ---- */
+
+/* For the job's MPI, or for all if it has none. */
+int print_site_default(const struct job *job, enum format format);
+
 /* ---- programs.c ---- */
+
+/* All that a descriptor has to read. */
+const char *read_and_close(int descriptor);
 
 /* What a program prints on stdout; "" if it cannot be run. */
 const char *output_of(const char *program, const char *argument);
@@ -173,8 +178,6 @@ bool starts_with(const char *text, const char *start);
 
 /* Whether a colon list begins with this folder. */
 bool starts_with_folder(const char *path, const char *folder);
-
-bool list_has(const char *list, char separator, const char *item);
 
 /* The list, which may be NULL, with the item at its end unless it has it already. */
 char *list_with(const char *list, char separator, const char *item);

@@ -61,12 +61,6 @@ bool starts_with(const char *text, const char *start)
     return strncmp(text, start, strlen(start)) == 0;
 }
 
-bool list_has(const char *list, char separator, const char *item)
-{
-    return strstr(text_of("%c%s%c", separator, list, separator),
-                  text_of("%c%s%c", separator, item, separator));
-}
-
 char *list_with(const char *list, char separator, const char *item)
 {
     if (!list || !*list)
