@@ -9,7 +9,7 @@ endif()
 
 add_executable(transport-bench blocking.c job.c main.c messages.c native.c overlap.c patterns.c trials.c)
 target_link_libraries(transport-bench PRIVATE transport PkgConfig::JANSSON)
-install(TARGETS transport-bench COMPONENT tools)
+transport_install_program(transport-bench)
 transport_optimise(transport-bench)
 
 # bench/compare builds peers/ against whichever peers are installed. This only keeps those sources checked.

@@ -173,9 +173,13 @@ static void serve_clients(tp_endpoint *endpoint, long clients)
         if (++gone % MAX(clients / REPORTS, 1) == 0) {
             struct rusage used;
             getrusage(RUSAGE_SELF, &used);
+#if __GLIBC_PREREQ(2, 33)
             struct mallinfo2 heap = mallinfo2();
+#else
+            struct mallinfo heap = mallinfo();
+#endif
             printf("%10ld %10.1f %10zu %14ld\n", gone, seconds_now() - start,
-                   (heap.uordblks + heap.hblkhd) >> 10, used.ru_maxrss);
+                   (size_t)(heap.uordblks + heap.hblkhd) >> 10, used.ru_maxrss);
         }
     }
 }

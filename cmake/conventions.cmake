@@ -73,6 +73,22 @@ function(transport_add_provider name)
     C_VISIBILITY_PRESET hidden INSTALL_RPATH "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
 endfunction()
 
+# The loader takes $ORIGIN from /proc, which a sandbox may lack. So the run path also names the library's folder
+# in full. Only `cmake --install` knows the prefix, and it needs room in the program for the text.
+function(transport_install_program target)
+  install(TARGETS ${target} COMPONENT tools)
+  if(CMAKE_INSTALL_PREFIX MATCHES "^/usr/?$" OR CMAKE_SKIP_RPATH OR CMAKE_SKIP_INSTALL_RPATH)
+    return()
+  endif()
+  string(REPEAT / 1024 room)
+  set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH ${room})
+  install(CODE "
+    get_filename_component(libraries \"${CMAKE_INSTALL_LIBDIR}\" ABSOLUTE BASE_DIR \"\${CMAKE_INSTALL_PREFIX}\")
+    get_filename_component(programs \"${CMAKE_INSTALL_BINDIR}\" ABSOLUTE BASE_DIR \"\${CMAKE_INSTALL_PREFIX}\")
+    file(RPATH_CHANGE FILE \"\$ENV{DESTDIR}\${programs}/${target}\" OLD_RPATH ${room} NEW_RPATH \"\${libraries}\")"
+    COMPONENT tools)
+endfunction()
+
 # Adds each subfolder that has a CMakeLists.txt.
 function(transport_add_subfolders)
   file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -146,6 +147,18 @@ static bool setting_fits_file(struct line *line)
     return !setting || !*line->value || setting_accepts(setting, line->value, line->problem);
 }
 
+/* Such a value is used as it stands, though its writer probably took the file for a shell script. */
+static bool has_shell_syntax(struct line *line)
+{
+    if (fnmatch("* TRANSPORT_*=*", line->value, FNM_CASEFOLD) == 0)
+        return !refuse(line->problem, "the value of %.80s holds another setting; give each a line of its own",
+                       line->name);
+    if (strchr(line->value, '$'))
+        return !refuse(line->problem,
+                       "the value of %.80s has a $, but variables are not expanded in this file", line->name);
+    return false;
+}
+
 static int store_lines(struct conf *conf, struct source *source, size_t length, struct problems *problems)
 {
     if (length >= 2 &&
@@ -169,6 +182,8 @@ static int store_lines(struct conf *conf, struct source *source, size_t length, 
             line.entry.line = parser.line;
             stored = store_entry(conf, &line.entry);
         } else if (kind == LINE_SETTING && setting_fits_file(&line)) {
+            if (has_shell_syntax(&line))
+                problem_add(problems, source->name, parser.line, line.problem);
             stored = store_assignment(conf, (struct assignment){line.name, line.value, FROM_FILE,
                                                                 source->name, parser.line, false});
         } else {

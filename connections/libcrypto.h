@@ -34,7 +34,7 @@
 
 #define LIBCRYPTO_FUNCTIONS(X)                                                                               \
     X(OPENSSL_init_crypto)                                                                                   \
-    X(EVP_CIPHER_CTX_new) X(EVP_CIPHER_CTX_free) X(EVP_CipherUpdate) X(EVP_CipherFinal_ex)                   \
-        VERSION_FUNCTIONS(X)
+    X(EVP_CIPHER_CTX_new)                                                                                    \
+    X(EVP_CIPHER_CTX_free) X(EVP_CipherUpdate) X(EVP_CipherFinal_ex) VERSION_FUNCTIONS(X)
 
 #endif

@@ -1,16 +1,24 @@
-# Debian packages, one for each install component, so that a fabric's or an MPI's libraries come only with
-# the package that needs them. Configure with the prefix /usr, as `./dev package` does.
+# Debian packages and RPMs, one for each install component, so that a fabric's or an MPI's libraries come only
+# with the package that needs them. Configure with the prefix /usr, as `./dev package` does.
 if(TARGET transportctl)
   install(FILES transportctl.bash RENAME transportctl COMPONENT tools
     DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 endif()
-file(GLOB manual ${PROJECT_SOURCE_DIR}/docs/*.md)
+file(GLOB manual ${PROJECT_SOURCE_DIR}/docs/*.md ${PROJECT_SOURCE_DIR}/docs/*.png)
 install(FILES ${manual} DESTINATION ${CMAKE_INSTALL_DOCDIR}/docs COMPONENT tools)
 install(FILES ../README.md ../CHANGELOG.md ../LICENSE TYPE DOC COMPONENT tools OPTIONAL)
 install(FILES ../examples/ping-pong.c DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples COMPONENT dev)
 install(DIRECTORY ../examples/provider DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples COMPONENT dev)
 
-set(CPACK_GENERATOR DEB)
+set(CPACK_GENERATOR)
+find_program(DPKG_SHLIBDEPS dpkg-shlibdeps)
+find_program(RPMBUILD rpmbuild)
+if(DPKG_SHLIBDEPS OR NOT RPMBUILD)
+  list(APPEND CPACK_GENERATOR DEB)
+endif()
+if(RPMBUILD)
+  list(APPEND CPACK_GENERATOR RPM)
+endif()
 set(CPACK_PACKAGE_CONTACT "The libtransport authors")
 set(CPACK_STRIP_FILES ON)
 set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_SOURCE_DIR}/tidy-staging.cmake)
@@ -24,11 +32,32 @@ set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS_PRIVATE_DIRS ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
 
+set(CPACK_RPM_COMPONENT_INSTALL ON)
+set(CPACK_RPM_FILE_NAME RPM-DEFAULT)
+set(CPACK_RPM_PACKAGE_LICENSE BSD-3-Clause)
+set(CPACK_RPM_PACKAGE_GROUP "System Environment/Libraries")
+set(CPACK_RPM_PACKAGE_RELOCATABLE OFF)
+set(CPACK_PACKAGE_RELOCATABLE OFF)
+set(CPACK_RPM_SPEC_MORE_DEFINE "%define _build_id_links none")
+set(CPACK_RPM_LIBRARY_USER_FILELIST "%config(noreplace) /etc/transport.conf")
+# Folders that belong to the system's own packages.
+set(CPACK_RPM_EXCLUDE_FROM_AUTO_FILELIST_ADDITION
+  /usr/${CMAKE_INSTALL_LIBDIR}/cmake /usr/${CMAKE_INSTALL_LIBDIR}/pkgconfig
+  /usr/share/bash-completion /usr/share/bash-completion/completions
+  /usr/share/licenses /usr/share/man /usr/share/man/man1 /usr/share/man/man3 /usr/share/man/man5)
+
 set(library libtransport${PROJECT_VERSION_MAJOR})
 set(same_library "${library} (= ${PROJECT_VERSION})")
 
-# DEPENDS adds to what dpkg-shlibdeps finds.
+# The fields are Debian's, and DEPENDS adds to what dpkg-shlibdeps finds. rpmbuild finds its own.
 function(describe_package component name description)
+  string(REGEX REPLACE "[0-9]+$" "" rpm_name ${name})
+  string(REGEX REPLACE "-dev$" -devel rpm_name ${rpm_name})
+  set(CPACK_RPM_${component}_PACKAGE_NAME ${rpm_name} PARENT_SCOPE)
+  set(CPACK_RPM_${component}_PACKAGE_DESCRIPTION ${description} PARENT_SCOPE)
+  if(NOT component STREQUAL LIBRARY)
+    set(CPACK_RPM_${component}_PACKAGE_REQUIRES "libtransport = ${PROJECT_VERSION}" PARENT_SCOPE)
+  endif()
   set(fields DEPENDS RECOMMENDS SUGGESTS SECTION)
   cmake_parse_arguments(PARSE_ARGV 3 arg "" "${fields}" "")
   set(CPACK_DEBIAN_${component}_PACKAGE_NAME ${name} PARENT_SCOPE)
@@ -66,5 +95,9 @@ endfunction()
 add_control_file(conffiles /etc/transport.conf)
 add_control_file(shlibs "libtransport ${PROJECT_VERSION_MAJOR} ${library} (>= ${PROJECT_VERSION})")
 add_control_file(triggers "activate-noawait ldconfig")
+
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/ldconfig "/sbin/ldconfig\n")
+set(CPACK_RPM_LIBRARY_POST_INSTALL_SCRIPT_FILE ${CMAKE_CURRENT_BINARY_DIR}/ldconfig)
+set(CPACK_RPM_LIBRARY_POST_UNINSTALL_SCRIPT_FILE ${CMAKE_CURRENT_BINARY_DIR}/ldconfig)
 
 include(CPack)

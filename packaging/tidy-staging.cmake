@@ -1,8 +1,13 @@
-# Run by CPack on the staged files. Debian wants a licence in each package, and man pages compressed.
+# Run by CPack on the staged files. Each package is to have the licence, and man pages compressed.
 foreach(component ${CPACK_COMPONENTS_ALL})
   string(TOUPPER ${component} upper)
   set(share ${CPACK_TEMPORARY_DIRECTORY}/${component}/usr/share)
-  configure_file(${CPACK_RESOURCE_FILE_LICENSE} ${share}/doc/${CPACK_DEBIAN_${upper}_PACKAGE_NAME}/copyright COPYONLY)
+  if(CPACK_GENERATOR STREQUAL RPM)
+    set(licence licenses/${CPACK_RPM_${upper}_PACKAGE_NAME}/LICENSE)
+  else()
+    set(licence doc/${CPACK_DEBIAN_${upper}_PACKAGE_NAME}/copyright)
+  endif()
+  configure_file(${CPACK_RESOURCE_FILE_LICENSE} ${share}/${licence} COPYONLY)
   file(GLOB pages ${share}/man/*/*)
   if(pages)
     execute_process(COMMAND gzip -9n ${pages} COMMAND_ERROR_IS_FATAL ANY)

@@ -9,6 +9,7 @@ add_executable(transportctl
   info.c
   check.c
   doctor/adapters.c doctor/configuration.c doctor/doctor.c doctor/interfaces.c doctor/intel_mpi.c doctor/mpi.c doctor/process.c
+  doctor/network_limits.c
   ping.c
   run/choices.c run/components.c run/conflicts.c run/forward.c run/hosts.c run/libfabric.c run/programs.c run/recognise.c run/run.c
   run/print.c run/settings.c run/site_default.c run/text.c ../mpi/selection/choice.c
@@ -19,7 +20,7 @@ add_executable(transportctl
 )
 target_link_libraries(transportctl PRIVATE transport PkgConfig::JANSSON Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(transportctl PRIVATE ${PROJECT_SOURCE_DIR})
-install(TARGETS transportctl COMPONENT tools)
+transport_install_program(transportctl)
 
 target_link_libraries(transportctl PRIVATE PkgConfig::SODIUM)
 pkg_check_modules(PMIX IMPORTED_TARGET pmix)

@@ -159,6 +159,10 @@ static bool add_peer(struct session *session, const char *text)
     if (strcmp(text, "-") == 0 && !(text = fgets(line, sizeof line, stdin)))
         return fail(session, "there is no card on standard input");
     tp_card card;
+    if (text != line && strlen(text) < TP_CARD_TEXT_SIZE / 2)
+        return fail(session,
+                    "that is no card. ping takes no host name, but the line that `transportctl ping "
+                    "--listen` prints there: ssh HOST transportctl ping --listen | transportctl ping -");
     return (tp_card_parse(text, &card) == TP_OK &&
             tp_peer_add(session->endpoint, &card, &session->peer) == TP_OK) ||
            fail(session, tp_last_error());

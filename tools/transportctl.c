@@ -70,6 +70,10 @@ static int dispatch(int argc, char **argv)
 {
     if (argc == 0)
         return print_usage(stderr, EXIT_USAGE);
+    if (strcmp(argv[0], "help") == 0 && argc > 1 && argv[1][0] != '-' && strcmp(argv[1], "help") != 0) {
+        argv[0] = argv[1];
+        argv[1] = "--help";
+    }
     if (strcmp(argv[0], "--help") == 0 || strcmp(argv[0], "-h") == 0 || strcmp(argv[0], "help") == 0)
         return print_usage(stdout, EXIT_GOOD);
     if (strcmp(argv[0], "--version") == 0) {

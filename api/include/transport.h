@@ -103,7 +103,8 @@ typedef struct tp_card {
 } tp_card;
 
 /* Reads the site files and opens the providers. `options` may be NULL. A process may have any number
- * of endpoints. A forked child may open its own; on an inherited one it may only call tp_close(). */
+ * of endpoints. A forked child may open its own; on an inherited one it may only call tp_close(). Until
+ * then the program must close only descriptors that it opened, or 0 to 2. */
 int tp_open(const tp_options *options, tp_endpoint **endpoint);
 
 /* Waits until each completed send has reached its peer, for as long as the peer's host answers (for a peer in

@@ -6,6 +6,7 @@
 #include <linux/filter.h>
 #include <netinet/ip6.h>
 #include <netinet/tcp.h>
+#include <string.h>
 
 #include "sockets.h"
 
@@ -29,7 +30,10 @@ static bool steer_probes(int fd)
         BPF_STMT(BPF_RET | BPF_K, 1),
         BPF_STMT(BPF_RET | BPF_K, 0),
     };
-    struct sock_fprog program = {sizeof code / sizeof *code, code};
+    struct sock_fprog program;
+    memset(&program, 0, sizeof program); /* valgrind checks the padding too */
+    program.len = sizeof code / sizeof *code;
+    program.filter = code;
     return setsockopt(fd, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program, sizeof program) == 0;
 }
 

@@ -21,7 +21,7 @@ endforeach()
 
 # What a user gets besides the code. None of it depends on a sanitizer.
 if(TARGET man AND NOT TRANSPORT_SANITIZE)
-  foreach(scenario moved_tree fetched_source samples man_pages completion include_check)
+  foreach(scenario moved_tree installed_manual fetched_source samples man_pages completion include_check)
     transport_add_test(release_${scenario} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/release ${scenario} TIMEOUT 300
       ENVIRONMENT BUILD=${PROJECT_BINARY_DIR} CC=${CMAKE_C_COMPILER})
   endforeach()
@@ -69,6 +69,13 @@ transport_add_test(installed_example COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install
 if(jobs)
   transport_add_test(mpi_over_scif COMMAND ${mpi_jobs} scif scif ${jobs}
     LABELS mpi ENVIRONMENT ${for_jobs} ${no_site_file} ${on_scif_mock})
+endif()
+if(jobs AND NOT TRANSPORT_SANITIZE) # valgrind cannot run a sanitized program
+  pkg_check_modules(OPENMPI REQUIRED QUIET IMPORTED_TARGET ompi-c)
+  add_executable(fresh_buffers fresh_buffers.c)
+  target_link_libraries(fresh_buffers PRIVATE PkgConfig::OPENMPI)
+  transport_add_test(mpi_under_valgrind COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/under-valgrind
+    TIMEOUT 300 LABELS mpi ENVIRONMENT ${for_jobs} ${no_site_file})
 endif()
 if(jobs AND TARGET transport-psm)
   transport_add_test(mpi_over_psm COMMAND ${with_fake_hfi} ${mpi_jobs} psm2 psm ${jobs}

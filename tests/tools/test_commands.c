@@ -1,5 +1,6 @@
 /* transportctl info, check and ping, as their user sees them. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -12,6 +13,9 @@ static void usage_is_explained(void **state)
     static const char *const commands[] = {"", "info", "check", "ping", "doctor"};
     for (size_t i = 0; i < sizeof commands / sizeof *commands; i++) {
         assert_contains(run(0, "transportctl %s --help", commands[i])->out, "Usage: transportctl");
+        char *help = strdup(run(0, "transportctl %s --help", commands[i])->out);
+        assert_string_equal(run(0, "transportctl help %s", commands[i])->out, help);
+        free(help);
         assert_contains(run(2, "transportctl %s --nonsense", commands[i])->err, "--nonsense");
     }
     static const char *const wrong[] = {"",
@@ -189,10 +193,44 @@ static void the_listener_fails_if_its_client_goes_away(void **state)
     assert_contains(text, "exit 1");
 }
 
+static void mistakes_are_blamed_on_what_the_user_typed(void **state)
+{
+    (void)state;
+    assert_contains(run(1, "transportctl ping node2")->err, "ping takes no host name");
+    assert_contains(run(2, "transportctl help inof")->err, "no command \"inof\"");
+    static const char *const subjects[][2] = {
+        {"scif", "no SCIF device"}, {"sokets", "sockets"}, {"./x.so", "libtransport-NAME.so"}};
+    for (size_t i = 0; i < sizeof subjects / sizeof *subjects; i++) {
+        const char *err = run(1, "transportctl verify %s", subjects[i][0])->err;
+        assert_contains(err, subjects[i][1]);
+        assert_lacks(err, "TRANSPORT_PROVIDERS");
+    }
+}
+
+static void check_names_shell_syntax_in_a_setting(void **state)
+{
+    (void)state;
+    write_file("site", "TRANSPORT_MODULE_PATH=a TRANSPORT_LOG=info\nTRANSPORT_MODULE_PATH=$HOME/modules\n");
+    const char *out = run(1, "transportctl check site")->out;
+    assert_contains(out, "site:1: the value of TRANSPORT_MODULE_PATH holds another setting");
+    assert_contains(out, "site:2: the value of TRANSPORT_MODULE_PATH has a $");
+    run(0, "TRANSPORT_CONF=site " JOB);
+}
+
+static void the_tools_work_with_signals_ignored_and_blocked(void **state)
+{
+    (void)state;
+    run(0, "env --ignore-signal --block-signal transportctl verify --small --rules killed shm");
+    assert_lacks(run(0, "env --ignore-signal=CHLD transportctl doctor; true")->out, "No child");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         host_test(usage_is_explained),
+        host_test(mistakes_are_blamed_on_what_the_user_typed),
+        host_test(check_names_shell_syntax_in_a_setting),
+        host_test(the_tools_work_with_signals_ignored_and_blocked),
         host_test(check_reports_entries_and_problems),
         host_test(check_knows_the_settings_of_installed_providers),
         host_test(text_from_a_file_stays_text),

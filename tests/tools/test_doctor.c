@@ -198,13 +198,13 @@ static void old_intel_mpi_settings_get_their_equivalent(void **state)
     (void)state;
     static const char *const cases[][2] = {
         {"I_MPI_DEVICE=ssm", "set TRANSPORT_PROVIDERS=shm,sockets"},
-        {"I_MPI_DEVICE=rdssm:OpenIB-cma", "set TRANSPORT_PROVIDERS=shm,OpenIB-cma"},
-        {"I_MPI_DEVICE=rdma:OpenIB-cma", "set TRANSPORT_PROVIDERS=OpenIB-cma"},
-        {"I_MPI_FABRICS=shm:dapl", "set TRANSPORT_PROVIDERS=shm,verbs-ucm,verbs-cm"},
+        {"I_MPI_DEVICE=rdssm:OpenIB-cma", "set TRANSPORT_PROVIDERS=shm,OpenIB-cma,sockets"},
+        {"I_MPI_DEVICE=rdma:OpenIB-cma", "set TRANSPORT_PROVIDERS=OpenIB-cma,sockets"},
+        {"I_MPI_FABRICS=shm:dapl", "set TRANSPORT_PROVIDERS=shm,verbs-ucm,verbs-cm,sockets"},
         {"I_MPI_FABRICS=tcp:tcp", "set TRANSPORT_PROVIDERS=sockets"},
         {"I_MPI_FABRICS_LIST=tmi,ofa,dapl,tcp", "set TRANSPORT_PROVIDERS=shm,psm,verbs-ucm,verbs-cm,sockets"},
-        {"I_MPI_DAPL_PROVIDER=ofa-v2-ib0", "set TRANSPORT_PROVIDERS=shm,ofa-v2-ib0"},
-        {"I_MPI_TMI_PROVIDER=psm2", "set TRANSPORT_PROVIDERS=shm,psm2"},
+        {"I_MPI_DAPL_PROVIDER=ofa-v2-ib0", "set TRANSPORT_PROVIDERS=shm,ofa-v2-ib0,sockets"},
+        {"I_MPI_TMI_PROVIDER=psm2", "set TRANSPORT_PROVIDERS=shm,psm2,sockets"},
         {"I_MPI_FALLBACK=disable", "TRANSPORT_PROVIDERS, which turns fallback off"},
         {"I_MPI_TCP_NETMASK=ib0:10.1.0.0/16", "set TRANSPORT_INTERFACES=ib0,10.1.0.0/16"},
     };
@@ -216,6 +216,48 @@ static void old_intel_mpi_settings_get_their_equivalent(void **state)
     assert_finding("note", "I_MPI_FABRICS", "TRANSPORT_PROVIDERS=shm,sockets");
     doctor("I_MPI_FABRICS=shm:ofi");
     assert_finding("note", "I_MPI_FABRICS", "nothing to carry over");
+}
+
+static void a_host_that_is_left_with_shm_alone_is_named(void **state)
+{
+    (void)state;
+    doctor("TRANSPORT_PROVIDERS=shm,verbs-ucm,psm");
+    assert_finding("problem", "cannot leave this host", "end TRANSPORT_PROVIDERS with sockets");
+    doctor("TRANSPORT_PROVIDERS=shm");
+    assert_finding("note", "cannot leave this host", "sockets");
+}
+
+static void a_short_queue_of_connections_is_named(void **state)
+{
+    (void)state;
+    doctor("unshare --net sh -c 'sysctl -qw net.core.somaxconn=128 && exec \"$@\"' sh");
+    assert_finding("note", "net.core.somaxconn is 128", "sysctl net.core.somaxconn=4096");
+}
+
+/* Only the host's first network namespace shows the table, so /proc is made up. */
+static const struct outcome *doctor_with_neighbours(const char *limit, unsigned entries, unsigned overflows)
+{
+    char statistics[256];
+    snprintf(statistics, sizeof statistics,
+             "entries allocs\n%1$08x 1 2 3 4 5 6 7 8 9 a b %2$08x\n%1$08x 1 2 3 4 5 6 7 8 9 a b %2$08x\n",
+             entries, overflows);
+    write_file("proc/net/stat/arp_cache", statistics);
+    write_file("proc/sys/net/ipv4/neigh/default/gc_thresh3", limit);
+    return doctor("unshare --mount sh -c 'mount --bind proc/sys /proc/sys && mount --bind proc/net "
+                  "/proc/$$/net && exec \"$@\"' sh");
+}
+
+static void a_neighbour_table_that_is_too_small_is_named(void **state)
+{
+    (void)state;
+    doctor_with_neighbours("1024\n", 1000, 0);
+    assert_finding("problem", "holds 1000 of at most 1024", "net.ipv4.neigh.default.gc_thresh3");
+    doctor_with_neighbours("1024\n", 20, 16);
+    assert_finding("note", "has overflowed 32 times", "gc_thresh3");
+    doctor_with_neighbours("128\n", 20, 0);
+    assert_finding("note", "room for only 128", "gc_thresh3");
+    doctor_with_neighbours("1024\n", 20, 0);
+    reported("passed", "message", "room for 1024 hosts");
 }
 
 int main(void)
@@ -231,6 +273,9 @@ int main(void)
         host_test(unusual_addresses_count_as_reachable),
         host_test(faults_in_the_configuration_are_named),
         host_test(old_intel_mpi_settings_get_their_equivalent),
+        host_test(a_host_that_is_left_with_shm_alone_is_named),
+        host_test(a_short_queue_of_connections_is_named),
+        host_test(a_neighbour_table_that_is_too_small_is_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

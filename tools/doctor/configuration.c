@@ -29,6 +29,15 @@ static bool provider_is_used(const json_t *entries, const char *provider)
     return false;
 }
 
+static void report_only_shm(struct doctor *doctor)
+{
+    const char *asked = member(surveyed(doctor, "settings", "TRANSPORT_PROVIDERS"), "value");
+    finding(doctor, strcasecmp(asked, "shm") == 0 ? NOTE : PROBLEM,
+            *asked ? "end TRANSPORT_PROVIDERS with sockets, or unset it"
+                   : "see in transportctl info why sockets is not used",
+            "a job would use only shm, so it cannot leave this host");
+}
+
 static void examine_entries(struct doctor *doctor)
 {
     const json_t *entries = json_object_get(doctor->survey, "entries");
@@ -51,7 +60,9 @@ static void examine_entries(struct doctor *doctor)
                 "%s%sthe entry %s does not work: %s", place_of(entry), after_place(entry),
                 member(entry, "name"), why);
     }
-    if (*used)
+    if (strcmp(used, "shm") == 0)
+        report_only_shm(doctor);
+    else if (*used)
         passed(doctor, "a job would use %s", used);
     json_decref(causes);
 }

@@ -27,6 +27,8 @@ static const struct {
     {"adapters", examine_adapters},
     {"libraries", examine_libraries},
     {"interfaces", examine_interfaces},
+    {"backlog", examine_backlog},
+    {"neighbours", examine_neighbours},
 };
 
 static json_t *record(struct doctor *doctor, json_t *array, const char *format, va_list arguments)

@@ -46,5 +46,7 @@ void examine_cross_memory_attach(struct doctor *doctor);
 void examine_adapters(struct doctor *doctor);
 void examine_libraries(struct doctor *doctor);
 void examine_interfaces(struct doctor *doctor);
+void examine_backlog(struct doctor *doctor);
+void examine_neighbours(struct doctor *doctor);
 
 #endif

@@ -27,6 +27,13 @@ static const char *providers_for(const char *fabric, size_t length)
 /* Each of these writes the remedy for a value, and returns false if there is nothing to carry over. */
 typedef bool translation(const char *value, char remedy[LINE_SIZE]);
 
+/* The list ends with sockets, or a node without that adapter could reach no other. */
+static void advise_providers(const char *first, const char *rest, char *remedy)
+{
+    snprintf(remedy, LINE_SIZE, "set TRANSPORT_PROVIDERS=%s%s%s", first, rest,
+             strstr(rest, "sockets") ? "" : ",sockets");
+}
+
 static bool translate_fabric_list(const char *value, const char *first, char *remedy)
 {
     char list[256];
@@ -36,7 +43,7 @@ static bool translate_fabric_list(const char *value, const char *first, char *re
         if (providers && !strstr(list, providers) && used < sizeof list / 2)
             used += (size_t)sprintf(list + used, "%s%s", used ? "," : "", providers);
     }
-    snprintf(remedy, LINE_SIZE, "set TRANSPORT_PROVIDERS=%s", list);
+    advise_providers("", list, remedy);
     return used > start;
 }
 
@@ -52,7 +59,7 @@ static bool translate_fabrics_list(const char *value, char *remedy)
 
 static bool translate_provider(const char *value, char *remedy)
 {
-    snprintf(remedy, LINE_SIZE, "set TRANSPORT_PROVIDERS=shm,%s", value);
+    advise_providers("shm,", value, remedy);
     return true;
 }
 
@@ -62,7 +69,7 @@ static bool translate_device(const char *value, char *remedy)
     if (!entry || !entry[1])
         return translate_fabric_list(value, "", remedy);
     bool with_shm = strncasecmp(value, "rdssm:", strlen("rdssm:")) == 0;
-    snprintf(remedy, LINE_SIZE, "set TRANSPORT_PROVIDERS=%s%s", with_shm ? "shm," : "", entry + 1);
+    advise_providers(with_shm ? "shm," : "", entry + 1, remedy);
     return true;
 }
 

@@ -1,6 +1,7 @@
 /* What this process inherits, and so a job would: limits, CPUs and the right to read a peer's memory. */
 #include <errno.h>
 #include <sched.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/uio.h>
@@ -158,8 +159,10 @@ static int try_cross_memory_attach(void)
 {
     char original = 1, copy;
     int status;
+    signal(SIGCHLD, SIG_DFL); /* if the caller ignored it, there would be no status to wait for */
     pid_t parent = getpid(), child = fork();
     if (child == 0) {
+        setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}); /* a seccomp filter may kill it */
         struct iovec here = {&copy, 1}, there = {&original, 1};
         _exit(process_vm_readv(parent, &here, 1, &there, 1, 0) == 1 ? 0 : errno);
     }

@@ -67,6 +67,18 @@ static void note_first_used_entry(const tp_fact *fact, void *state)
         snprintf(identity->provider, sizeof identity->provider, "%s", fact->provider);
 }
 
+/* The library's sentence blames TRANSPORT_PROVIDERS, which only this program has set. */
+static void conclude_unusable(struct verdict *verdict, const char *error)
+{
+    static const char opening[] = "TRANSPORT_PROVIDERS, set in the environment, names ";
+    if (strncmp(error, opening, strlen(opening)) == 0) {
+        CONCLUDE(verdict, MISBEHAVES, "the command names %s", error + strlen(opening));
+        return;
+    }
+    const char *advice = strstr(error, ". TRANSPORT_PROVIDERS=");
+    CONCLUDE(verdict, MISBEHAVES, "%.*s", (int)(advice ? (size_t)(advice - error) : strlen(error)), error);
+}
+
 bool identify_provider(struct plan *plan, struct verdict *verdict)
 {
     struct identity *identity = shared_memory(sizeof *identity);
@@ -77,7 +89,7 @@ bool identify_provider(struct plan *plan, struct verdict *verdict)
     if (child == 0) {
         alarm(plan->watchdog_seconds);
         if (tp_survey(NULL, note_first_used_entry, identity) != TP_OK)
-            CONCLUDE(&identity->verdict, MISBEHAVES, "%s", tp_last_error());
+            conclude_unusable(&identity->verdict, tp_last_error());
         else if (!identity->provider[0])
             CONCLUDE(&identity->verdict, MISBEHAVES, "no entry of that name is usable on this host");
         exit(EXIT_SUCCESS);

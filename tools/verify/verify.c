@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -158,6 +159,12 @@ static int try_rules(struct request *request, json_t *report)
 {
     struct plan *plan = &request->plan;
     struct verdict verdict;
+    /* The caller may have ignored or blocked the signals by which children are watched. */
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    signal(SIGCHLD, SIG_DFL);
+    signal(SIGALRM, SIG_DFL);
     bool usable = identify_provider(plan, &verdict), hopeless = !usable;
     unsigned kept = 0, broken = 0, skipped = 0;
     const struct rule *rule;
