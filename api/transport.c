@@ -161,6 +161,13 @@ void tp_peer_set_context(tp_peer *peer, void *context)
     atomic_store_explicit(&peer->context, context, memory_order_release);
 }
 
+void tp_peer_set_rank(tp_peer *peer, int rank)
+{
+    endpoint_lock(peer->endpoint);
+    peer->remote.rank_plus_1 = rank < 0 ? 0 : (uint32_t)rank + 1;
+    endpoint_unlock(peer->endpoint);
+}
+
 void *tp_peer_context(const tp_peer *peer)
 {
     return atomic_load_explicit(&peer->context, memory_order_acquire);
@@ -483,4 +490,18 @@ int tp_check_file(const char *path, tp_visitor *visit, void *state)
     int status = ports_check_file(path, visit, state);
     freelocale(uselocale(callers));
     return status;
+}
+
+/* ---- Looking inside a process ---- */
+
+void tp_set_tag_format(tp_endpoint *endpoint, tp_tag_format format)
+{
+    endpoint->tag_format = format; /* only other processes read it */
+}
+
+int tp_inspect(int pid, tp_observer *observe, void *state)
+{
+    REQUIRE(pid > 0, "pid is not positive");
+    REQUIRE_SET(observe);
+    return inspect_process(pid, observe, state);
 }

@@ -68,6 +68,16 @@ bool lock_borrow(struct lock *lock)
     return !atomic_load_explicit(&lock->owner_inside, memory_order_acquire);
 }
 
+void lock_borrow_patiently(struct lock *lock)
+{
+    enum { SPINS = 4096 }; /* longer than most calls, unless the owner is waiting for this CPU */
+    lock_borrow(lock);
+    for (unsigned looks = 0; atomic_load_explicit(&lock->owner_inside, memory_order_acquire); looks++) {
+        if (looks >= SPINS)
+            nanosleep(&(struct timespec){.tv_nsec = 20 * MICROSECOND}, NULL);
+    }
+}
+
 bool lock_give_back(struct lock *lock)
 {
     bool wanted = atomic_load_explicit(&lock->wanted, memory_order_relaxed);

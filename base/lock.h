@@ -73,5 +73,7 @@ static inline void lock_leave(struct lock *lock)
  * Either way lock_give_back() must follow, which returns whether a caller is waiting. */
 bool lock_borrow(struct lock *lock);
 bool lock_give_back(struct lock *lock);
+/* As lock_borrow(), but waits for the owner's call to end. */
+void lock_borrow_patiently(struct lock *lock);
 
 #endif

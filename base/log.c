@@ -9,6 +9,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/launcher.h"
+
 enum { FORMATS_MAX = 128, ERROR_REPEATS = 8, LINE_SIZE = 2048 };
 
 /* How often this format was logged before. Lock-free, so that a forked child never finds it locked. */
@@ -41,6 +43,17 @@ static void write_without_signals(const char *line, size_t length)
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
+char *log_printable(char *text)
+{
+    for (unsigned char *byte = (unsigned char *)text; *byte; byte++) {
+        if (byte[0] == 0xc2 && byte[1] >= 0x80 && byte[1] < 0xa0)
+            byte[0] = byte[1] = '?';
+        else if (*byte < ' ' || *byte == 0x7f)
+            *byte = '?';
+    }
+    return text;
+}
+
 void log_line_v(tp_log_level threshold, tp_log_level level, const char *format, va_list arguments)
 {
     static const char *const names[] = {"error", "warning", "info", "debug"};
@@ -49,16 +62,14 @@ void log_line_v(tp_log_level threshold, tp_log_level level, const char *format, 
     if (level <= TP_LOG_WARN && count_use(format) >= (level == TP_LOG_WARN ? 1 : ERROR_REPEATS))
         return;
     int saved_errno = errno;
-    char host[HOST_NAME_MAX + 1] = "", line[LINE_SIZE];
+    char host[HOST_NAME_MAX + 1] = "", rank[24] = "", line[LINE_SIZE];
     gethostname(host, sizeof host - 1);
-    int start = snprintf(line, sizeof line, "libtransport[%s:%d] %s: ", host, getpid(), names[level]);
+    if (launcher_rank() >= 0)
+        snprintf(rank, sizeof rank, " rank %d", launcher_rank());
+    int start = snprintf(line, sizeof line, "libtransport[%s:%d%s] %s: ", host, getpid(), rank, names[level]);
     errno = saved_errno;
     vsnprintf(line + start, sizeof line - (size_t)start, format, arguments);
-    size_t length = strlen(line);
-    for (size_t i = 0; i < length; i++) {
-        if ((unsigned char)line[i] < ' ' || line[i] == '\x7f')
-            line[i] = '?';
-    }
+    size_t length = strlen(log_printable(line));
     line[length] = '\n';
     write_without_signals(line, length + 1);
     errno = saved_errno;

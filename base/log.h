@@ -1,4 +1,4 @@
-/* Lines on stderr, each with the host and pid. */
+/* Lines on stderr, each with the host, the pid and any MPI rank. */
 #ifndef BASE_LOG_H
 #define BASE_LOG_H
 
@@ -10,5 +10,8 @@
 void log_line(tp_log_level threshold, tp_log_level level, const char *format, ...) TP_PRINTF(3);
 void log_line_v(tp_log_level threshold, tp_log_level level, const char *format, va_list arguments)
     __attribute__((format(printf, 3, 0)));
+
+/* Replaces control characters, those of U+0080 to U+009F too, by '?'. Returns `text`. */
+char *log_printable(char *text);
 
 #endif

@@ -18,6 +18,7 @@ struct conf_values {
     unsigned rails;                 /* TRANSPORT_RAILS */
     bool encrypt;                   /* TRANSPORT_ENCRYPT */
     bool progress_thread;           /* TRANSPORT_PROGRESS */
+    const char *report_folder;      /* TRANSPORT_REPORT, or "" */
     uint16_t first_port, last_port; /* TRANSPORT_PORT_RANGE */
 };
 

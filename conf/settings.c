@@ -27,6 +27,7 @@ enum {
     PROGRESS,
     LOG,
     DISABLE,
+    REPORT,
     SETTING_COUNT
 };
 enum { TIMEOUT_MAX_S = 1000000 };
@@ -81,6 +82,9 @@ const tp_setting library_settings[SETTING_COUNT + 1] = {
         {"TRANSPORT_DISABLE", TP_SETTING_NUMBER, "off", 0, 1,
          "Whether an MPI job keeps the MPI's own transport, though libtransport is the site's default. "
          "It is read only from the environment."},
+    [REPORT] =
+        {"TRANSPORT_REPORT", TP_SETTING_TEXT, "", 0, 0,
+         "A folder in which a thread keeps each rank's counters, for `transportctl report`. Unset: none."},
 };
 
 const tp_setting *setting_named(const tp_setting *declared, const char *name)
@@ -209,6 +213,8 @@ static const char *read_text(const tp_setting *setting, const char *text, struct
         return "error, warn, info or debug";
     if (setting == &library_settings[RENDEZVOUS] && !read_rendezvous(text, &values->rendezvous))
         return "auto, fetch or push";
+    if (setting == &library_settings[REPORT])
+        values->report_folder = text;
     if (setting == &library_settings[EAGER_LIMIT]) {
         values->eager_limit = UINT64_MAX;
         if (strcasecmp(text, "auto") != 0 && !read_bounded(setting, text, &values->eager_limit))

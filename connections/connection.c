@@ -70,6 +70,8 @@ void connection_learn(struct connection *connection, const struct handshake *mes
     connection->remote->in_this_process = message->pid == (uint32_t)getpid() &&
                                           gethostname(host, sizeof host - 1) == 0 &&
                                           strcmp(message->host, host) == 0;
+    if (!connection->remote->rank_plus_1)
+        connection->remote->rank_plus_1 = message->rank_plus_1;
     diagnosis_name(connection->remote, message, connection->name);
 }
 
@@ -92,7 +94,12 @@ void connection_activate(struct connection *connection, struct managed_link *lin
     if (records != connection->records_at_start || port != connection->active.port)
         connection->silent_links = connection->damaged_links = 0;
     connection->records_at_start = records;
-    connection->reconnects += connection->active.epoch > 0 && !connection->released;
+    if (connection->active.epoch > 0 && !connection->released) {
+        connection->reconnects++;
+        incidents_add(connection->manager->incidents, INCIDENT_RECONNECT, connection->name,
+                      connection->active.status != TP_OK ? connection->active.reason
+                                                         : "the peer replaced the link");
+    }
     connection->released = connection->upgrading = false;
     TAILQ_INSERT_TAIL(&connection->manager->linked, connection, in_linked);
     connection->manager->linked_count++;
@@ -136,6 +143,8 @@ void connection_fail(struct remote *remote, int status, const char *format, ...)
     char cause[ERROR_SIZE];
     FORMAT_INTO(cause, format);
     connection->status = status;
+    if (status != TP_ERR_PEER_CLOSED)
+        incidents_add(connection->manager->incidents, INCIDENT_FAILURE, connection->name, cause);
     if (asprintf(&connection->failure, "peer %s %s", connection->name, cause) < 0)
         connection->failure = NULL;
     if (connection->active.link)

@@ -8,6 +8,7 @@
 #include "base/util.h"
 #include "connections/encryption.h"
 #include "connections/handshake.h"
+#include "connections/incidents.h"
 #include "registry/context.h"
 
 /* Another endpoint. The client owns it, and keeps it until connection_remove() or connections_close(). */
@@ -17,7 +18,14 @@ struct remote {
     struct connection *connection; /* NULL until either side first connects, and once failed */
     bool failed;
     bool in_this_process; /* as its handshake says */
+    uint32_t rank_plus_1; /* 0 until its handshake or tp_peer_set_rank() gives one */
 };
+
+/* Its MPI rank, or -1. */
+static inline int remote_rank(const struct remote *remote)
+{
+    return remote->rank_plus_1 <= INT32_MAX ? (int)remote->rank_plus_1 - 1 : -1;
+}
 
 struct connection_callbacks {
     /* The remote endpoint with this valid card, made if need be; NULL if memory is short. */
@@ -70,6 +78,7 @@ struct connections {
     uint64_t next_closing;
     uint64_t next_firewall_check; /* 0 before there is a peer on another host; NEVER once there is no need */
     struct encryption encryption;
+    struct incidents *incidents; /* the client's, or NULL */
     struct context *context;
     const struct connection_callbacks *callbacks;
     tp_card card;
@@ -117,5 +126,7 @@ bool connection_shares_path(tp_link *rail);
 bool connections_are_short_of_rails(const struct connections *manager);
 /* Fills in the card and the name and, if there is a connection, what is known of it. */
 void connection_describe(const struct remote *remote, tp_peer_info *info);
+/* The same without the card, for a copy of another process's `remote`. `memory` is as in process_read(). */
+void connection_describe_in(int memory, const struct remote *remote, tp_peer_info *info);
 
 #endif

@@ -11,10 +11,15 @@ enum { TEXT_SIZE = ERROR_SIZE * 3 / 4 };
 
 void diagnosis_name(const struct remote *remote, const struct handshake *message, char name[NAME_SIZE])
 {
-    char digits[9];
+    char digits[9], rank[20] = "";
     sodium_bin2hex(digits, sizeof digits, remote->identity, sizeof digits / 2);
+    if (remote_rank(remote) >= 0)
+        snprintf(rank, sizeof rank, "rank %d, ", remote_rank(remote));
     if (message)
-        snprintf(name, NAME_SIZE, "%s:%u (%s)", message->host, message->pid, digits);
+        snprintf(name, NAME_SIZE, "%.*s:%u (%s%s)", *rank ? 52 : HANDSHAKE_HOST_SIZE, message->host,
+                 message->pid, rank, digits);
+    else if (*rank)
+        snprintf(name, NAME_SIZE, "%s (rank %d)", digits, remote_rank(remote));
     else
         snprintf(name, NAME_SIZE, "%s", digits);
 }
@@ -194,6 +199,8 @@ void diagnosis_new_route(struct connection *connection, const struct managed_lin
     connection->passed_over = strdup(passed);
     connection->fallbacks += fallback;
     if (fallback)
+        incidents_add(connection->manager->incidents, INCIDENT_FALLBACK, connection->name, passed);
+    if (fallback)
         context_log(port->context, TP_LOG_WARN, "falling back to %s, which is slower, for peer %s: %s",
                     port->provider.name, connection->name, passed);
 }
@@ -210,11 +217,7 @@ void connection_describe(const struct remote *remote, tp_peer_info *info)
         snprintf(info->provider, sizeof info->provider, "%s", connection->active.port->provider.name);
         snprintf(info->entry, sizeof info->entry, "%s", connection->active.port->public.entry);
     }
-    /* A link that was closed while idle still counts, as it opens again unseen. */
-    if (connection->active.link || connection->released)
-        info->status = TP_OK;
-    else if (!connection->optional_failed || connection->connector.running)
-        info->status = TP_PENDING;
+    info->status = connection_link_status(connection);
     snprintf(info->detail, sizeof info->detail, "%s", connection->passed_over ? connection->passed_over : "");
     snprintf(info->cipher, sizeof info->cipher, "%s", cipher_name(connection->cipher));
     info->counters.reconnects = connection->reconnects;

@@ -19,7 +19,7 @@ struct clear_header {
 
 struct sealed_body {
     uint16_t flags, tag;
-    uint32_t pid;
+    uint32_t pid, rank_plus_1, reserved;
     uint64_t epoch, pairing, records, partial, eager_limit, frame_size, window;
     tp_card card;
     char host[HANDSHAKE_HOST_SIZE];
@@ -83,6 +83,7 @@ void handshake_write(const struct handshake *message, unsigned char key[HANDSHAK
     struct sealed_body body = {.flags = htole16((uint16_t)message->flags),
                                .tag = htole16(message->tag),
                                .pid = htole32(message->pid),
+                               .rank_plus_1 = htole32(message->rank_plus_1),
                                .epoch = htole64(message->epoch),
                                .pairing = htole64(message->pairing),
                                .records = htole64(message->parameters.records),
@@ -132,6 +133,7 @@ enum handshake_result handshake_read(const unsigned char *frame, size_t length,
     message->flags = le16toh(body.flags);
     message->tag = le16toh(body.tag);
     message->pid = le32toh(body.pid);
+    message->rank_plus_1 = le32toh(body.rank_plus_1);
     message->epoch = le64toh(body.epoch);
     message->pairing = le64toh(body.pairing);
     message->parameters =

@@ -44,8 +44,9 @@ struct handshake {
     unsigned oldest_version, newest_version, flags;
     uint16_t tag;
     uint32_t pid;
-    uint64_t epoch;   /* numbers the links between two endpoints, so that a late proposal is recognised */
-    uint64_t pairing; /* a random number that ties a liveness link to its proposal */
+    uint32_t rank_plus_1; /* 0 without a launcher */
+    uint64_t epoch;       /* numbers the links between two endpoints, so that a late proposal is recognised */
+    uint64_t pairing;     /* a random number that ties a liveness link to its proposal */
     struct link_parameters parameters;
     tp_card card;
     char host[HANDSHAKE_HOST_SIZE];

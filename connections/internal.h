@@ -91,6 +91,14 @@ struct connection {
     char *failure;
 };
 
+/* As tp_peer_info's status. A link that was closed while idle still counts, as it opens again unseen. */
+static inline int connection_link_status(const struct connection *connection)
+{
+    if (connection->active.link || connection->released)
+        return TP_OK;
+    return !connection->optional_failed || connection->connector.running ? TP_PENDING : TP_NONE;
+}
+
 static inline struct attempt *attempt_of(struct attempt_state *state)
 {
     return (struct attempt *)state;

@@ -1,4 +1,5 @@
 /* One link in the manager's hands: sending handshake messages on it, and ending it safely. */
+#include "base/launcher.h"
 #include "connections/internal.h"
 
 void link_attach(struct managed_link *managed, tp_link *link,
@@ -142,6 +143,7 @@ bool link_try_send(struct managed_link *managed, struct handshake *message)
         return false;
     if (introduces) {
         message->pid = (uint32_t)getpid();
+        message->rank_plus_1 = (uint32_t)(launcher_rank() + 1);
         gethostname(message->host, sizeof message->host - 1);
     }
     handshake_write(message, managed->key, frame);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/descriptors.h"
+#include "base/launcher.h"
 #include "engine/endpoint.h"
 
 int endpoint_open(const tp_options *options, tp_visitor *visit, void *state, tp_endpoint **opened)
@@ -23,7 +24,8 @@ int endpoint_open(const tp_options *options, tp_visitor *visit, void *state, tp_
     endpoint->flags = options->flags;
     endpoint->generation = descriptor_generation();
     bool with_thread = context->settings.progress_thread && !visit;
-    lock_init(&endpoint->lock, endpoint->flags & TP_THREAD_SAFE, with_thread);
+    lock_init(&endpoint->lock, endpoint->flags & TP_THREAD_SAFE,
+              with_thread || *context->settings.report_folder);
     TAILQ_INIT(&endpoint->completions.finished);
     TAILQ_INIT(&endpoint->sending);
     TAILQ_INIT(&endpoint->awaiting_caller);
@@ -33,6 +35,11 @@ int endpoint_open(const tp_options *options, tp_visitor *visit, void *state, tp_
     receive_init(endpoint);
     rendezvous_init(endpoint);
     wait_init(endpoint);
+    endpoint->rank = launcher_rank();
+    ages_stamp(endpoint);
+    directory_add(endpoint);
+    if (!visit)
+        report_start(endpoint);
     if (with_thread)
         progress_thread_start(endpoint);
     *opened = endpoint;
@@ -49,7 +56,9 @@ int endpoint_close(tp_endpoint *endpoint)
     if (event_loop_check(&endpoint->context.events) != TP_OK)
         return TP_ERR_SYSTEM;
     progress_thread_stop(endpoint);
+    report_finish(endpoint);
     int status = goodbye_to_all(endpoint);
+    directory_remove(endpoint);
     peers_log_counters(endpoint);
     connections_close(&endpoint->connections);
     self_close(endpoint);

@@ -77,6 +77,11 @@ struct tp_endpoint {
     tp_peer *lost_at_close; /* failed during the close, while it may have been alive and lacked a message */
     tp_region *regions;     /* a hash by key */
     struct allocations allocations;
+    struct ages ages;
+    struct report *report; /* NULL without TRANSPORT_REPORT */
+    LIST_ENTRY(tp_endpoint) in_directory;
+    tp_tag_format tag_format;
+    int rank;
     unsigned generation; /* see descriptor_generation() */
 };
 

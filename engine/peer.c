@@ -4,13 +4,6 @@
 
 #include "engine/endpoint.h"
 
-/* What is left of a failed peer. */
-struct peer_summary {
-    tp_counters counters;
-    size_t frame_size, eager_limit;
-    char strings[]; /* name, provider, entry, cipher and failure, each with its NUL */
-};
-
 tp_peer *peer_find(tp_endpoint *endpoint, const tp_card *card)
 {
     struct remote remote = {.card = *card};
@@ -45,6 +38,15 @@ bool peer_fails_receives(const tp_peer *peer)
            !(peer->status == TP_ERR_PEER_CLOSED && (peer->endpoint->flags & TP_IGNORE_CLOSED));
 }
 
+tp_counters peer_counters(const struct peer_state *state)
+{
+    tp_counters counters = state->counters;
+    struct volume sent = volume_sum(state->sent, SIZE_CLASSES);
+    counters.messages_sent = sent.count;
+    counters.bytes_sent = sent.bytes;
+    return counters;
+}
+
 static const char *next_string(const char *string)
 {
     return string + strlen(string) + 1;
@@ -58,7 +60,7 @@ void peer_query(tp_peer *peer, tp_peer_info *info)
     if (state) {
         info->frame_size = state->channel.frame_size;
         info->eager_limit = state->channel.eager_limit;
-        info->counters = state->counters;
+        info->counters = peer_counters(state);
     }
     connection_describe(&peer->remote, info);
     if (summary) {

@@ -8,7 +8,8 @@
 /* Made when a peer is first used. It outlives links, and is freed when the peer fails. */
 struct peer_state {
     struct channel channel;
-    tp_counters counters;
+    tp_counters counters; /* but for what is sent: see peer_counters() */
+    struct volume sent[SIZE_CLASSES], one_sided_posted;
     struct credit credit;
     struct throttle throttle;
     struct rendezvous_state rendezvous;
@@ -18,9 +19,17 @@ struct peer_state {
     unsigned awaiting_reply;       /* one-sided requests on the wire */
     int inject_status;             /* of the puts injected since the last flush */
     struct direct direct;
+    size_t row, last_row; /* in the report: its present route's, and its newest */
     TAILQ_ENTRY(peer_state) entry;
 };
 TAILQ_HEAD(peer_state_list, peer_state);
+
+/* What is left of a failed peer. */
+struct peer_summary {
+    tp_counters counters;
+    size_t frame_size, eager_limit;
+    char strings[]; /* name, provider, entry, cipher and failure, each with its NUL */
+};
 
 struct tp_peer {
     tp_endpoint *endpoint;
@@ -44,6 +53,7 @@ static inline struct peer_state *state_of(struct channel *channel)
 /* Made if need be; NULL without memory. */
 tp_peer *peer_find(tp_endpoint *endpoint, const tp_card *card);
 bool peer_is_self(const tp_peer *peer);
+tp_counters peer_counters(const struct peer_state *state);
 /* Whether the peer has failed in a way that fails the receives that name it. */
 bool peer_fails_receives(const tp_peer *peer);
 /* As tp_peer_next(), tp_peer_query() and tp_peer_remove(). */

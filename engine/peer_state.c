@@ -104,6 +104,7 @@ unsigned peer_end_traffic(tp_peer *peer)
         request_abort(peer->endpoint, request, peer->status, peer->failure);
     }
     credit_close(state);
+    report_peer_ended(state);
     TAILQ_REMOVE(&peer->endpoint->states, state, entry);
     peer->state = NULL;
     free(state);
@@ -142,6 +143,7 @@ static void link_up(struct remote *remote, tp_link *link, const tp_provider *pro
 {
     tp_peer *peer = peer_of(remote);
     struct peer_state *state = peer->state;
+    report_route(state, provider->name);
     size_t eager_limit = MIN(send_eager_limit(peer->endpoint, link->port), theirs->eager_limit);
     if (!channel_link_up(&state->channel, link, provider, theirs, MAX(eager_limit, SMALL_MESSAGE_MAX)))
         return;

@@ -60,6 +60,8 @@ int progress_once(tp_endpoint *endpoint, bool thorough)
         sweep(endpoint);
     if (UNLIKELY(!TAILQ_EMPTY(&endpoint->sending)) && (arrived || thorough))
         work += progress_send(endpoint);
+    if (thorough)
+        ages_stamp(endpoint);
     return work + arrived;
 }
 

@@ -126,6 +126,7 @@ static void send_coalesced(tp_endpoint *endpoint)
 __attribute__((noinline)) void endpoint_lock_slowly(tp_endpoint *endpoint)
 {
     lock_enter_slowly(&endpoint->lock);
+    report_wake(endpoint);
     if (!atomic_load_explicit(&endpoint->thread.awake, memory_order_relaxed))
         return;
     atomic_store_explicit(&endpoint->thread.awake, false, memory_order_relaxed);
@@ -177,6 +178,7 @@ static enum next_step poll_for_caller(tp_endpoint *endpoint)
         watch_event_loop(endpoint, EPOLL_CTL_MOD, false);
         return SLEEP;
     }
+    report_wake(endpoint);
     uint64_t frames = endpoint->frames_written;
     size_t posted = endpoint->matching.posted[0].count;
     endpoint->poll.until_clock_read = 0;

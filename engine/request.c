@@ -49,6 +49,7 @@ struct request *request_new(tp_endpoint *endpoint, enum request_kind kind, unsig
     request->kind = kind;
     request->flags = flags;
     request->references = 1;
+    request->since = 0;
     return request;
 }
 
@@ -86,6 +87,7 @@ static struct request_list *list_of(const struct request *request)
 void request_attach(struct request *request, struct peer_state *state)
 {
     request->state = state;
+    request->since = request->since ? request->since : age_stamp_now();
     request->id =
         MAX(request->id + ID_REUSE, request->id % ID_REUSE + ID_REUSE); /* never 0, which means none */
     request->result.peer = state->channel.peer;

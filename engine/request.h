@@ -5,6 +5,7 @@
 #ifndef ENGINE_REQUEST_H
 #define ENGINE_REQUEST_H
 
+#include "engine/observe/observe.h"
 #include "engine/payload.h"
 #include "engine/tag/match.h"
 
@@ -50,6 +51,7 @@ struct request {
     enum request_kind kind;
     unsigned flags; /* the caller's */
     unsigned references;
+    age_stamp since;
     struct match_entry posted;
 
     uint64_t id;              /* its name on the wire: a count of reuses above its place in the table */
@@ -67,8 +69,9 @@ struct request {
     STAILQ_ENTRY(request) in_rendezvous, in_unflushed;
     struct rendezvous rendezvous;
     void *exposure;
-    uint64_t remote_id;    /* the peer's request */
-    uint64_t key, address; /* of a one-sided operation; `address` is a served invocation's reply length */
+    uint64_t remote_id; /* the peer's request */
+    uint64_t key,
+        address; /* of a one-sided operation; also a send's tag, and a served invocation's reply length */
     tp_window remote_key;
     uint64_t remote_key_epoch; /* of the link that the key came on, or that a MAP left on */
 };

@@ -130,6 +130,7 @@ static int arm(tp_endpoint *endpoint, bool for_descriptor)
     if (idle && !for_descriptor)
         progress_thread_stand_by(endpoint);
     wait->descriptor_armed |= for_descriptor;
+    endpoint->ages.caller_asleep = idle;
     wait->armed = idle && (endpoint->flags & TP_THREAD_SAFE);
     lock_leave(&endpoint->lock); /* endpoint_unlock() would wake the sleeper that we are about to be */
     return idle ? TP_OK : TP_RETRY;

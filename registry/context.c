@@ -4,6 +4,7 @@
 #include "base/copy.h"
 #include "base/descriptors.h"
 #include "base/error.h"
+#include "base/launcher.h"
 #include "base/memory_watch.h"
 #include "base/sandbox.h"
 #include "base/util.h"
@@ -73,6 +74,7 @@ int context_open(struct context *context, const char *const *settings, tp_visito
                                          .copy = copy_long,
                                          .watch_memory = watch_memory,
                                          .memory_unchanged = memory_unchanged}};
+    launcher_read_rank();
     int status = conf_load(settings, visit, state, &context->conf);
     if (status != TP_OK)
         return status;

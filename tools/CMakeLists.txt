@@ -11,6 +11,8 @@ add_executable(transportctl
   doctor/adapters.c doctor/configuration.c doctor/doctor.c doctor/interfaces.c doctor/intel_mpi.c doctor/mpi.c doctor/process.c
   doctor/network_limits.c
   ping.c
+  report/html.c report/jobs.c report/read.c report/report.c report/sum.c report/tables.c
+  status/gather.c status/status.c status/waits.c
   run/choices.c run/components.c run/conflicts.c run/forward.c run/hosts.c run/libfabric.c run/programs.c run/recognise.c run/run.c
   run/print.c run/settings.c run/site_default.c run/text.c ../mpi/selection/choice.c
   mesh/judge.c mesh/measure.c mesh/mesh.c mesh/pmi.c
@@ -22,7 +24,7 @@ target_link_libraries(transportctl PRIVATE transport PkgConfig::JANSSON Threads:
 target_include_directories(transportctl PRIVATE ${PROJECT_SOURCE_DIR})
 transport_install_program(transportctl)
 
-target_link_libraries(transportctl PRIVATE PkgConfig::SODIUM)
+target_link_libraries(transportctl PRIVATE PkgConfig::SODIUM m)
 pkg_check_modules(PMIX IMPORTED_TARGET pmix)
 if(PMIX_FOUND)
   target_sources(transportctl PRIVATE mesh/pmix.c)

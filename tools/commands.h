@@ -11,6 +11,8 @@ int command_ping(int argc, char **argv);
 int command_verify(int argc, char **argv);
 int command_run(int argc, char **argv);
 int command_mesh(int argc, char **argv);
+int command_status(int argc, char **argv);
+int command_report(int argc, char **argv);
 
 /* Each writes "transportctl COMMAND: ..." on stderr, and returns EXIT_PROBLEM or EXIT_USAGE. */
 int command_failed(const char *format, ...) __attribute__((format(printf, 1, 2)));

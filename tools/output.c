@@ -110,6 +110,29 @@ const char *member(const json_t *object, const char *key)
     return text ? text : "";
 }
 
+json_int_t integer(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+const char *format_bytes(char text[AMOUNT_SIZE], json_int_t bytes)
+{
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    double amount = (double)bytes;
+    size_t unit = 0;
+    for (; amount >= 1024; unit++)
+        amount /= 1024;
+    snprintf(text, AMOUNT_SIZE, "%.*g %s", amount < 999 ? 3 : 4, amount, units[unit]);
+    return text;
+}
+
+const char *format_count(char text[AMOUNT_SIZE], json_int_t count, const char *noun)
+{
+    snprintf(text, AMOUNT_SIZE, "%" JSON_INTEGER_FORMAT "%s%s%s", count, noun ? " " : "", noun ? noun : "",
+             noun && count != 1 ? "s" : "");
+    return text;
+}
+
 const char *place_of(const json_t *object)
 {
     static char place[PATH_MAX + 16];
@@ -135,7 +158,7 @@ int column_width(const json_t *array, const char *key)
 
 void print_json(const json_t *report)
 {
-    json_dumpf(report, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
+    json_dumpf(report, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(6));
     putchar('\n');
 }
 
@@ -148,15 +171,22 @@ void print_problems(const json_t *report)
     }
 }
 
+char *make_printable(char *text)
+{
+    for (unsigned char *byte = (unsigned char *)text; *byte; byte++) {
+        if (byte[0] == 0xc2 && byte[1] >= 0x80 && byte[1] < 0xa0) /* U+0080 to U+009F */
+            byte[0] = byte[1] = '?';
+        else if (iscntrl(*byte))
+            *byte = '?';
+    }
+    return text;
+}
+
 void print_line_v(FILE *stream, const char *format, va_list arguments)
 {
     char line[4 * PATH_MAX];
     vsnprintf(line, sizeof line, format, arguments);
-    for (char *byte = line; *byte; byte++) {
-        if (iscntrl((unsigned char)*byte))
-            *byte = '?';
-    }
-    size_t length = strlen(line);
+    size_t length = strlen(make_printable(line));
     while (length > 0 && line[length - 1] == ' ')
         length--;
     fprintf(stream, "%.*s\n", (int)length, line);

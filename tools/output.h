@@ -23,6 +23,24 @@ json_t *json_text(const char *text);
 /* A string member; "" if it is null or missing. */
 const char *member(const json_t *object, const char *key);
 
+/* An integer member; 0 if it is null or missing. */
+json_int_t integer(const json_t *object, const char *key);
+
+/* Declares `item`, and runs the body for each member of an array, which may be NULL. */
+// NOLINTBEGIN(bugprone-macro-parentheses): `item` is a name being declared
+#define FOR_EACH(item, array)                                                                                \
+    for (size_t item##_next = 0; item##_next == 0; item##_next++)                                            \
+        for (json_t * item; (item = json_array_get(array, item##_next++));)
+// NOLINTEND(bugprone-macro-parentheses)
+
+enum { AMOUNT_SIZE = 48 };
+
+/* Such as "1.5 MiB", and "2 ranks" or, without a noun, "2". The text lasts until the end of the block. */
+#define BYTES(bytes) format_bytes((char[AMOUNT_SIZE]){0}, bytes)
+#define COUNTED(count, noun) format_count((char[AMOUNT_SIZE]){0}, count, noun)
+const char *format_bytes(char text[AMOUNT_SIZE], json_int_t bytes);
+const char *format_count(char text[AMOUNT_SIZE], json_int_t count, const char *noun);
+
 /* "FILE:LINE", "FILE" or "", valid until the next call. */
 const char *place_of(const json_t *object);
 
@@ -35,7 +53,10 @@ int column_width(const json_t *array, const char *key);
 void print_json(const json_t *report);
 void print_problems(const json_t *report);
 
-/* Adds the newline. Control characters, which a site file could aim at the terminal, become '?'. */
+/* Replaces control characters, which a file could aim at the terminal, by '?'. Returns `text`. */
+char *make_printable(char *text);
+
+/* Makes the line printable, and adds the newline. */
 void print_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void print_line_v(FILE *stream, const char *format, va_list arguments) __attribute__((format(printf, 2, 0)));
 

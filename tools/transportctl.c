@@ -18,6 +18,8 @@ static const struct command {
     {"verify", command_verify, "run the conformance suite against one provider"},
     {"run", command_run, "run an MPI job on libtransport"},
     {"mesh", command_mesh, "under an MPI launcher, test every pair of nodes"},
+    {"status", command_status, "show what live ranks wait for"},
+    {"report", command_report, "sum the traffic of a job that ran with TRANSPORT_REPORT"},
     {0},
 };
 

@@ -145,6 +145,10 @@ int tp_peer_remove(tp_peer *peer);
 /* Attaches a pointer of the caller's to a peer. */
 void tp_peer_set_context(tp_peer *peer, void *context);
 
+/* Gives the MPI rank that messages and reports call a peer by. Otherwise the peer tells it when it connects,
+ * if its launcher has given it one. Since 1.1. */
+void tp_peer_set_rank(tp_peer *peer, int rank);
+
 /* The pointer last attached to a peer, or NULL. */
 void *tp_peer_context(const tp_peer *peer);
 
@@ -440,6 +444,58 @@ int tp_survey(const tp_options *options, tp_visitor *visit, void *state);
 /* Tells the visitor the entries, settings and problems of one site file, and opens no hardware.
  * TP_ERR_CONFIG if there was a problem, such as that the file cannot be read. */
 int tp_check_file(const char *path, tp_visitor *visit, void *state);
+
+/* ---- Looking inside a process (since 1.1) ---- */
+
+/* Where an MPI keeps what in a 64-bit tag. Each is a mask. */
+typedef struct tp_tag_format {
+    uint64_t tag, communicator;
+    uint64_t collective;      /* is set in the messages of collectives */
+    uint64_t acknowledgement; /* is set in the reply that the MPI's own synchronous send waits for */
+} tp_tag_format;
+
+/* Lets `transportctl status` show the endpoint's tags in the MPI's terms. Otherwise they are shown whole. */
+void tp_set_tag_format(tp_endpoint *endpoint, tp_tag_format format);
+
+typedef enum tp_observation_kind {
+    TP_SEEN_ENDPOINT,   /* what follows is this endpoint's; `age` is the time since its caller last polled */
+    TP_SEEN_PEER,       /* one that has been used */
+    TP_SEEN_RECEIVE,    /* pending */
+    TP_SEEN_PROBE,      /* the caller's latest, if it has just found nothing */
+    TP_SEEN_UNEXPECTED, /* a message that no receive has matched */
+    TP_SEEN_SEND,       /* pending */
+    TP_SEEN_ONE_SIDED   /* pending */
+} tp_observation_kind;
+
+/* Flags of tp_observation, beside TP_UNTAGGED. */
+enum {
+    TP_SEEN_ASLEEP = 1 << 1, /* endpoint: its caller sleeps until there is work */
+    TP_SEEN_AT_MOST = 1 << 2 /* `age` is only a bound, as the endpoint has not been polled since */
+};
+
+/* Its pointers last until the observer returns. A member that does not apply is 0 or NULL. */
+typedef struct tp_observation {
+    size_t size;
+    tp_observation_kind kind;
+    unsigned flags;
+    uint64_t id; /* names the endpoint or the peer, in any process, and is no credential; 0 for any peer */
+    int rank;    /* of the same; -1 if it is unknown */
+    int status;  /* peer: as in tp_peer_info */
+    double age;  /* in seconds, to about a hundredth */
+    uint64_t tag, ignore;
+    size_t length;
+    const char *name, *provider; /* peer: as in tp_peer_info */
+    const char *detail;          /* peer: the same; operation: what it is, or how far it has got */
+    const tp_counters *counters; /* peer */
+    tp_tag_format tag_format;    /* endpoint */
+} tp_observation;
+
+typedef void tp_observer(const tp_observation *observation, void *state);
+
+/* Tells the observer what each endpoint of a process on this host waits for. The process does nothing for it,
+ * and may be stopped: its memory is read, which needs a debugger's right to it and the same build of this
+ * library. What changes meanwhile may be missed. TP_ERR_ABSENT if the process has no endpoint. */
+int tp_inspect(int pid, tp_observer *observe, void *state);
 
 #ifdef __cplusplus
 }

@@ -7,6 +7,13 @@ static bool has_grants(const tp_peer *peer)
     return peer->state && peer->state->direct.grants;
 }
 
+static int counted(tp_peer *peer, size_t length, int status)
+{
+    if ((status == TP_OK || status == TP_PENDING) && peer->state)
+        volume_add(&peer->state->one_sided_posted, length);
+    return status;
+}
+
 int origin_put(tp_peer *peer, struct payload *payload, uint64_t key, uint64_t address, uint32_t data,
                unsigned flags, void *context)
 {
@@ -19,11 +26,11 @@ int origin_put(tp_peer *peer, struct payload *payload, uint64_t key, uint64_t ad
     int status =
         has_grants(peer) ? direct_put_or_get(peer->state, &header, payload, flags, context) : TP_NONE;
     if (status != TP_NONE)
-        return status;
+        return counted(peer, header.length, status);
     status = send_request(peer, REQUEST_PUT, &header, payload, flags, context);
     if (status == TP_OK && (flags & TP_INJECT))
         peer->state->direct.injected = true;
-    return status;
+    return counted(peer, header.length, status);
 }
 
 int origin_get(tp_peer *peer, struct payload *payload, uint64_t key, uint64_t address, unsigned flags,
@@ -32,7 +39,9 @@ int origin_get(tp_peer *peer, struct payload *payload, uint64_t key, uint64_t ad
     struct header header = {.type = RECORD_GET, .tag = key, .length = payload->length, .address = address};
     int status =
         has_grants(peer) ? direct_put_or_get(peer->state, &header, payload, flags, context) : TP_NONE;
-    return status != TP_NONE ? status : send_request(peer, REQUEST_GET, &header, payload, flags, context);
+    if (status == TP_NONE)
+        status = send_request(peer, REQUEST_GET, &header, payload, flags, context);
+    return counted(peer, header.length, status);
 }
 
 int origin_atomic(tp_peer *peer, const tp_atomic_spec *spec, unsigned flags, void *context)
@@ -46,9 +55,9 @@ int origin_atomic(tp_peer *peer, const tp_atomic_spec *spec, unsigned flags, voi
                             .operand = spec->operand,
                             .expected = spec->expected};
     if (has_grants(peer) && direct_atomic(peer->state, &header, spec->previous))
-        return TP_OK;
+        return counted(peer, spec->width, TP_OK);
     struct payload previous = {.bytes = spec->previous, .length = spec->previous ? spec->width : 0};
-    return send_request(peer, REQUEST_ATOMIC, &header, &previous, flags, context);
+    return counted(peer, spec->width, send_request(peer, REQUEST_ATOMIC, &header, &previous, flags, context));
 }
 
 int origin_invoke(tp_peer *peer, uint64_t key, const struct payload *request, struct payload *reply,
@@ -56,7 +65,8 @@ int origin_invoke(tp_peer *peer, uint64_t key, const struct payload *request, st
 {
     struct header header = {
         .type = RECORD_INVOKE, .tag = key, .length = request->length, .address = reply->length};
-    return send_request_from(peer, REQUEST_INVOKE, &header, request, reply, flags, context);
+    return counted(peer, header.length + header.address,
+                   send_request_from(peer, REQUEST_INVOKE, &header, request, reply, flags, context));
 }
 
 int origin_map(tp_peer *peer, uint64_t key, void **memory, void *context)

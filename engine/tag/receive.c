@@ -83,6 +83,14 @@ void receive_withdraw(tp_endpoint *endpoint, struct request *request, int status
     request_release(endpoint, request);
 }
 
+static void note_missed_probe(tp_endpoint *endpoint, const struct pattern *pattern, unsigned flags)
+{
+    struct missed_probe *probe = &endpoint->matching.missed_probe;
+    bool repeated = probe_is_recent(probe, endpoint->polls) && probe->pattern.tag == pattern->tag;
+    *probe =
+        (struct missed_probe){*pattern, flags, repeated ? probe->since : age_stamp_now(), endpoint->polls};
+}
+
 int receive_probe(tp_endpoint *endpoint, const struct pattern *pattern, unsigned flags, tp_completion *found,
                   tp_message **claimed)
 {
@@ -91,9 +99,11 @@ int receive_probe(tp_endpoint *endpoint, const struct pattern *pattern, unsigned
     if (!unexpected) {
         int status = receive_may_wait(pattern->peer);
         endpoint->matching.probed = true;
+        note_missed_probe(endpoint, pattern, flags);
         return status == TP_OK ? TP_NONE : status;
     }
     tp_message *message = message_of(unexpected);
+    endpoint->matching.missed_probe.since = 0;
     *found = (tp_completion){0};
     unexpected_describe(message, found);
     if (flags & TP_CLAIM) {

@@ -80,14 +80,15 @@ void send_reply_arrived(struct peer_state *state)
 
 /* ---- Posting ---- */
 
-static struct request *start_request(struct peer_state *state, enum request_kind kind, size_t length,
-                                     unsigned flags, void *context)
+static struct request *start_request(struct peer_state *state, enum request_kind kind, uint64_t tag,
+                                     size_t length, unsigned flags, void *context)
 {
     struct request *request = request_new(state->channel.endpoint, kind, flags, context);
     if (!request)
         return NULL;
     request->rendezvous.total = request->result.length = length;
     request->result.flags = flags & TP_UNTAGGED;
+    request->key = tag;
     request->awaits_earlier = kind == REQUEST_FLUSH && !TAILQ_EMPTY(&state->one_sided);
     request->references += request->awaits_earlier;
     request_attach(request, state);
@@ -96,8 +97,7 @@ static struct request *start_request(struct peer_state *state, enum request_kind
 
 static void count_message(struct peer_state *state, size_t length)
 {
-    state->counters.messages_sent++;
-    state->counters.bytes_sent += length;
+    volume_add(&state->sent[size_class(length)], length);
 }
 
 static bool may_bypass_queues(const struct peer_state *state, size_t length, unsigned flags)
@@ -138,7 +138,8 @@ static int send_short_and_flush(struct peer_state *state, const struct header *h
         !channel_write_inline(channel, header, payload))
         return TP_NONE;
     struct request *request =
-        flags & TP_INJECT ? NULL : start_request(state, REQUEST_SEND, payload->length, flags, context);
+        flags & TP_INJECT ? NULL
+                          : start_request(state, REQUEST_SEND, header->tag, payload->length, flags, context);
     channel_finish_inline(channel, header, payload, request);
     return request ? request_posted(channel->endpoint, request) : TP_OK;
 }
@@ -192,14 +193,13 @@ int send_request_from(tp_peer *peer, enum request_kind kind, struct header *head
     struct channel *channel = &peer->state->channel;
     struct record *record = record_new(channel, header, NULL);
     struct request *request =
-        record ? start_request(peer->state, kind, payload->length, flags, context) : NULL;
+        record ? start_request(peer->state, kind, header->tag, payload->length, flags, context) : NULL;
     if (!request) {
         if (record)
             record_free(channel, record);
         return request_no_memory(payload);
     }
     request->payload = *payload;
-    request->key = header->tag;
     start_with(request, record, source);
     channel_send_ordered(channel, record);
     return request_posted(peer->endpoint, request);

@@ -18,6 +18,7 @@ struct tp_message {
     uint64_t id;              /* the sender's request */
     struct request *receiver; /* matched while the payload was still arriving */
     uint32_t data;
+    age_stamp since;
     uint8_t type, flags;
     bool whole;
     _Alignas(uint64_t) char bytes[]; /* the payload, or what is known of an RTS */
@@ -42,6 +43,19 @@ struct throttle {
 /* The least window of an ACK, in records. */
 enum { WINDOW_MIN = 256 };
 
+/* The latest probe, if it found nothing. A caller that keeps probing waits for such a message. */
+struct missed_probe {
+    struct pattern pattern;
+    unsigned flags;
+    age_stamp since; /* 0 if there is none */
+    uint64_t poll;
+};
+
+static inline bool probe_is_recent(const struct missed_probe *probe, uint64_t polls)
+{
+    return probe->since && polls - probe->poll < 4096;
+}
+
 /* An endpoint's state. Both arrays are indexed by TP_UNTAGGED. */
 struct matching {
     struct match_queue posted[2], unexpected[2];
@@ -59,6 +73,7 @@ struct matching {
     size_t cache_limit;      /* see copy_cache_limit() */
     tp_choice push_or_fetch;
     LIST_HEAD(, stripes) striping; /* of the peers that we have inbound rails from */
+    struct missed_probe missed_probe;
 };
 
 enum { RENDEZVOUS_SIZE_CLASSES = 3 };

@@ -170,6 +170,7 @@ tp_message *unexpected_add(struct peer_state *state, const struct header *header
     message->payload = message->bytes;
     message->id = header->id;
     message->receiver = NULL;
+    message->since = 0;
     message->data = header->data;
     message->type = header->type;
     message->flags = header->type == RECORD_SHORT ? header->flags & WIRE_MESSAGE_FLAGS : header->flags;

@@ -240,6 +240,9 @@ int endpoint_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep **
         return -error_number(status);
     }
     struct domain *domain = endpoint->domain = (struct domain *)fid;
+    tp_set_tag_format(endpoint->native, domain->mpich.tag_bits
+                                            ? mpich_tag_format(&domain->mpich)
+                                            : openmpi_tag_format(__builtin_return_address(0)));
     endpoint->fid = endpoint_handle(context);
     endpoint->tx_defaults = info->tx_attr ? info->tx_attr->op_flags & TX_DEFAULTS : 0;
     if (!info_awaits_delivery())

@@ -57,15 +57,11 @@ static void route_tags(void **state)
 static void a_hello(void **state)
 {
     enum { HEADER = 48, NONCE_AT = 24 };
-    struct handshake hello = {HANDSHAKE_HELLO,
-                              .flags = 0x0102,
-                              .tag = 0x0304,
-                              .pid = 0x05060708,
-                              .epoch = 9,
-                              .pairing = 10,
-                              .parameters = {11, 12, 13, 14, 15},
-                              .host = "node",
-                              .routes = {2, {0xcc, 0xdd}}};
+    struct handshake hello = {HANDSHAKE_HELLO,       .flags = 0x0102,
+                              .tag = 0x0304,         .pid = 0x05060708,
+                              .rank_plus_1 = 0x1011, .epoch = 9,
+                              .pairing = 10,         .parameters = {11, 12, 13, 14, 15},
+                              .host = "node",        .routes = {2, {0xcc, 0xdd}}};
     unsigned char frame[TP_FRAME_MIN], body[TP_FRAME_MIN], key[HANDSHAKE_KEY_SIZE], first_key[sizeof key];
     unsigned long long length;
     tp_card acceptor = known_card();
@@ -83,7 +79,7 @@ static void a_hello(void **state)
                                                                 HEADER, frame + NONCE_AT, first_key),
                      0);
     assert_bytes(body, length,
-                 "0201 0403 08070605 0900000000000000 0a00000000000000"
+                 "0201 0403 08070605 11100000 00000000 0900000000000000 0a00000000000000"
                  "0b00000000000000 0c00000000000000 0d00000000000000 0e00000000000000 0f00000000000000"
                  "eeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeee"
                  "eeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeee"

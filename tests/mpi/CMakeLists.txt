@@ -71,6 +71,10 @@ foreach(scenario mesh_launchers mesh_misconfigured mesh_slow)
   add_scenario(tools ${scenario})
 endforeach()
 
+add_scenario(observing hang)
+add_scenario(observing cancelled)
+set_tests_properties(mpi_cancelled PROPERTIES SKIP_RETURN_CODE 77)
+
 # The rest preload libraries, or load the components into another Open MPI, which a sanitizer forbids.
 if(TRANSPORT_SANITIZE)
   return()

@@ -4,6 +4,11 @@ endif()
 
 transport_add_cmocka_test(tools_commands SOURCES test_commands.c LIBRARIES test_bare_host test_support)
 transport_add_cmocka_test(tools_doctor SOURCES test_doctor.c LIBRARIES test_bare_host)
+foreach(command status report)
+  transport_add_cmocka_test(tools_${command} SOURCES test_${command}.c
+    LIBRARIES test_bare_host test_support PkgConfig::SODIUM)
+endforeach()
+set_tests_properties(tools_report PROPERTIES LABELS threads)
 transport_add_cmocka_test(tools_mesh_judge
   SOURCES test_judge.c ${PROJECT_SOURCE_DIR}/tools/mesh/judge.c ${PROJECT_SOURCE_DIR}/tools/output.c
   LIBRARIES transport PkgConfig::JANSSON)

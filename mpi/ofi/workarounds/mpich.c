@@ -6,6 +6,8 @@
 enum {
     MPICH_TAG_BITS = 31, /* the context id follows */
     INTEL_TAG_BITS = 20,
+    MPICH_ACK_BIT = 51,
+    INTEL_ACK_BIT = 60,
     COLLECTIVE_CONTEXT = 1, /* in a context id: no user's probe has it */
     INCOMING_EDGES_TAG = 26,
     OUTGOING_EDGES_TAG = 27, /* MPIR_TOPO_A_TAG and MPIR_TOPO_B_TAG */
@@ -18,6 +20,19 @@ struct mpich_caller mpich_identify(const void *caller)
         return (struct mpich_caller){0};
     bool is_intel = library_symbol(caller, "I_MPI_Check_image_status");
     return (struct mpich_caller){.tag_bits = is_intel ? INTEL_TAG_BITS : MPICH_TAG_BITS};
+}
+
+/* A context id has 16 bits, of which the low four tell a communicator's uses apart. */
+tp_tag_format mpich_tag_format(const struct mpich_caller *mpich)
+{
+    if (!mpich->tag_bits)
+        return (tp_tag_format){0};
+    return (tp_tag_format){.tag = (UINT64_C(1) << mpich->tag_bits) - 1,
+                           .communicator = UINT64_C(0xfff0) << mpich->tag_bits,
+                           .collective = (uint64_t)COLLECTIVE_CONTEXT << mpich->tag_bits,
+                           .acknowledgement =
+                               UINT64_C(1)
+                               << (mpich->tag_bits == INTEL_TAG_BITS ? INTEL_ACK_BIT : MPICH_ACK_BIT)};
 }
 
 /* MPI_Dist_graph_create probes for a message from any source, and then receives from

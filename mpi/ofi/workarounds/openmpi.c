@@ -1,6 +1,9 @@
 /* Finds Open MPI 5, and wraps its libfabric MTL, which carries messages, and its libfabric BTL. */
 #include "openmpi.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 #include "../fabric.h"
 #include "library.h"
 
@@ -86,6 +89,20 @@ void openmpi_start_btls(const void *caller)
     const bool *thread_multiple = library_symbol(caller, "ompi_mpi_thread_multiple");
     if (start && thread_multiple)
         start(false, *thread_multiple);
+}
+
+/* This is the format for a provider with CQ data and directed receives, unless mtl_ofi_tag_mode asks for
+ * another. */
+tp_tag_format openmpi_tag_format(const void *caller)
+{
+    const char *mode = getenv("OMPI_MCA_mtl_ofi_tag_mode");
+    if (!in_same_library(library_symbol(caller, "mca_mtl_ofi_component"), caller) ||
+        (mode && strcmp(mode, "auto") != 0 && strcmp(mode, "ofi_tag_full") != 0))
+        return (tp_tag_format){0};
+    return (tp_tag_format){.tag = INT32_MAX,
+                           .communicator = UINT64_MAX << 34,
+                           .collective = 1U << 31,
+                           .acknowledgement = UINT64_C(1) << 33};
 }
 
 void openmpi_install_workarounds(const void *caller, const struct domain *domain)

@@ -6,6 +6,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <transport.h>
 
 struct domain;
 
@@ -17,6 +18,9 @@ void openmpi_start_btls(const void *caller);
 /* Wraps some of Open MPI's function tables, if `caller` is an address in its libfabric MTL. The MTL must
  * have been selected already. Calling again is harmless. */
 void openmpi_install_workarounds(const void *caller, const struct domain *domain);
+
+/* How the libfabric MTL fills a tag, if `caller` is an address in it; otherwise all zero. */
+tp_tag_format openmpi_tag_format(const void *caller);
 
 /* Must precede the end of any domain. */
 void openmpi_forget_domain(const struct domain *domain);
@@ -39,6 +43,9 @@ struct mpich_caller {
 };
 
 struct mpich_caller mpich_identify(const void *caller);
+
+/* All zero for any other caller. */
+tp_tag_format mpich_tag_format(const struct mpich_caller *mpich);
 
 /* Whether this peek, which is for any source, must find nothing. */
 bool mpich_delays_peek(struct mpich_caller *mpich, uint64_t tag, uint64_t ignore);

@@ -11,6 +11,7 @@
 enum {
     LOADS_BEFORE_POLLING = 2048, /* longer than a line takes from a distant cache */
     YIELDS_BEFORE_POLLING = 4,
+    POLLS_PER_PROBE = 512,
     POLLS_PER_CHECK = 1 << 16
 };
 
@@ -95,6 +96,9 @@ void segment_await(struct segment *segment, const _Atomic uint64_t *value, uint6
         pml_spin();
         if (polls % POLLS_PER_CHECK == 0)
             look_for_dead_ranks(segment);
+        if (polls % POLLS_PER_PROBE == 0) /* by which `transportctl status` sees the collective */
+            pml_iprobe(MPI_ANY_SOURCE, MCA_COLL_BASE_TAG_BARRIER, segment->comm, &(int){0},
+                       MPI_STATUS_IGNORE);
     }
 }
 

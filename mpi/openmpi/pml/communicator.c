@@ -20,6 +20,8 @@ static tp_peer *add_peer(ompi_proc_t *process)
         pml_report(sentence);
     } else if (tp_peer_add(pml_endpoint, card, &peer) < 0) {
         pml_report(tp_last_error());
+    } else {
+        tp_peer_set_rank(peer, (int)process->super.proc_name.vpid);
     }
     free(card);
     return peer;

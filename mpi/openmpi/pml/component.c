@@ -132,6 +132,9 @@ static mca_pml_base_module_t *open_component(int *priority, bool progress_thread
         pml_report(tp_last_error());
         return NULL;
     }
+    tp_set_tag_format(
+        pml_endpoint,
+        (tp_tag_format){.tag = ANY_USER_TAG, .communicator = ~(uint64_t)UINT32_MAX, .collective = 1U << 31});
     int table_result = pml_communicators_open(), result = pml_requests_open(progress_threads || mpi_threads);
     if (result == OMPI_SUCCESS)
         result = table_result;

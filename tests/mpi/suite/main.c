@@ -60,6 +60,7 @@ static const struct group {
     {"lock-all", test_lock_all, ON_REQUEST, "MPI_Win_lock_all, and a put to the next rank"},
     {"device", test_device, ON_REQUEST, "buffers in GPU memory, for a CUDA-aware MPI"},
     {"huge", test_huge, ON_REQUEST, "one message of over 4 GiB"},
+    {"mismatch", test_mismatch, ON_REQUEST, "three ranks write pid.RANK, and hang on a wrong tag"},
     {"death", test_death, ON_REQUEST, "the last rank is killed, and the others must get errors"},
     {"finalized-peer", test_finalized_peer, LAST, "probes and receives that name a finalized rank"},
     {"late-receiver", test_late_receiver, LAST, "the senders finalize 3 s before rank 0 receives"},

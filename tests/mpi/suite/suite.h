@@ -68,6 +68,7 @@ void test_device(void);
 void test_lock_all(void);
 void test_huge(void);
 void test_death(void);
+void test_mismatch(void);
 void test_finalized_peer(void);
 void test_late_receiver(void);
 void run_as_child(MPI_Comm parent);

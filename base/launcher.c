@@ -1,0 +1,50 @@
+#include "base/launcher.h"
+
+#include <limits.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* A launcher's own variables come before those that it may have inherited from the scheduler. */
+static const char *const RANK_VARIABLES[] = {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMI_ID", "PMIX_RANK",
+                                             "SLURM_PROCID",         NULL};
+static const char *const SIZE_VARIABLES[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS",
+                                             NULL};
+
+static atomic_int rank = -1;
+
+static int first_number(const char *const *variables)
+{
+    for (; *variables; variables++) {
+        const char *text = getenv(*variables);
+        char *end;
+        long number = text && *text ? strtol(text, &end, 10) : -1;
+        if (number >= 0 && number < INT_MAX && !*end)
+            return (int)number;
+    }
+    return -1;
+}
+
+void launcher_read_rank(void)
+{
+    rank = first_number(RANK_VARIABLES);
+}
+
+int launcher_rank(void)
+{
+    return rank;
+}
+
+int launcher_size(void)
+{
+    return first_number(SIZE_VARIABLES);
+}
+
+/* Slurm's step is left out, since mpirun's own node is in none. */
+void launcher_job_name(char name[JOB_NAME_SIZE])
+{
+    const char *slurm = getenv("SLURM_JOB_ID"), *launcher = getenv("PMIX_NAMESPACE");
+    launcher = launcher ? launcher : getenv("I_MPI_HYDRA_UUID");
+    snprintf(name, JOB_NAME_SIZE, "%s%s%s", slurm ? slurm : "", slurm && launcher ? " " : "",
+             launcher ? launcher : "");
+}
