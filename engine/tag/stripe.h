@@ -20,14 +20,14 @@ struct chunk {
     size_t offset, length;
     size_t moved;
     bool by_key; /* it is to go, or has gone, by remote key */
+    tp_window remote_key; /* of the whole payload */
     union {
         struct { /* at the receiver */
             struct rail *rail;
             uint64_t asked_at;
-            tp_window remote_key;
         };
         struct { /* at the sender */
-            bool begun;
+            bool begun, exposed;
             void *exposure;
         };
     };

@@ -7,7 +7,7 @@ enum {
     CHUNKS_WANTED = 16, /* in a payload, so that rails of unequal speed can end together */
     CHUNK_LEAST = 16 << 10,
     CHUNK_MOST = 2 << 20,
-    /* A remote key costs a registration and a round trip, so such chunks are larger. */
+    /* A remote key costs a round trip, so such chunks are larger. */
     KEYED_CHUNK_LEAST = 256 << 10,
     KEYED_MINIMUM = 1 << 20,
     PROBE_CHUNKS = 4,
@@ -78,7 +78,7 @@ static struct totals add_up(const struct stripes *stripes)
 
 static bool goes_by_key(const struct peer_state *state)
 {
-    return state->channel.provider->get && !state->stripes.keys_fail;
+    return state->channel.provider->get_part && !state->stripes.keys_fail;
 }
 
 /* Returns false if the link is full, or the rail has been dropped. */
@@ -87,7 +87,7 @@ static bool ask(struct rail *rail, struct chunk plan)
     plan.rail = rail;
     plan.moved = 0;
     plan.asked_at = clock_now();
-    plan.by_key = plan.request && goes_by_key(rail->state) && rail->provider->get;
+    plan.by_key = plan.request && goes_by_key(rail->state) && rail->provider->get_part;
     struct header header = {.type = RECORD_CTS,
                             .flags = plan.by_key ? WIRE_FETCH : 0,
                             .length = plan.length,
@@ -122,7 +122,6 @@ static void probe_idle_rails(struct stripes *stripes, bool only_new)
     }
 }
 
-/* The same for each use of a buffer, so that its chunks' registrations can be kept. */
 static size_t chunk_size(const struct request *request)
 {
     size_t size = CHUNK_MOST;
@@ -163,8 +162,8 @@ static struct rail *choose_rail(const struct stripes *stripes, size_t length, si
 static bool start_transfers(struct rail *rail)
 {
     for (struct chunk *chunk; !rail_has_failed(rail) && (chunk = STAILQ_FIRST(&rail->keyed));) {
-        int status = rail->provider->get(rail->link, chunk->request->payload.bytes + chunk->offset,
-                                         chunk->length, &chunk->remote_key, (char *)chunk + 1);
+        int status = rail->provider->get_part(rail->link, chunk->request->payload.bytes, chunk->request->rendezvous.total,
+   &chunk->remote_key, chunk->offset, chunk->length, (char *)chunk + 1);
         if (status == TP_RETRY)
             return false;
         STAILQ_REMOVE_HEAD(&rail->keyed, entry);

@@ -29,18 +29,32 @@ void stripe_serve_frame(tp_link *link, const void *frame, size_t length)
     channel_schedule(&rail->state->channel);
 }
 
+/* A payload is exposed once on a rail, by its first chunk there. */
+static bool find_remote_key(struct rail *rail, struct chunk *chunk)
+{
+    const struct request *request = chunk->request;
+    const struct chunk *first;
+    STAILQ_FOREACH (first, &rail->keyed, entry) {
+        if (first->request == request) {
+            chunk->remote_key = first->remote_key;
+            return true;
+        }
+    }
+    return chunk->exposed = rail->provider->expose &&
+                            rail->provider->expose(rail->link, request->payload.bytes, request->rendezvous.total, false,
+                                                   &chunk->remote_key, &chunk->exposure) == TP_OK;
+}
+
 /* This and the next return false if the link is full. */
 static bool write_reply(struct rail *rail, struct chunk *chunk)
 {
     struct header header = {.type = RECORD_DATA, .length = chunk->length, .address = chunk->offset};
-    tp_window remote_key = {0};
-    chunk->by_key = chunk->by_key && rail->provider->expose &&
-                    rail->provider->expose(rail->link, chunk->request->payload.bytes + chunk->offset,
-                                           chunk->length, false, &remote_key, &chunk->exposure) == TP_OK;
+    chunk->by_key = chunk->by_key && find_remote_key(rail, chunk);
     header.flags = chunk->by_key ? WIRE_REMOTE_KEY : 0;
-    chunk->begun = rail_write(rail, &header, chunk->by_key ? &remote_key : NULL);
-    if (!chunk->begun && chunk->by_key)
+    chunk->begun = rail_write(rail, &header, chunk->by_key ? &chunk->remote_key : NULL);
+    if (!chunk->begun && chunk->exposed)
         rail->provider->conceal(rail->link, chunk->exposure);
+    chunk->exposed &= chunk->begun;
     return chunk->begun;
 }
 
@@ -75,7 +89,7 @@ bool stripe_answer(struct rail *rail)
             return false;
         STAILQ_REMOVE_HEAD(&rail->asked, entry);
         rail->asked_count--;
-        if (chunk->by_key)
+        if (chunk->exposed)
             STAILQ_INSERT_TAIL(&rail->keyed, chunk, entry);
         else
             free(chunk);

@@ -133,7 +133,8 @@ static struct work *submit_in_pieces(struct verbs_link *link, struct work whole,
     return last;
 }
 
-int bulk_transfer(tp_link *outer, void *memory, size_t length, const tp_window *window, size_t offset,
+/* `memory` lies within `buffer`, which is what is registered if that can be kept. */
+static int start_transfer(tp_link *outer, struct iovec buffer, void *memory, size_t length, const tp_window *window, size_t offset,
                   bool writes, void *token)
 {
     struct verbs_link *link = (struct verbs_link *)outer;
@@ -158,29 +159,36 @@ int bulk_transfer(tp_link *outer, void *memory, size_t length, const tp_window *
         plan.bytes = writes ? memcpy(plan.bounce->bytes, memory, length) : plan.bounce->bytes;
         plan.destination = writes ? NULL : memory;
     } else {
-        plan.registration = cache_find(port, memory, length, access, true);
+        plan.registration = cache_find(port, buffer.iov_base, buffer.iov_len, access, true);
     }
     return (plan.bounce || plan.registration ? submit(link, plan) : submit_in_pieces(link, plan, access))
                ? TP_PENDING
                : TP_ERR_SYSTEM;
 }
 
-/* The wait bounds how much is registered at once. */
-static int transfer_in_turn(tp_link *outer, void *memory, size_t length, const tp_window *window, bool writes,
-                            void *token)
+int bulk_transfer(tp_link *outer, void *memory, size_t length, const tp_window *window, size_t offset, bool writes, void *token)
 {
-    const struct verbs_link *link = (struct verbs_link *)outer;
-    return link->planned - link->completed >= SEND_DEPTH
-               ? TP_RETRY
-               : bulk_transfer(outer, memory, length, window, 0, writes, token);
+    return start_transfer(outer, (struct iovec){memory, length}, memory, length, window, offset, writes, token);
+}
+
+/* Waiting bounds how much is registered at once. */
+static bool is_busy(const tp_link *outer)
+{
+    const struct verbs_link *link = (const struct verbs_link *)outer;
+    return link->planned - link->completed >= SEND_DEPTH;
+}
+
+int bulk_get_part(tp_link *outer, void *memory, size_t length, const tp_window *window, size_t offset, size_t count, void *token)
+{
+    return is_busy(outer) ? TP_RETRY : start_transfer(outer, (struct iovec){memory, length}, (char *)memory + offset, count, window, offset, false, token);
 }
 
 int bulk_get(tp_link *outer, void *memory, size_t length, const tp_window *window, void *token)
 {
-    return transfer_in_turn(outer, memory, length, window, false, token);
+    return bulk_get_part(outer, memory, length, window, 0, length, token);
 }
 
 int bulk_put(tp_link *outer, const void *memory, size_t length, const tp_window *window, void *token)
 {
-    return transfer_in_turn(outer, (void *)memory, length, window, true, token);
+    return is_busy(outer) ? TP_RETRY : bulk_transfer(outer, (void *)memory, length, window, 0, true, token);
 }

@@ -349,6 +349,7 @@ void bulk_revoke(tp_link *outer, void *handle);
 int bulk_transfer(tp_link *outer, void *memory, size_t length, const tp_window *window, size_t offset,
                   bool writes, void *token);
 int bulk_get(tp_link *outer, void *memory, size_t length, const tp_window *window, void *token);
+int bulk_get_part(tp_link *outer, void *memory, size_t length, const tp_window *window, size_t offset, size_t count, void *token);
 int bulk_put(tp_link *outer, const void *memory, size_t length, const tp_window *window, void *token);
 /* Releases the registration or buffer of a get, a put or a heap packet. */
 void bulk_release(struct verbs_link *link, const struct work *work);
@@ -360,6 +361,6 @@ void bulk_release(struct verbs_link *link, const struct work *work);
     .commit = link_commit, .flush = link_flush, .progress = port_progress, .arm = port_arm,                  \
     .timer = port_timer, .delivered = link_delivered, .expose = bulk_expose, .conceal = bulk_conceal,        \
     .get = bulk_get, .put = bulk_put, .pin = cache_pin, .unpin = cache_unpin, .grant = bulk_grant,           \
-    .revoke = bulk_revoke, .transfer = bulk_transfer, .probe = link_probe
+    .revoke = bulk_revoke, .transfer = bulk_transfer, .probe = link_probe, .get_part = bulk_get_part
 
 #endif
