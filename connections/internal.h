@@ -48,8 +48,9 @@ struct connector {
 
 struct rails {
     LIST_HEAD(, rail_link) links;
-    bool dialling, incomplete; /* a round is under way; it has met a failure */
-    bool lost;                 /* one that we dialled has failed */
+    bool dialling;   /* a round is under way */
+    bool incomplete; /* the latest round has met a failure, so another is worth trying */
+    bool lost;       /* a rail that we dialled has failed */
     uint64_t round_start, due, next_round, pause;
 };
 
@@ -225,7 +226,9 @@ void rails_close(struct connection *connection);
 
 /* As tp_host's shortage(). */
 void shortage_report(tp_port *port);
-/* Reports a shortage, and returns true, if the process is near its limit on descriptors and we hold many. */
+/* Whether the process is near its limit on descriptors, and we hold many. */
+bool shortage_is_near(const struct connections *manager);
+/* The same, and reports a shortage if so, which has idle links closed. */
 bool shortage_of_descriptors(struct port *port);
 /* The most links that may wait for their HELLO. */
 unsigned shortage_unauthenticated_max(void);

@@ -9,6 +9,7 @@
 
 enum {
     RAILS_OF_ENDPOINT_MAX = 64,
+    ROUNDS_MAX = 8,    /* under way at once, since each holds a link for every address */
     ADDRESSES_MAX = 8, /* of one route */
     SLOWEST_KEPT = 5   /* an interface that is over so many times slower than the best is left out */
 };
@@ -145,7 +146,7 @@ static void receive_handshake(tp_link *link, const void *frame, size_t length)
 static void dial(struct connection *connection, struct port *port, const struct route *route, unsigned index)
 {
     tp_link *link;
-    struct rail_link *rail = shortage_of_descriptors(port) ? NULL : add(connection, port);
+    struct rail_link *rail = shortage_is_near(connection->manager) ? NULL : add(connection, port);
     int status = rail ? port->provider.connect(&port->public, connection->remote->identity, route->bytes,
                                                route->length, index, &link)
                       : TP_RETRY;
@@ -161,8 +162,8 @@ static void dial(struct connection *connection, struct port *port, const struct 
     handshake_first_key(&connection->remote->card, rail->attempt.managed.key);
 }
 
-/* Each of our ports is paired with the peer's of the same place. The best address is dialled last, which puts
- * it first in the list, and not at all if there is no other. */
+/* Our first port of the link's provider dials the peer's first, our second its second, and so on. The best
+ * address is dialled last, which puts it first in the list, and not at all if there is no other. */
 static void start_round(struct connection *connection, uint64_t now)
 {
     struct rails *rails = &connection->rails;
@@ -206,25 +207,36 @@ static bool has_reached(const struct rail_link *rail, enum attempt_stage stage)
     return rail->dialled && rail->attempt.managed.status == TP_OK && rail->attempt.state.stage >= stage;
 }
 
-/* Proposes it, or discards it, or leaves it to wait for a second path. */
+/* Whether it leads over a known interface, which is the active link's or is not much slower than the others.
+ */
+static bool is_worth_using(const struct managed_link *managed)
+{
+    bool slow = false;
+    FOR_EACH_RAIL (other, managed->connection) {
+        slow |= has_reached(other, ATTEMPT_WELCOMED) && managed->link->speed &&
+                managed->link->speed < other->attempt.managed.link->speed / SLOWEST_KEPT;
+    }
+    return managed->link->path && (!slow || connection_shares_path(managed->link));
+}
+
+/* Proposes a link as a rail, or discards it, or leaves it to wait for a second path. */
 static void consider(struct rail_link *rail)
 {
     struct managed_link *managed = &rail->attempt.managed;
     struct connection *connection = managed->connection;
-    bool duplicate = false, slow = false, alone = true;
-    unsigned on_other_paths = 0; /* than the active link's, for which a place is kept */
+    bool duplicate = false, alone = true;
+    unsigned on_other_paths = 0; /* rails off the active link's path; one place is kept for that path */
     FOR_EACH_RAIL (other, connection) {
         const struct managed_link *beside = &other->attempt.managed;
         if (other == rail || !has_reached(other, ATTEMPT_WELCOMED))
             continue;
         bool taken = has_reached(other, ATTEMPT_PROPOSED);
         duplicate |= taken && is_same_path(managed, beside);
-        alone &= is_same_path(managed, beside);
-        slow |= managed->link->speed && managed->link->speed < beside->link->speed / SLOWEST_KEPT;
+        alone &= is_same_path(managed, beside) || !is_worth_using(beside);
         on_other_paths += taken && !connection_shares_path(beside->link);
     }
     bool surplus = on_other_paths + 1 >= connection->manager->context->settings.rails;
-    if (duplicate || !managed->link->path || (!connection_shares_path(managed->link) && (slow || surplus))) {
+    if (duplicate || !is_worth_using(managed) || (surplus && !connection_shares_path(managed->link))) {
         discard(rail);
     } else if (!alone) {
         struct handshake proposal = message_for(managed, HANDSHAKE_PROPOSE);
@@ -247,6 +259,8 @@ static void end_round(struct connection *connection, uint64_t now)
         if (!rail->active)
             discard(rail);
     }
+    /* An address that never answers must not keep us dialling most of the time. */
+    rails->pause = MAX(rails->pause, now - rails->round_start);
     pause_rounds(rails, now);
     rails->next_round = rails->incomplete ? rails->next_round : NEVER;
     rails->dialling = false;
@@ -284,6 +298,15 @@ static void advance_round(struct connection *connection)
         end_round(connection, now);
 }
 
+static bool has_room_for_round(const struct connections *manager)
+{
+    unsigned rounds = 0;
+    const struct connection *connection;
+    LIST_FOREACH (connection, &manager->dialling_rails, in_dialling_rails)
+        rounds++;
+    return rounds < ROUNDS_MAX && manager->rail_count + 2 * (rounds + 1) <= RAILS_OF_ENDPOINT_MAX;
+}
+
 bool connection_request_rails(struct remote *remote)
 {
     struct connection *connection = remote->connection;
@@ -296,7 +319,7 @@ bool connection_request_rails(struct remote *remote)
     unsigned most = manager->context->settings.rails;
     if (most < 2 || connection->active.port->provider.abi_minor < 1 || !connection->active.link->path) {
         rails->next_round = NEVER;
-    } else if (manager->rail_count + 2 <= RAILS_OF_ENDPOINT_MAX && clock_now() >= rails->next_round) {
+    } else if (clock_now() >= rails->next_round && has_room_for_round(manager)) {
         rails->dialling = true;
         rails->round_start = 0;
         LIST_INSERT_HEAD(&manager->dialling_rails, connection, in_dialling_rails);

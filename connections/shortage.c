@@ -27,15 +27,20 @@ void shortage_report(tp_port *port)
 }
 
 /* The kernel hands out the lowest free descriptor, so its number tells how many are in use. */
-bool shortage_of_descriptors(struct port *port)
+bool shortage_is_near(const struct connections *manager)
 {
-    if (port->context->connections->link_count < FEW_LINKS)
+    if (manager->link_count < FEW_LINKS)
         return false;
     rlim_t limit = descriptor_limit();
-    int lowest = fcntl(port->context->events.fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    int lowest = fcntl(manager->context->events.fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     if (lowest >= 0)
         close(lowest);
-    if (lowest >= 0 && (rlim_t)lowest < limit - MIN(limit / 8, RESERVE_MAX))
+    return lowest < 0 || (rlim_t)lowest >= limit - MIN(limit / 8, RESERVE_MAX);
+}
+
+bool shortage_of_descriptors(struct port *port)
+{
+    if (!shortage_is_near(port->context->connections))
         return false;
     shortage_report(&port->public);
     return true;

@@ -77,8 +77,7 @@ static void print_unused(const json_t *report, bool all)
     const char *key;
     if (json_array_size(unused) > 0)
         puts("\nNot used:");
-    json_object_foreach(groups, key, group)
-    {
+    json_object_foreach (groups, key, group) {
         const json_t *first = json_array_get(group, 0);
         size_t count = json_array_size(group);
         if (!all && count >= FOLD_FROM)

@@ -206,7 +206,7 @@ bool channel_is_clear(const struct channel *channel)
 /* Returns whether nothing is left that another poll could send. */
 static bool write_and_flush(struct channel *channel, int *work)
 {
-    bool all_started = channel->shutdown_sent || rendezvous_start_transfers(state_of(channel), work);
+    bool all_started = rendezvous_start_transfers(state_of(channel), work);
     bool all_written = write_records(channel);
     bool held = channel->dirty && !channel->immediate && channel->burst_length >= UNHELD_SENDS;
     flush(channel);
@@ -220,7 +220,7 @@ static bool write_and_flush(struct channel *channel, int *work)
     if (UNLIKELY(channel->shutdown_due))
         shutdown_check(channel);
     if (channel->shutdown_sent)
-        return !channel->stalled;
+        return all_started && !channel->stalled;
     return all_started && all_written && !channel->stalled && !channel->shutdown_due &&
            STAILQ_EMPTY(&channel->control);
 }

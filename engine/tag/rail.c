@@ -5,7 +5,8 @@
 
 void stripes_init(struct stripes *stripes)
 {
-    STAILQ_INIT(&stripes->requests);
+    STAILQ_INIT(&stripes->requests[0]);
+    STAILQ_INIT(&stripes->requests[1]);
     STAILQ_INIT(&stripes->lost);
 }
 

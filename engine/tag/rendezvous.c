@@ -406,7 +406,7 @@ static bool start_queued_transfers(struct peer_state *state, int *started)
             return false;
         STAILQ_REMOVE_HEAD(&state->rendezvous.transfers, in_rendezvous);
         if (request->rendezvous.striped)
-            STAILQ_INSERT_TAIL(&state->stripes.requests, request, in_rendezvous);
+            stripe_start(request);
         if (status == TP_PENDING)
             rendezvous_set_transferring(request, true);
         else
@@ -417,7 +417,8 @@ static bool start_queued_transfers(struct peer_state *state, int *started)
 
 bool rendezvous_start_transfers(struct peer_state *state, int *started)
 {
-    bool all_started = start_queued_transfers(state, started);
+    /* The peer's SHUTDOWN waits for what it is fetching, so the rails are served even after ours. */
+    bool all_started = state->channel.shutdown_sent || start_queued_transfers(state, started);
     return (LIKELY(LIST_EMPTY(&state->stripes.rails)) || stripes_progress(state)) && all_started;
 }
 
@@ -435,4 +436,5 @@ void rendezvous_link_down(struct peer_state *state)
 {
     end_transfers(&state->one_sided);
     end_transfers(&state->requests);
+    state->stripes.outbound_minimum = 0; /* the peer's rails have ended too */
 }

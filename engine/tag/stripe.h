@@ -19,7 +19,7 @@ struct chunk {
     struct request *request; /* NULL in a probe, whose bytes serve only to time the rail */
     size_t offset, length;
     size_t moved;
-    bool by_key; /* it is to go, or has gone, by remote key */
+    bool by_key;          /* it is to go, or has gone, by remote key */
     tp_window remote_key; /* of the whole payload */
     union {
         struct { /* at the receiver */
@@ -39,9 +39,9 @@ struct rail_rate {
     double bytes_per_ns; /* the median of the samples; 0 until there is one */
     double samples[RATE_SAMPLES];
     unsigned sample_count;
-    size_t bytes; /* of the sample under way, like the next */
-    uint64_t nanoseconds;
-    uint64_t last_arrival, round_trip;
+    uint64_t bytes, nanoseconds; /* of the sample under way */
+    uint64_t last_arrival;
+    uint64_t round_trip; /* the shortest seen */
 };
 
 /* Payload flows one way on a rail, towards the side that made it. */
@@ -57,25 +57,29 @@ struct rail {
     struct chunk_queue keyed; /* the sender has given a remote key for these */
 
     /* Inbound rails only. */
-    struct chunk_queue fetching;
-    bool in_payload; /* of the first chunk asked */
-    size_t outstanding;
+    struct chunk_queue fetching; /* the provider's get() is under way */
+    bool in_payload;             /* the next frame holds bytes of the first chunk in `asked`, and no header */
+    size_t outstanding;          /* bytes asked for that have not arrived */
     struct rail_rate rate;
     uint64_t next_probe, probe_pause;
-    bool heard; /* since the last sweep */
+    bool heard;            /* since the last sweep */
+    uint64_t silent_since; /* to within a sweep; it counts only while something is outstanding */
 };
 
 /* Striping with one peer. */
 struct stripes {
     LIST_HEAD(, rail) rails;
-    struct request_queue requests; /* receives under way */
-    struct chunk_queue lost;       /* with a rail, and to be asked for again */
-    bool keys_fail;
-    uint64_t bytes_seen; /* in the peer's large payloads */
+    /* Receives under way: those within the eager limit, and longer ones. The two kinds take turns. */
+    struct request_queue requests[2];
+    uint64_t short_run;      /* bytes of the first kind asked for since a chunk of the second */
+    struct chunk_queue lost; /* chunks of a rail that has failed, to be asked for again */
+    bool keys_fail;          /* a transfer by remote key has failed, so chunks come as bytes */
+    uint64_t bytes_seen, bytes_since_probe; /* in the peer's large payloads */
     /* The shortest payload that gains from the rails, or 0 if none does: as we told the peer, and it us. */
     uint64_t inbound_minimum, outbound_minimum;
-    uint64_t wait_until; /* for the first rails; 0 before any payload has waited */
-    bool used, listed;   /* since the last sweep; in the endpoint's list */
+    uint64_t wait_until; /* how long payloads wait for the first rails; 0 before any has waited */
+    bool used;           /* a large payload has come since the last sweep */
+    bool listed;         /* it has inbound rails, and is in the endpoint's `striping` list */
     LIST_ENTRY(stripes) entry;
 };
 
@@ -84,7 +88,7 @@ static inline bool rail_has_failed(const struct rail *rail)
     return !LINK_CLIENT(rail->link);
 }
 
-/* Makes it fail; rail_down() follows. Allowed anywhere. */
+/* Makes the rail fail; rail_down() follows from a poll. Allowed anywhere. */
 static inline void rail_drop(struct rail *rail, const char *why)
 {
     connection_drop_rail(rail->link, why);
@@ -111,10 +115,11 @@ struct chunk *chunk_pop(struct chunk_queue *queue);
 /* A payload of at least STRIPE_MINIMUM is coming over a network. Returns whether rails exist or are being
  * made. */
 bool stripe_note_payload(struct peer_state *state, size_t length);
-/* Whether to fetch this payload over the rails, as a provider's get() would say. After TP_PENDING the request
- * goes into `requests`. */
+/* TP_PENDING if this payload is to come over the rails, and stripe_start() must follow. TP_RETRY while it
+ * waits for the first rails. TP_ERR_UNSUPPORTED if it is to come over the link. */
 int stripe_fetch(struct request *request);
-/* This and stripe_answer() return false if a link is full. */
+void stripe_start(struct request *request);
+/* Asks the inbound rails for more chunks. Returns false if one is full. */
 bool stripe_ask(struct peer_state *state);
 void stripe_receive_frame(tp_link *link, const void *frame, size_t length);
 /* As tp_host's landing() and transferred(). A chunk's token is its address plus one. */
@@ -130,6 +135,7 @@ void stripe_sweep(tp_endpoint *endpoint);
 /* ---- stripe_send.c ---- */
 
 void stripe_serve_frame(tp_link *link, const void *frame, size_t length);
+/* Sends the chunks that were asked for. Returns false if the rail is full. */
 bool stripe_answer(struct rail *rail);
 /* Ends the rails' use of this request's payload; with NULL, of all. */
 void stripe_withdraw(struct rail *rail, const struct request *request);

@@ -12,10 +12,12 @@ enum {
     KEYED_MINIMUM = 1 << 20,
     PROBE_CHUNKS = 4,
     BYTES_BEFORE_RAILS = 8 << 20, /* so that making and timing them is a small part of the traffic */
-    SLOWEST_USED = 8,             /* a rail that is so many times slower than the best is left idle */
-    WAITING_MINIMUM = 8 << 20     /* a shorter payload does not wait for the first rails */
+    BYTES_BETWEEN_PROBES = 32 << 20,
+    SLOWEST_USED = 8,         /* a rail that is so many times slower than the best is left idle */
+    WAITING_MINIMUM = 8 << 20 /* a shorter payload does not wait for the first rails */
 };
 
+static const uint64_t STALL_TIME = 200 * MILLISECOND;
 static const uint64_t FIRST_PROBE_PAUSE = 50 * MILLISECOND, LAST_PROBE_PAUSE = 30 * SECOND;
 
 #define FOR_EACH_INBOUND(rail, stripes)                                                                      \
@@ -30,7 +32,8 @@ static int compare_rates(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-/* The median, because a pause of either process spoils a sample. Returns whether there is a new one. */
+/* Returns whether the chunk has ended a sample. The rate is the median of the samples, because a pause of
+ * either process spoils one. */
 static bool time_chunk(struct rail *rail, const struct chunk *chunk)
 {
     struct rail_rate *rate = &rail->rate;
@@ -51,10 +54,13 @@ static bool time_chunk(struct rail *rail, const struct chunk *chunk)
 }
 
 struct totals {
+    bool on_links_path; /* a rail shares the link's interface, so striping cannot be much slower than the link
+                         */
+    bool untimed;       /* a rail has yet to deliver its first probe */
+    double least_rate;  /* a rail that is faster than this is useful */
     unsigned useful;
-    bool on_links_path;      /* one is, so striping cannot be much slower than the link itself */
-    double least_rate, rate; /* that a useful rail has; of those together */
-    size_t outstanding;      /* on them */
+    double rate;        /* of the useful rails together */
+    size_t outstanding; /* on the useful rails */
 };
 
 static struct totals add_up(const struct stripes *stripes)
@@ -62,6 +68,7 @@ static struct totals add_up(const struct stripes *stripes)
     struct totals totals = {0};
     FOR_EACH_INBOUND (rail, stripes) {
         totals.on_links_path |= connection_shares_path(rail->link);
+        totals.untimed |= rail->rate.bytes_per_ns == 0;
         totals.least_rate = MAX(totals.least_rate, rail->rate.bytes_per_ns / SLOWEST_USED);
     }
     FOR_EACH_INBOUND (rail, stripes) {
@@ -100,26 +107,49 @@ static bool ask(struct rail *rail, struct chunk plan)
     }
     STAILQ_INSERT_TAIL(&rail->asked, chunk, entry);
     rail->asked_count++;
-    rail->heard |= rail->outstanding == 0;
+    if (rail->outstanding == 0)
+        rail->silent_since = chunk->asked_at;
     rail->outstanding += chunk->length;
     rail->next_probe = chunk->asked_at + rail->probe_pause;
     progress_request_sweep(rail->state->channel.endpoint);
     return true;
 }
 
-/* A new rail, or one that has seemed too slow, is timed on bytes that nothing waits for. */
-static void probe_idle_rails(struct stripes *stripes, bool only_new)
+/* Asks for bytes that nothing waits for. Returns false if the link is full. */
+static bool probe(struct rail *rail)
 {
-    double least_rate = add_up(stripes).least_rate;
+    for (int i = 0; i < PROBE_CHUNKS && ask(rail, (struct chunk){.length = PROBE_CHUNK_SIZE}); i++)
+        channel_schedule(&rail->state->channel); /* to flush */
+    return rail->outstanding > 0;
+}
+
+/* Such a rail gets little work, so its rate may be out of date. */
+static bool is_due_for_probe(const struct rail *rail, const struct totals *totals)
+{
+    return rail->outstanding == 0 && rail->rate.bytes_per_ns < totals->least_rate * SLOWEST_USED / 2 &&
+           rail->state->stripes.bytes_since_probe >= BYTES_BETWEEN_PROBES && clock_now() >= rail->next_probe;
+}
+
+/* Times each new rail, and at growing intervals those that have seemed slow. While nothing is striped, all
+ * are timed afresh together, since a busy host makes rates from different moments differ a hundredfold.
+ * Returns false if a link is full. */
+static bool probe_idle_rails(struct stripes *stripes, bool only_new)
+{
+    struct totals totals = add_up(stripes);
+    bool any_due = false, done = true;
+    FOR_EACH_INBOUND (rail, stripes)
+        any_due |= !only_new && is_due_for_probe(rail, &totals);
     FOR_EACH_INBOUND (rail, stripes) {
-        bool seems_slow = rail->rate.bytes_per_ns < least_rate * SLOWEST_USED / 2;
-        if (rail->outstanding > 0 ||
-            (rail->probe_pause && (only_new || !seems_slow || clock_now() < rail->next_probe)))
+        bool again = any_due && (!stripes->inbound_minimum || is_due_for_probe(rail, &totals));
+        if (rail->outstanding > 0 || (rail->rate.bytes_per_ns > 0 && !again))
             continue;
-        rail->probe_pause = MIN(MAX(2 * rail->probe_pause, FIRST_PROBE_PAUSE), LAST_PROBE_PAUSE);
-        for (int i = 0; i < PROBE_CHUNKS && ask(rail, (struct chunk){.length = PROBE_CHUNK_SIZE}); i++)
-            channel_schedule(&rail->state->channel); /* to flush */
+        rail->probe_pause = MIN(MAX(rail->probe_pause / 4 * 5, FIRST_PROBE_PAUSE), LAST_PROBE_PAUSE);
+        rail->rate.sample_count = 0;
+        done &= probe(rail);
     }
+    if (any_due)
+        stripes->bytes_since_probe = 0;
+    return done;
 }
 
 static size_t chunk_size(const struct request *request)
@@ -138,8 +168,8 @@ static bool has_room(const struct rail *rail, size_t length)
            (rail->outstanding < 4 * length || (double)rail->outstanding < window);
 }
 
-/* The rail with room that would deliver this chunk first, unless that would hold up the rest of the payload.
- */
+/* The rail with room that would deliver this chunk first. NULL if there is none, or if the chunk would arrive
+ * there later than the `rest` of its payload could on all rails. */
 static struct rail *choose_rail(const struct stripes *stripes, size_t length, size_t rest)
 {
     struct totals totals = add_up(stripes);
@@ -162,8 +192,9 @@ static struct rail *choose_rail(const struct stripes *stripes, size_t length, si
 static bool start_transfers(struct rail *rail)
 {
     for (struct chunk *chunk; !rail_has_failed(rail) && (chunk = STAILQ_FIRST(&rail->keyed));) {
-        int status = rail->provider->get_part(rail->link, chunk->request->payload.bytes, chunk->request->rendezvous.total,
-   &chunk->remote_key, chunk->offset, chunk->length, (char *)chunk + 1);
+        int status = rail->provider->get_part(rail->link, chunk->request->payload.bytes,
+                                              chunk->request->rendezvous.total, &chunk->remote_key,
+                                              chunk->offset, chunk->length, (char *)chunk + 1);
         if (status == TP_RETRY)
             return false;
         STAILQ_REMOVE_HEAD(&rail->keyed, entry);
@@ -174,7 +205,8 @@ static bool start_transfers(struct rail *rail)
     return true;
 }
 
-/* Striping saves at least half of a payload's time, and costs about two round trips. */
+/* Tells the sender from which length on striping pays, if that has changed much. Striping saves at least half
+ * of a payload's time, and costs about two round trips. */
 static void update_minimum(struct peer_state *state)
 {
     struct stripes *stripes = &state->stripes;
@@ -191,14 +223,41 @@ static void update_minimum(struct peer_state *state)
     if (minimum <= 2 * told && told <= 2 * minimum)
         return;
     stripes->inbound_minimum = minimum;
-    channel_send_control(&state->channel, &(struct header){.type = RECORD_STRIPING, .tag = minimum});
+    /* The rails of a link that is closing end with it, as the peer knows. A record would reopen the link. */
+    if (!state->channel.shutdown_sent && !state->channel.goodbye_sent)
+        channel_send_control(&state->channel, &(struct header){.type = RECORD_STRIPING, .tag = minimum});
+}
+
+static bool has_requests(const struct stripes *stripes)
+{
+    return !STAILQ_EMPTY(&stripes->requests[0]) || !STAILQ_EMPTY(&stripes->requests[1]);
+}
+
+static struct request *first_with_unasked_bytes(const struct request_queue *queue)
+{
+    struct request *request = STAILQ_FIRST(queue);
+    while (request && request->rendezvous.asked == request->rendezvous.total)
+        request = STAILQ_NEXT(request, in_rendezvous);
+    return request;
+}
+
+/* Sent eagerly, a short payload would not wait for all of a long one, so it must not here either. */
+static struct request *next_to_ask_for(const struct stripes *stripes)
+{
+    bool long_has_turn = stripes->short_run >= CHUNK_MOST;
+    struct request *request = first_with_unasked_bytes(&stripes->requests[long_has_turn]);
+    return request ? request : first_with_unasked_bytes(&stripes->requests[!long_has_turn]);
+}
+
+static struct request_queue *queue_of(const struct request *request)
+{
+    return &request->state->stripes.requests[request->rendezvous.total > request->state->channel.eager_limit];
 }
 
 bool stripe_ask(struct peer_state *state)
 {
     struct stripes *stripes = &state->stripes;
-    bool done = true;
-    probe_idle_rails(stripes, STAILQ_EMPTY(&stripes->requests));
+    bool done = probe_idle_rails(stripes, !has_requests(stripes));
     FOR_EACH_INBOUND (rail, stripes)
         done &= start_transfers(rail);
     for (struct chunk *lost; (lost = STAILQ_FIRST(&stripes->lost)); free(chunk_pop(&stripes->lost))) {
@@ -206,17 +265,15 @@ bool stripe_ask(struct peer_state *state)
         if (!rail || !ask(rail, *lost))
             return done && !rail;
     }
-    struct request *request;
-    STAILQ_FOREACH (request, &stripes->requests, in_rendezvous) {
+    for (struct request *request; (request = next_to_ask_for(stripes));) {
         struct rendezvous *rendezvous = &request->rendezvous;
-        while (rendezvous->asked < rendezvous->total) {
-            size_t rest = rendezvous->total - rendezvous->asked, length = MIN(rest, chunk_size(request));
-            struct rail *rail = choose_rail(stripes, length, rest);
-            if (!rail ||
-                !ask(rail, (struct chunk){.request = request, .offset = rendezvous->asked, .length = length}))
-                return done && !rail;
-            rendezvous->asked += length;
-        }
+        size_t rest = rendezvous->total - rendezvous->asked, length = MIN(rest, chunk_size(request));
+        struct rail *rail = choose_rail(stripes, length, rest);
+        if (!rail ||
+            !ask(rail, (struct chunk){.request = request, .offset = rendezvous->asked, .length = length}))
+            return done && !rail;
+        rendezvous->asked += length;
+        stripes->short_run = queue_of(request) == &stripes->requests[0] ? stripes->short_run + length : 0;
     }
     return done;
 }
@@ -239,6 +296,7 @@ bool stripe_note_payload(struct peer_state *state, size_t length)
 {
     struct stripes *stripes = &state->stripes;
     stripes->bytes_seen += length;
+    stripes->bytes_since_probe += length;
     stripes->used = true;
     if (stripes->listed && !stripes->inbound_minimum)
         probe_idle_rails(stripes, false);
@@ -253,13 +311,20 @@ int stripe_fetch(struct request *request)
     struct stripes *stripes = &state->stripes;
     size_t total = request->rendezvous.total;
     bool connecting = connection_request_rails(&state->channel.peer->remote);
-    if (!add_up(stripes).on_links_path)
+    struct totals totals = add_up(stripes);
+    if (!totals.on_links_path)
         return waits_for_rails(state, total, connecting) ? TP_RETRY : TP_ERR_UNSUPPORTED;
     /* A long payload may gain from a rail that comes, or is timed, while it is under way. */
-    if (stripes->inbound_minimum ? total < stripes->inbound_minimum : total < WAITING_MINIMUM)
+    bool may_gain = total >= WAITING_MINIMUM && (connecting || totals.untimed);
+    if (stripes->inbound_minimum ? total < stripes->inbound_minimum : !may_gain)
         return TP_ERR_UNSUPPORTED;
     request->rendezvous.striped = true;
     return TP_PENDING;
+}
+
+void stripe_start(struct request *request)
+{
+    STAILQ_INSERT_TAIL(queue_of(request), request, in_rendezvous);
 }
 
 /* ---- Receiving ---- */
@@ -267,7 +332,7 @@ int stripe_fetch(struct request *request)
 static void finish(struct request *request, int status)
 {
     struct rendezvous *rendezvous = &request->rendezvous;
-    STAILQ_REMOVE(&request->state->stripes.requests, request, request, in_rendezvous);
+    STAILQ_REMOVE(queue_of(request), request, request, in_rendezvous);
     rendezvous->asked = rendezvous->moved = 0;
     rendezvous->striped = false;
     rendezvous_transferred(request, status);
@@ -376,8 +441,10 @@ void stripe_recover(struct rail *rail)
     }
     while (!STAILQ_EMPTY(&stripes->lost))
         free(chunk_pop(&stripes->lost));
-    while (!STAILQ_EMPTY(&stripes->requests))
-        finish(STAILQ_FIRST(&stripes->requests), TP_ERR_UNREACHABLE);
+    for (size_t i = 0; i < COUNT_OF(stripes->requests); i++) {
+        while (!STAILQ_EMPTY(&stripes->requests[i]))
+            finish(STAILQ_FIRST(&stripes->requests[i]), TP_ERR_UNREACHABLE);
+    }
     LIST_REMOVE(stripes, entry);
     stripes->listed = false;
 }
@@ -388,19 +455,25 @@ void stripe_abandon(struct peer_state *state)
         rail_drop(rail, "it is no longer wanted");
 }
 
-/* A provider takes seconds to give a silent link up. A rail is dropped sooner if another works. When all are
- * silent, the sender may only be busy. */
-static bool drop_stalled(struct stripes *stripes)
+/* A provider takes seconds to give a silent link up. A rail is dropped sooner if another answers. When none
+ * does, the sender may only be busy, so the idle ones are probed to find out. */
+static void drop_stalled(struct stripes *stripes)
 {
-    bool another_works = false, busy = !STAILQ_EMPTY(&stripes->requests);
-    FOR_EACH_INBOUND (rail, stripes)
-        another_works |= rail->heard || rail->outstanding == 0;
+    uint64_t now = clock_now();
+    bool busy = has_requests(stripes), any_heard = false, any_silent = false;
     FOR_EACH_INBOUND (rail, stripes) {
-        if (another_works && busy && !rail->heard && rail->outstanding > 0)
-            rail_drop(rail, "it has stalled");
-        rail->heard = false;
+        any_heard |= rail->heard;
+        any_silent |= !rail->heard && rail->outstanding > 0;
     }
-    return busy;
+    FOR_EACH_INBOUND (rail, stripes) {
+        if (rail->heard)
+            rail->silent_since = now;
+        rail->heard = false;
+        if (busy && any_heard && rail->outstanding > 0 && now - rail->silent_since >= STALL_TIME)
+            rail_drop(rail, "it has stalled");
+        else if (busy && any_silent && rail->outstanding == 0)
+            probe(rail);
+    }
 }
 
 void stripe_sweep(tp_endpoint *endpoint)
@@ -408,11 +481,14 @@ void stripe_sweep(tp_endpoint *endpoint)
     struct stripes *stripes;
     LIST_FOREACH (stripes, &endpoint->matching.striping, entry) {
         struct peer_state *state = CONTAINER_OF(stripes, struct peer_state, stripes);
-        if (drop_stalled(stripes))
+        drop_stalled(stripes);
+        if (has_requests(stripes)) {
             connection_request_rails(&state->channel.peer->remote);
-        else if (!stripes->used && connections_are_short_of_rails(&endpoint->connections))
+        } else if (!stripes->used && connections_are_short_of_rails(&endpoint->connections)) {
             stripe_abandon(state);
-        if (stripes->used || !STAILQ_EMPTY(&stripes->requests))
+            stripes->bytes_seen = 0; /* or the next large payload would have them made and timed again */
+        }
+        if (stripes->used || has_requests(stripes))
             progress_request_sweep(endpoint);
         stripes->used = false;
     }

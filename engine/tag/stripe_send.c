@@ -40,9 +40,10 @@ static bool find_remote_key(struct rail *rail, struct chunk *chunk)
             return true;
         }
     }
-    return chunk->exposed = rail->provider->expose &&
-                            rail->provider->expose(rail->link, request->payload.bytes, request->rendezvous.total, false,
-                                                   &chunk->remote_key, &chunk->exposure) == TP_OK;
+    return chunk->exposed =
+               rail->provider->expose &&
+               rail->provider->expose(rail->link, request->payload.bytes, request->rendezvous.total, false,
+                                      &chunk->remote_key, &chunk->exposure) == TP_OK;
 }
 
 /* This and the next return false if the link is full. */
@@ -69,11 +70,8 @@ static bool write_bytes(struct rail *rail, struct chunk *chunk)
             part = rail->provider->send_direct(rail->link, bytes + chunk->moved, part);
         } else {
             part = MIN(part, rail->frame_size);
-            char *frame = rail->provider->reserve(rail->link, part);
-            if (!frame)
+            if (!link_send_frame(rail->link, bytes + chunk->moved, part))
                 return false;
-            memcpy(frame, bytes + chunk->moved, part);
-            rail->provider->commit(rail->link, part);
         }
         rail->dirty = true;
         endpoint->frames_written += part > 0;

@@ -134,8 +134,8 @@ static struct work *submit_in_pieces(struct verbs_link *link, struct work whole,
 }
 
 /* `memory` lies within `buffer`, which is what is registered if that can be kept. */
-static int start_transfer(tp_link *outer, struct iovec buffer, void *memory, size_t length, const tp_window *window, size_t offset,
-                  bool writes, void *token)
+static int start_transfer(tp_link *outer, struct iovec buffer, void *memory, size_t length,
+                          const tp_window *window, size_t offset, bool writes, void *token)
 {
     struct verbs_link *link = (struct verbs_link *)outer;
     struct verbs_port *port = link->port;
@@ -166,9 +166,11 @@ static int start_transfer(tp_link *outer, struct iovec buffer, void *memory, siz
                : TP_ERR_SYSTEM;
 }
 
-int bulk_transfer(tp_link *outer, void *memory, size_t length, const tp_window *window, size_t offset, bool writes, void *token)
+int bulk_transfer(tp_link *outer, void *memory, size_t length, const tp_window *window, size_t offset,
+                  bool writes, void *token)
 {
-    return start_transfer(outer, (struct iovec){memory, length}, memory, length, window, offset, writes, token);
+    return start_transfer(outer, (struct iovec){memory, length}, memory, length, window, offset, writes,
+                          token);
 }
 
 /* Waiting bounds how much is registered at once. */
@@ -178,9 +180,12 @@ static bool is_busy(const tp_link *outer)
     return link->planned - link->completed >= SEND_DEPTH;
 }
 
-int bulk_get_part(tp_link *outer, void *memory, size_t length, const tp_window *window, size_t offset, size_t count, void *token)
+int bulk_get_part(tp_link *outer, void *memory, size_t length, const tp_window *window, size_t offset,
+                  size_t count, void *token)
 {
-    return is_busy(outer) ? TP_RETRY : start_transfer(outer, (struct iovec){memory, length}, (char *)memory + offset, count, window, offset, false, token);
+    return is_busy(outer) ? TP_RETRY
+                          : start_transfer(outer, (struct iovec){memory, length}, (char *)memory + offset,
+                                           count, window, offset, false, token);
 }
 
 int bulk_get(tp_link *outer, void *memory, size_t length, const tp_window *window, void *token)

@@ -349,7 +349,8 @@ void bulk_revoke(tp_link *outer, void *handle);
 int bulk_transfer(tp_link *outer, void *memory, size_t length, const tp_window *window, size_t offset,
                   bool writes, void *token);
 int bulk_get(tp_link *outer, void *memory, size_t length, const tp_window *window, void *token);
-int bulk_get_part(tp_link *outer, void *memory, size_t length, const tp_window *window, size_t offset, size_t count, void *token);
+int bulk_get_part(tp_link *outer, void *memory, size_t length, const tp_window *window, size_t offset,
+                  size_t count, void *token);
 int bulk_put(tp_link *outer, const void *memory, size_t length, const tp_window *window, void *token);
 /* Releases the registration or buffer of a get, a put or a heap packet. */
 void bulk_release(struct verbs_link *link, const struct work *work);

@@ -50,8 +50,7 @@ static void compare_configurations(struct survey *survey)
     const char *key;
     json_t *value;
     for (size_t node = 0; node < json_array_size(survey->nodes); node++)
-        json_object_foreach(configuration_of(survey, node), key, value)
-        {
+        json_object_foreach (configuration_of(survey, node), key, value) {
             if (!json_object_get(survey->usual, key))
                 json_object_set_new(survey->usual, key, json_string(commonest_value(survey, key)));
         }
@@ -61,8 +60,7 @@ static void compare_configurations(struct survey *survey)
             find(survey, node, "broken", "cannot open an endpoint: %s", error);
             continue;
         }
-        json_object_foreach(survey->usual, key, value)
-        {
+        json_object_foreach (survey->usual, key, value) {
             /* A node that lacks a provider lacks its settings too. Only the difference in "providers" is
              * reported. */
             const char *own = json_string_value(json_object_get(configuration_of(survey, node), key));

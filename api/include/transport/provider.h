@@ -358,10 +358,10 @@ typedef struct tp_provider {
     /* Writes the link's two ends for people, as a string. Since minor version 1. */
     void (*describe)(tp_link *link, char *text, size_t size);
 
-    /* As get(), for `count` bytes from `offset` on, in both the window and `memory`. The host uses it to stripe.
-     * Since minor version 1. */
-    int (*get_part)(tp_link *link, void *memory, size_t length, const tp_window *window, size_t offset, size_t count,
-                    void *token);
+    /* As get(), for `count` bytes from `offset` on, in both the window and `memory`. The host uses it to
+     * stripe. Since minor version 1. */
+    int (*get_part)(tp_link *link, void *memory, size_t length, const tp_window *window, size_t offset,
+                    size_t count, void *token);
 } tp_provider;
 
 /* A module's one exported symbol. */

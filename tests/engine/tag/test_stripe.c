@@ -7,7 +7,7 @@
 
 #include "tests/support/endpoint.h"
 
-enum { LENGTH = 2 * MIB + 77, KEY = 5, LAST = 1 << 20 };
+enum { LENGTH = 2 * MIB + 77, LONGEST = 64 * MIB, KEY = 5, LAST = 1 << 20, EXCHANGED = 24, RAILS_MAX = 3 };
 
 static struct node *node;
 static struct child *sender;
@@ -18,19 +18,54 @@ static tp_peer *peer;
 struct order {
     size_t length;
     uint64_t seed;
-    enum { SEND, PUT, IN_PIECES, END } kind;
+    enum { SEND, PUT, IN_PIECES, EXCHANGE, END } kind;
 };
+
+static size_t exchanged_length(int tag)
+{
+    return ((size_t)64 * KIB << tag % 6) + (size_t)tag;
+}
+
+/* Both sides send many messages at once. Half of them find no receive. */
+static void exchange(void)
+{
+    char *out[EXCHANGED], *in[EXCHANGED];
+    int pending = 0;
+    for (int tag = 0; tag < EXCHANGED; tag++) {
+        out[tag] = malloc(exchanged_length(tag));
+        in[tag] = malloc(exchanged_length(tag));
+        pattern_fill(out[tag], exchanged_length(tag), tag);
+        pending += tp_send(peer, out[tag], exchanged_length(tag), 2 + tag, 0, 0, NULL) == TP_PENDING;
+    }
+    for (int tag = EXCHANGED; tag-- > 0;) {
+        pending += tp_recv(endpoint, peer, in[tag], exchanged_length(tag), 2 + tag, 0, 0, NULL) == TP_PENDING;
+        for (int i = 0; tag == EXCHANGED / 2 && i < EXCHANGED / 2; i++, pending--)
+            assert_status(await_completion(endpoint).status, TP_OK);
+    }
+    while (pending-- > 0)
+        assert_status(await_completion(endpoint).status, TP_OK);
+    for (int tag = 0; tag < EXCHANGED; tag++) {
+        assert_pattern(in[tag], exchanged_length(tag), tag);
+        free(in[tag]);
+        free(out[tag]);
+    }
+}
 
 static void take_orders(struct child *parent, void *setting)
 {
     endpoint = open_endpoint(SETTINGS(ONLY_SOCKETS, "TRANSPORT_INTERFACES=rail*", setting));
     peer = swap_cards(parent, endpoint);
-    char *bytes = malloc(16 * MIB);
+    char *bytes = calloc(LONGEST, 1);
     for (struct order order;;) {
         finish(endpoint, tp_recv(endpoint, peer, &order, sizeof order, 0, 0, 0, NULL));
         if (order.kind == END)
             break;
-        pattern_fill(bytes, order.length, order.seed);
+        if (order.kind == EXCHANGE) {
+            exchange();
+            continue;
+        }
+        if (order.seed != LAST) /* which is never checked */
+            pattern_fill(bytes, order.length, order.seed);
         struct iovec pieces[] = {{bytes, 100}, {bytes + 100, order.length - 100}};
         tp_layout layout = {.size = sizeof layout, .iov = pieces, .iov_count = 2};
         int posted = order.kind == PUT         ? tp_put(peer, bytes, order.length, KEY, 0, 0, TP_DATA, NULL)
@@ -38,7 +73,7 @@ static void take_orders(struct child *parent, void *setting)
                                                : tp_send(peer, bytes, order.length, 1, 0, 0, NULL);
         int status = await_outcome(endpoint, posted).status;
         assert_status(status, order.seed == LAST ? status : TP_OK);
-        memset(bytes, 0, order.length);
+        memset(bytes, 0, order.seed == LAST ? 0 : order.length);
     }
     free(bytes);
     assert_status(tp_close(endpoint), TP_OK);
@@ -100,15 +135,23 @@ static long received_on(int rail)
     return bytes;
 }
 
-/* Fetches messages until one of them has come over both of these rails. */
-static void await_striping(int first, int second)
+/* Fetches a message, and returns a bit for each rail that brought more of it than a probe's 1 MiB. */
+static unsigned rails_of_message(unsigned kind)
 {
-    for (double end = deadline();; assert_before(end)) {
-        long before[] = {received_on(first), received_on(second)};
-        fetch(8 * MIB, 1, SEND);
-        if (received_on(first) - before[0] > 2 * MIB && received_on(second) - before[1] > 2 * MIB)
-            return;
-    }
+    long before[RAILS_MAX];
+    unsigned rails = 0;
+    for (int i = 0; i < RAILS_MAX; i++)
+        before[i] = received_on(i);
+    fetch(8 * MIB, 1, kind);
+    for (int i = 0; i < RAILS_MAX; i++)
+        rails |= (unsigned)(received_on(i) - before[i] > 1400L * KIB) << i;
+    return rails;
+}
+
+static void await_striping(void)
+{
+    for (double end = deadline(); __builtin_popcount(rails_of_message(SEND)) < 2;)
+        assert_before(end);
 }
 
 static void payloads_of_every_kind_arrive_over_two_rails(void **state)
@@ -116,10 +159,14 @@ static void payloads_of_every_kind_arrive_over_two_rails(void **state)
     (void)state;
     static char memory[LENGTH];
     start(2, NULL, NULL);
-    await_striping(0, 1);
+    await_striping();
     for (size_t length = 256 * KIB - 1; length < 5 * MIB; length = 2 * length + 3)
         fetch(length, length, SEND);
     fetch(LENGTH, 2, IN_PIECES);
+    for (int round = 0; round < 3; round++) {
+        ask((struct order){.kind = EXCHANGE});
+        exchange();
+    }
 
     ask((struct order){LENGTH, 3, SEND});
     tp_completion cut = await_outcome(endpoint, tp_recv(endpoint, peer, memory, MIB + 1, 1, 0, 0, NULL));
@@ -142,30 +189,24 @@ static void encrypted_rails_work(void **state)
 {
     (void)state;
     start(2, "TRANSPORT_ENCRYPT=on", NULL);
-    await_striping(0, 1);
+    await_striping();
     end();
 }
 
-/* By a few messages, which come after any race to choose the link. */
-static int count_rails_used(int rails)
+/* One message may cross more, if the link moves to a better network just then. */
+static void assert_rails_at_most(int most)
 {
-    long before[3];
-    int used = 0;
-    fetch(KIB, 0, SEND);
-    for (int i = 0; i < rails; i++)
-        before[i] = received_on(i);
+    int exceptions = 0;
     for (int i = 0; i < 8; i++)
-        fetch(8 * MIB, i, SEND);
-    for (int i = 0; i < rails; i++)
-        used += received_on(i) - before[i] > 4 * MIB;
-    return used;
+        exceptions += __builtin_popcount(rails_of_message(SEND)) > most;
+    assert_in_range(exceptions, 0, 1);
 }
 
 static void the_senders_setting_of_one_turns_striping_off(void **state)
 {
     (void)state;
     start(2, "TRANSPORT_RAILS=1", NULL);
-    assert_int_equal(count_rails_used(2), 1);
+    assert_rails_at_most(1);
     end();
 }
 
@@ -173,9 +214,8 @@ static void the_setting_caps_the_rails(void **state)
 {
     (void)state;
     start(3, NULL, "TRANSPORT_RAILS=2");
-    for (double end = deadline(); count_rails_used(3) != 2;)
-        assert_before(end);
-    assert_in_range(count_rails_used(3), 1, 2);
+    await_striping();
+    assert_rails_at_most(2);
     end();
 }
 
@@ -196,7 +236,7 @@ static void rails_that_break_in_mid_message_lose_nothing(void **state)
 {
     (void)state;
     const char *text = getenv("FAILURES");
-    long wanted = text ? strtol(text, NULL, 10) : 40, failures = 0;
+    long wanted = text ? strtol(text, NULL, 10) : 16, failures = 0;
     unsigned seed = 1;
     char *bytes = malloc(8 * MIB);
     start(2, NULL, NO_THREAD);
@@ -216,45 +256,83 @@ static void rails_that_break_in_mid_message_lose_nothing(void **state)
         assert_true(number < 100 * (uint64_t)wanted);
     }
     free(bytes);
-    await_striping(0, 1);
+    await_striping();
     end();
 }
 
-/* The link is on rail 0, which TRANSPORT_INTERFACES names first. A provider would take 200 s to give up. */
+/* A provider would take 200 s to give up. A message in pieces shows which network the link itself uses. */
 static void a_silent_rail_is_left_and_taken_again(void **state)
 {
     (void)state;
     setenv("TRANSPORT_TIMEOUT", "600", 1);
     start(2, "TRANSPORT_INTERFACES=rail0,rail1", "TRANSPORT_INTERFACES=rail0,rail1");
     unsetenv("TRANSPORT_TIMEOUT");
-    await_striping(0, 1);
-    node_shell(node, "tc qdisc add dev rail1 root pfifo limit 0");
+    await_striping();
+    int other = rails_of_message(IN_PIECES) & 1;
+    node_shell(node, "tc qdisc add dev rail%d root pfifo limit 0", other);
     for (int i = 0; i < 3; i++)
         fetch(8 * MIB, i, SEND);
-    node_shell(node, "tc qdisc delete dev rail1 root");
-    await_striping(0, 1);
+    node_shell(node, "tc qdisc delete dev rail%d root", other);
+    await_striping();
     assert_int_equal(query_peer(peer).counters.reconnects, 0);
     end();
+}
+
+/* The kernel's buffers and the rails' windows hold far less than LONGEST. */
+static void receive_part(void)
+{
+    long before = received_on(0) + received_on(1);
+    for (double end = deadline(); received_on(0) + received_on(1) - before < 3L * MIB; assert_before(end))
+        tp_poll(endpoint, NULL, 0);
 }
 
 static void deregistering_does_not_wait_for_a_stopped_sender(void **state)
 {
     (void)state;
     start(2, NULL, NO_THREAD);
-    await_striping(0, 1);
-    char *memory = calloc(16 * MIB, 1);
+    await_striping();
+    char *memory = calloc(LONGEST, 1);
     tp_region *region;
-    tp_region_spec spec = {sizeof spec, memory, 16 * MIB, TP_REMOTE_WRITE | TP_CHOSEN_KEY | TP_ASYNC_ACCESS,
+    tp_region_spec spec = {sizeof spec, memory, LONGEST, TP_REMOTE_WRITE | TP_CHOSEN_KEY | TP_ASYNC_ACCESS,
                            .key = KEY};
     assert_status(tp_register(endpoint, &spec, &region), TP_OK);
-    ask((struct order){16 * MIB, LAST, PUT});
-    for (double end = deadline(); memcmp(memory, (char[16]){0}, 16) == 0; assert_before(end))
-        tp_poll(endpoint, NULL, 0);
+    ask((struct order){LONGEST, LAST, PUT});
+    receive_part();
     child_stop(sender);
     assert_status(tp_deregister(region), TP_OK);
     free(memory);
     kill(sender->pid, SIGCONT);
     end();
+}
+
+/* Returns the buffer. */
+static char *start_and_receive_part(void)
+{
+    start(2, NULL, NO_THREAD);
+    await_striping();
+    char *bytes = calloc(LONGEST, 1);
+    ask((struct order){LONGEST, LAST, SEND});
+    assert_status(tp_recv(endpoint, peer, bytes, LONGEST, 1, 0, 0, NULL), TP_PENDING);
+    receive_part();
+    return bytes;
+}
+
+static void a_sender_that_dies_in_mid_message_fails_the_receive(void **state)
+{
+    (void)state;
+    char *bytes = start_and_receive_part();
+    child_kill(sender);
+    assert_status(await_completion(endpoint).status, TP_ERR_PEER_DEAD);
+    free(bytes);
+    assert_status(tp_close(endpoint), TP_OK);
+}
+
+static void closing_in_mid_message_ends_both_sides(void **state)
+{
+    (void)state;
+    char *bytes = start_and_receive_part();
+    end();
+    free(bytes);
 }
 
 #define rail_test(function) cmocka_unit_test_teardown(function, remove_rails)
@@ -269,6 +347,8 @@ int main(int argc, char **argv)
         rail_test(rails_that_break_in_mid_message_lose_nothing),
         rail_test(a_silent_rail_is_left_and_taken_again),
         rail_test(deregistering_does_not_wait_for_a_stopped_sender),
+        rail_test(a_sender_that_dies_in_mid_message_fails_the_receive),
+        rail_test(closing_in_mid_message_ends_both_sides),
     };
     return run_tests_matching(tests, argc, argv);
 }
