@@ -14,7 +14,11 @@
 #include "base/thread.h"
 #include "base/util.h"
 
-enum { CHANGES_KEPT = 1024, MAPPINGS_KEPT = 64 };
+#ifndef UFFD_FEATURE_MINOR_SHMEM /* in headers from before Linux 5.14 */
+#define UFFD_FEATURE_MINOR_SHMEM (1 << 10)
+#endif
+
+enum { CHANGES_KEPT = 1024 };
 
 struct range {
     uintptr_t start, end;
@@ -30,8 +34,7 @@ static struct {
     /* For the rest. Whoever holds it must not free memory, for that could wait for the thread. */
     pthread_mutex_t mutex;
     uint64_t version; /* 1 more than the number of changes */
-    struct range changes[CHANGES_KEPT], mappings[MAPPINGS_KEPT];
-    unsigned next_mapping;
+    struct range changes[CHANGES_KEPT];
 } watch = {.life = PTHREAD_MUTEX_INITIALIZER, .fd = -1, .mutex = PTHREAD_MUTEX_INITIALIZER, .version = 1};
 
 static bool overlap(struct range a, struct range b)
@@ -46,16 +49,19 @@ static struct range range_of(const void *memory, size_t length)
 
 /* ---- The thread ---- */
 
-static void note_change(const struct uffd_msg *message)
+/* The mutex is held. */
+static void note_change(uintptr_t start, uintptr_t end)
 {
-    struct range changed =
-        message->event == UFFD_EVENT_REMAP
-            ? (struct range){message->arg.remap.from, message->arg.remap.from + message->arg.remap.len}
-            : (struct range){message->arg.remove.start, message->arg.remove.end};
-    watch.changes[watch.version++ % CHANGES_KEPT] = changed;
-    for (unsigned i = 0; i < MAPPINGS_KEPT && message->event != UFFD_EVENT_REMOVE; i++) {
-        if (overlap(watch.mappings[i], changed))
-            watch.mappings[i] = (struct range){0};
+    watch.changes[watch.version++ % CHANGES_KEPT] = (struct range){start, end};
+}
+
+static void note_event(const struct uffd_msg *message)
+{
+    if (message->event == UFFD_EVENT_REMAP) {
+        note_change(message->arg.remap.from, message->arg.remap.from + message->arg.remap.len);
+        note_change(message->arg.remap.to, message->arg.remap.to + message->arg.remap.len);
+    } else {
+        note_change(message->arg.remove.start, message->arg.remove.end);
     }
 }
 
@@ -67,7 +73,7 @@ static void read_changes(void *unused)
          poll(ready, 2, -1)) {
         pthread_mutex_lock(&watch.mutex);
         for (struct uffd_msg message; read(watch.fd, &message, sizeof message) == sizeof message;)
-            note_change(&message);
+            note_event(&message);
         pthread_mutex_unlock(&watch.mutex);
     }
     /* Ending a thread frees memory, which must not wait for this one. */
@@ -96,7 +102,8 @@ static int open_userfaultfd(void)
     int fd = descriptor_adopt((int)syscall(SYS_userfaultfd, FLAGS | USER_MODE_ONLY));
     struct uffdio_api api = {
         UFFD_API, UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP, 0};
-    if (fd >= 0 && ioctl(fd, UFFDIO_API, &api) == 0 && (api.features & UFFD_FEATURE_PAGEFAULT_FLAG_WP))
+    const uint64_t needed = UFFD_FEATURE_PAGEFAULT_FLAG_WP | UFFD_FEATURE_MINOR_SHMEM;
+    if (fd >= 0 && ioctl(fd, UFFDIO_API, &api) == 0 && (api.features & needed) == needed)
         return fd;
     descriptor_release(fd);
     return -1;
@@ -106,7 +113,6 @@ static bool start(void)
 {
     pthread_mutex_lock(&watch.life);
     if (!watch.tried && (watch.fd = open_userfaultfd()) >= 0) {
-        memset(watch.mappings, 0, sizeof watch.mappings);
         watch.stop = descriptor_adopt(eventfd(0, EFD_CLOEXEC));
         if (watch.stop < 0 || thread_start(&watch.thread, "libtransport-mm", read_changes, NULL) != 0) {
             descriptor_release(watch.stop);
@@ -142,27 +148,54 @@ void memory_watch_leave(void)
 
 /* ---- Watching ---- */
 
-/* The mappings that hold the range, if all are private and anonymous: a file's pages can go without a report.
- * They are watched whole, because a part would split them, and mremap() refuses a mapping that is split. */
-static bool find_mappings(struct range wanted, struct range *whole)
+/* Whether the range lies in one watched, anonymous mapping, and no report is on its way. Reports alone do not
+ * tell: shmat() replaces a mapping without one, and another thread's munmap() frees an address before its
+ * own.
+ *
+ * UFFDIO_CONTINUE does nothing to anonymous memory, and so fails with EINVAL, but only after its checks for
+ * a report under way (EAGAIN) and for a watched mapping (ENOENT). */
+static bool is_watched(struct range range)
+{
+    struct {
+        struct uffdio_range pages;
+        uint64_t mode, mapped;
+    } request = {0}; /* struct uffdio_continue, which older headers lack */
+    uintptr_t page = (uintptr_t)getpagesize();
+    request.pages.start = range.start / page * page;
+    request.pages.len = (range.end + page - 1) / page * page - request.pages.start;
+    return request.pages.len && ioctl(watch.fd, _IOWR(UFFDIO, 0x07, request), &request) < 0 &&
+           errno == EINVAL;
+}
+
+/* In this mode nothing faults, since no page is ever protected. What lay there before may have gone
+ * unreported. */
+static void watch_mapping(struct range mapping)
+{
+    pthread_mutex_lock(&watch.mutex);
+    note_change(mapping.start, mapping.end);
+    pthread_mutex_unlock(&watch.mutex);
+    ioctl(
+        watch.fd, UFFDIO_REGISTER,
+        &(struct uffdio_register){{mapping.start, mapping.end - mapping.start}, UFFDIO_REGISTER_MODE_WP, 0});
+}
+
+/* Only those that are private and anonymous: a file's pages can go without a report. They are watched whole,
+ * because a part would split them, and mremap() refuses a mapping that is split. */
+static void watch_mappings_of(struct range wanted)
 {
     FILE *maps = fopen("/proc/self/maps", "re");
     char *line = NULL;
-    *whole = (struct range){wanted.start, wanted.start};
-    for (size_t size = 0; maps && whole->end < wanted.end && getline(&line, &size, maps) > 0;) {
+    struct range mapping = {0};
+    for (size_t size = 0; maps && mapping.end < wanted.end && getline(&line, &size, maps) > 0;) {
         char *rest;
-        struct range mapping = {.start = strtoull(line, &rest, 16)};
+        mapping.start = strtoull(line, &rest, 16);
         mapping.end = strtoull(rest + 1, &rest, 16);
-        if (mapping.end <= whole->end)
-            continue;
-        if (mapping.start > whole->end || !strstr(rest, "p 00000000 00:00 0 "))
-            break;
-        *whole = (struct range){MIN(whole->start, mapping.start), mapping.end};
+        if (overlap(mapping, wanted) && strstr(rest, "p 00000000 00:00 0 ") && !is_watched(mapping))
+            watch_mapping(mapping);
     }
     free(line);
     if (maps)
         fclose(maps);
-    return whole->end >= wanted.end;
 }
 
 /* The mutex is held. */
@@ -175,45 +208,22 @@ static bool is_unchanged_since(uint64_t version, struct range range)
     return version == watch.version;
 }
 
-/* Another thread's munmap() may have freed an address for reuse, and not yet reported it. The kernel then
- * answers EAGAIN before it looks at the argument. */
-static bool no_change_is_under_way(void)
-{
-    return ioctl(watch.fd, UFFDIO_WRITEPROTECT, &(struct uffdio_writeprotect){.mode = 0}) < 0 &&
-           errno == EINVAL;
-}
-
 uint64_t memory_watch(const void *memory, size_t length)
 {
-    struct range wanted = range_of(memory, length), whole;
-    if (!start() || !no_change_is_under_way())
+    struct range wanted = range_of(memory, length);
+    if (!start())
         return 0;
+    if (!is_watched(wanted))
+        watch_mappings_of(wanted);
     pthread_mutex_lock(&watch.mutex);
     uint64_t version = watch.version;
-    const struct range *known = watch.mappings;
-    while (known < watch.mappings + MAPPINGS_KEPT &&
-           !(known->start <= wanted.start && wanted.end <= known->end))
-        known++;
-    whole = known < watch.mappings + MAPPINGS_KEPT ? *known : (struct range){0};
     pthread_mutex_unlock(&watch.mutex);
-    bool is_new = !whole.end;
-    /* In this mode nothing faults, since no page is ever protected. A known mapping is registered again,
-     * which is quick, in case it had a hole at the time. */
-    if ((is_new && !find_mappings(wanted, &whole)) ||
-        ioctl(watch.fd, UFFDIO_REGISTER,
-              &(struct uffdio_register){
-                  {whole.start, whole.end - whole.start}, UFFDIO_REGISTER_MODE_WP, 0}) != 0)
-        return 0;
-    pthread_mutex_lock(&watch.mutex);
-    if (is_new && is_unchanged_since(version, whole))
-        watch.mappings[watch.next_mapping++ % MAPPINGS_KEPT] = whole;
-    pthread_mutex_unlock(&watch.mutex);
-    return version;
+    return is_watched(wanted) ? version : 0;
 }
 
 bool memory_unchanged(uint64_t *version, const void *memory, size_t length)
 {
-    if (!no_change_is_under_way())
+    if (!is_watched(range_of(memory, length)))
         return false;
     pthread_mutex_lock(&watch.mutex);
     bool unchanged = is_unchanged_since(*version, range_of(memory, length));

@@ -143,8 +143,9 @@ static int advance(struct cm_link *link, const struct rdma_cm_event *event,
             return error;
         base->state = LINK_READY;
         return rdma_establish(link->id) == 0 ? 0 : errno;
-    case RDMA_CM_EVENT_ESTABLISHED:
-        base->state = LINK_READY;
+    case RDMA_CM_EVENT_ESTABLISHED: /* the first packet may have overtaken it, and the link be closing */
+        if (base->state == LINK_CONNECTING)
+            base->state = LINK_READY;
         return 0;
     case RDMA_CM_EVENT_REJECTED:
         take_rejection(base, event->status, private_data->refusal);

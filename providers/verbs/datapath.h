@@ -76,6 +76,7 @@ struct receives {
 struct cache {
     struct registration *kept; /* a hash by range */
     size_t size, limit;        /* bytes */
+    size_t added_since_check;  /* for stale ones */
     TAILQ_HEAD(, pin) pins;
     bool may_watch;
     uint64_t sweep_ns; /* 0 while it is empty */
@@ -105,7 +106,7 @@ struct verbs_port {
     struct ibv_comp_channel *channel;
     tp_watch completion_watch, event_watch;
     struct ibv_port_attr attributes;
-    bool down, closed;
+    bool down, failed, closed; /* `down` may pass; `failed` does not */
     bool has_shared_queues, inline_size_known;
     int most_completions, most_queue_pairs;
     unsigned links_at_shortage; /* when a queue pair was last refused; 0 if never */
@@ -221,6 +222,10 @@ struct work *buffers_take(struct verbs_port *port);
 void buffers_give(struct buffers *buffers, struct work *buffer);
 /* The memlock limit as it binds this process. */
 rlim_t memlock_limit(void);
+/* From this limit on, an entry opens a port on each comparable adapter. */
+enum { SIBLINGS_MEMLOCK = 256 << 20 };
+/* What one port may keep registered in its cache, and as much again for regions. */
+rlim_t memlock_share(void);
 
 /* ---- window.c ---- */
 
@@ -318,6 +323,7 @@ struct registration {
     unsigned users;        /* the cache is one */
     uint64_t version;      /* of watched memory; 0 if it is pinned */
     bool recent;
+    bool unwatchable; /* in such a note: finding that out is slow, so it is not tried until the next sweep */
     UT_hash_handle hh;
 };
 

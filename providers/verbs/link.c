@@ -73,7 +73,7 @@ static int start_link(struct verbs_link *link)
 
 struct verbs_link *link_create(struct verbs_port *port, size_t size)
 {
-    struct verbs_link *link = port->closed ? NULL : calloc(1, size);
+    struct verbs_link *link = port->closed || port->failed ? NULL : calloc(1, size);
     if (link)
         *link = (struct verbs_link){.outer = {.port = port->outer, .path = 1}, .port = port};
     int error = link ? start_link(link) : ENOMEM;
@@ -109,7 +109,7 @@ static bool connects_enough(const struct verbs_port *port)
 int link_create_outgoing(struct verbs_port *port, size_t size, struct verbs_link **link)
 {
     tp_port *outer = port->outer;
-    if (port->down)
+    if (port->down || port->failed)
         return outer->host->fail(outer, TP_ERR_UNREACHABLE, "%s is down", outer->description);
     int status = port_open_queues(port);
     if (status != TP_OK)

@@ -10,13 +10,7 @@
 
 #include "datapath.h"
 
-enum {
-    INLINE_WANTED = 220,
-    READS_WANTED = 8,
-    EAGER_LIMIT = 32 << 10,
-    CLOSE_WAIT_MS = 100,
-    SIBLINGS_MEMLOCK = 256 << 20
-};
+enum { INLINE_WANTED = 220, READS_WANTED = 8, EAGER_LIMIT = 32 << 10, CLOSE_WAIT_MS = 100 };
 
 /* Inline sends save a DMA read, which Soft-RoCE does not have, and a larger size would double its queue
  * slots. */

@@ -100,7 +100,7 @@ static void handle(struct verbs_port *port, const struct ibv_wc *completion)
 
 void port_break(struct verbs_port *port, const char *why)
 {
-    port->down = true;
+    port->failed = true;
     for (struct verbs_link *link = port->links; link; link = link->hh.next)
         link_break(link, TP_ERR_UNREACHABLE, "the adapter failed", why);
 }

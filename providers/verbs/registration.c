@@ -8,9 +8,9 @@
 
 #include "datapath.h"
 
-enum { KEPT_MAX = 1024 };
+enum { KEPT_MAX = 1024, BYTES_BETWEEN_CHECKS = 32 << 20 };
 
-/* A registration that goes unused for this long is released, at the second look. */
+/* A registration that goes unused from one sweep to the next is released. */
 static const uint64_t SWEEP_INTERVAL = 5 * TP_SECOND;
 
 struct pin {
@@ -47,7 +47,7 @@ void cache_open(struct verbs_port *port)
 {
     struct cache *cache = &port->cache;
     const tp_host *host = port->outer->host;
-    cache->limit = MIN(host->number(port->outer, "TRANSPORT_VERBS_CACHE"), memlock_limit() / 4);
+    cache->limit = MIN(host->number(port->outer, "TRANSPORT_VERBS_CACHE"), memlock_share());
     /* Where a child does not get registered pages, a kept registration would hide them from it. */
     cache->may_watch = host->size > offsetof(tp_host, memory_unchanged) && host->watch_memory &&
                        ibv_is_fork_initialized() == IBV_FORK_UNNEEDED;
@@ -88,6 +88,17 @@ static bool is_current(const struct verbs_port *port, struct registration *kept)
 {
     return kept->region && (!kept->version || port->outer->host->memory_unchanged(
                                                   &kept->version, kept->range.start, kept->range.length));
+}
+
+/* A registration pins its pages after the program has freed them, where no count of its memory shows them. */
+static void evict_stale(struct verbs_port *port)
+{
+    struct registration *kept, *next;
+    HASH_ITER (hh, port->cache.kept, kept, next) {
+        if (kept->region && !is_current(port, kept))
+            evict(&port->cache, kept);
+    }
+    port->cache.added_since_check = 0;
 }
 
 void cache_timer(struct verbs_port *port, uint64_t now)
@@ -141,6 +152,8 @@ static struct registration *create_even_by_evicting(struct verbs_port *port, con
 static struct registration *create_to_keep(struct verbs_port *port, const struct range *range,
                                            uint64_t version)
 {
+    if ((port->cache.added_since_check += range->length) >= BYTES_BETWEEN_CHECKS)
+        evict_stale(port);
     struct registration *registration = create_even_by_evicting(port, range, IBV_ACCESS_LOCAL_WRITE);
     if (registration) {
         registration->version = version;
@@ -149,12 +162,12 @@ static struct registration *create_to_keep(struct verbs_port *port, const struct
     return registration;
 }
 
-static void remember_sighting(struct verbs_port *port, const struct range *range)
+static void remember_sighting(struct verbs_port *port, const struct range *range, bool unwatchable)
 {
     struct registration *sighting = malloc(sizeof *sighting);
     if (!sighting)
         return;
-    *sighting = (struct registration){.range = *range, .users = 1};
+    *sighting = (struct registration){.range = *range, .users = 1, .unwatchable = unwatchable};
     keep(port, sighting);
     registration_release(sighting);
 }
@@ -173,20 +186,25 @@ struct registration *cache_find(struct verbs_port *port, void *memory, size_t le
         keep(port, kept);
         return kept;
     }
+    bool pinned = is_pinned(cache, &range);
+    if (kept && kept->unwatchable && !pinned)
+        return NULL;
     if (kept)
         evict(cache, kept);
     if (length > cache->limit)
         return NULL;
-    bool pinned = is_pinned(cache, &range);
     /* A peer must not be able to write to ordinary memory once its transfer is over. */
     if (!pinned && (!cache->may_watch || (access & IBV_ACCESS_REMOTE_WRITE)))
         return NULL;
     if (!seen && !at_first_sight) {
-        remember_sighting(port, &range);
+        remember_sighting(port, &range, false);
         return NULL;
     }
     uint64_t version = pinned ? 0 : port->outer->host->watch_memory(port->outer, memory, length);
-    return pinned || version ? create_to_keep(port, &range, version) : NULL;
+    if (pinned || version)
+        return create_to_keep(port, &range, version);
+    remember_sighting(port, &range, true);
+    return NULL;
 }
 
 struct registration *registration_for_once(struct verbs_port *port, void *memory, size_t length,

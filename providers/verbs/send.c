@@ -74,9 +74,9 @@ static bool describe_piece(struct verbs_link *link, struct work *work, struct ib
     return false;
 }
 
-/* It rings one doorbell. The last request is signalled if
- * any buffer must wait for its completion. Otherwise one is signalled every half queue, so that a full queue
- * always has a completion coming. */
+/* Posts all that may go as one list, which rings the adapter's doorbell once. The last request is signalled
+ * if any buffer must wait for its completion. Otherwise one is signalled every half queue, so that a full
+ * queue always has a completion coming. */
 void link_post_waiting(struct verbs_link *link)
 {
     struct ibv_send_wr requests[SEND_DEPTH], *refused;
@@ -129,6 +129,13 @@ static void finish_packet(struct verbs_link *link)
     link->filling = NULL;
 }
 
+/* A packet without credit goes on taking frames. */
+static void finish_packet_if_it_can_leave(struct verbs_link *link)
+{
+    if (link->credit > link->planned - link->posted)
+        finish_packet(link);
+}
+
 /* A packet in heap memory. It goes in pieces small enough to be inline, so it needs no locked memory. */
 static struct work *make_heap_packet(struct verbs_link *link, size_t capacity)
 {
@@ -159,7 +166,8 @@ bool link_may_take_buffer(const struct verbs_link *link)
            howmany(buffers->free_count + buffers->most - buffers->count, 4);
 }
 
-/* When no buffer is left, a link that holds none has no completion to wait for, and uses a heap packet. */
+/* With no buffer left, only a link that holds none has room. It gets a heap packet, since no completion of
+ * its own would free one. */
 static bool start_packet(struct verbs_link *link)
 {
     finish_packet(link);
@@ -198,9 +206,7 @@ int link_flush(tp_link *outer)
     struct verbs_link *link = (struct verbs_link *)outer;
     if (link->state != LINK_READY)
         return TP_OK;
-    if (link->credit >
-        link->planned - link->posted) /* a packet that cannot leave yet goes on taking frames */
-        finish_packet(link);
+    finish_packet_if_it_can_leave(link);
     link_post_waiting(link);
     return STAILQ_EMPTY(&link->waiting) && !link->filling ? TP_OK : TP_PENDING;
 }
@@ -208,8 +214,7 @@ int link_flush(tp_link *outer)
 void link_submit(struct verbs_link *link, struct work *work)
 {
     link->transfers++;
-    if (link->credit > link->planned - link->posted)
-        finish_packet(link);
+    finish_packet_if_it_can_leave(link);
     enqueue(link, work);
     link_post_waiting(link);
 }

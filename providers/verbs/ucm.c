@@ -382,7 +382,8 @@ static void take_completion(struct verbs_port *base, const struct ibv_wc *comple
     bool good = completion->status == IBV_WC_SUCCESS;
     if (completion->wr_id % REQUEST_KINDS == REQUEST_DATAGRAM) {
         port->sends--;
-    } else if (completion->status != IBV_WC_WR_FLUSH_ERR) { /* after which a restart posts them all */
+    } else if (completion->status !=
+               IBV_WC_WR_FLUSH_ERR) { /* flushed receives are posted again at the restart */
         struct datagram datagram = port->slots[completion->wr_id / REQUEST_KINDS].datagram;
         post_receive(port, completion->wr_id / REQUEST_KINDS);
         if (good && completion->byte_len >= GRH_SIZE + sizeof datagram)

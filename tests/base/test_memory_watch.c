@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/shm.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -17,6 +18,22 @@ static char *map(int flags, int fd)
     return memset(memory, 1, SIZE);
 }
 
+enum { WAYS = 6 };
+
+/* The kernel reports neither of these calls. */
+static void attach_segment(char *page, bool detach)
+{
+    int segment = shmget(IPC_PRIVATE, 65536, 0600);
+    void *attached = shmat(segment, page, SHM_REMAP);
+    shmctl(segment, IPC_RMID, NULL);
+    assert_ptr_equal(attached, page);
+    if (detach) {
+        shmdt(page);
+        assert_ptr_equal(mmap(page, 65536, READ_WRITE, ANONYMOUS | MAP_FIXED, -1, 0), page);
+        assert_true(memory_watch(page, 100) != 0);
+    }
+}
+
 static void change(int way, char *page)
 {
     if (way == 0)
@@ -25,6 +42,8 @@ static void change(int way, char *page)
         syscall(SYS_munmap, page, 65536);
     else if (way == 2)
         syscall(SYS_madvise, page, 65536, MADV_DONTNEED);
+    else if (way >= 4)
+        attach_segment(page, way == 5);
     else
         syscall(SYS_mremap, page, 65536, 65536, MREMAP_MAYMOVE | MREMAP_FIXED, map(ANONYMOUS, -1));
 }
@@ -38,7 +57,7 @@ static void every_way_to_lose_a_page_is_seen_and_no_other(void)
         assert_true(version != 0);
         memset(memory, 2, SIZE);
         assert_true(memory_unchanged(&version, memory + MIB, MIB));
-        change(round % 4, memory + MIB + MIB / 2);
+        change(round % WAYS, memory + MIB + MIB / 2);
         assert_false(memory_unchanged(&version, memory + MIB, MIB));
         assert_true(memory_unchanged(&neighbours, memory + MIB, 100));
         munmap(memory, SIZE);
@@ -54,6 +73,17 @@ static void a_change_is_not_forgotten_behind_thousands_more(void)
     for (int i = 0; i < 3000; i++)
         madvise(memory + (i ? 2 * MIB : 0), 65536, MADV_DONTNEED);
     assert_false(memory_unchanged(&version, memory, MIB));
+    memory_watch_leave();
+}
+
+static void a_heap_that_has_grown_is_still_watched(void)
+{
+    memory_watch_join();
+    char *start = sbrk(MIB);
+    assert_true(memory_watch(memset(start, 1, MIB), MIB) != 0);
+    char *more = memset(sbrk(MIB), 1, MIB);
+    uint64_t version = memory_watch(more + MIB / 2, MIB / 2);
+    assert_true(version && memory_unchanged(&version, more + MIB / 2, MIB / 2));
     memory_watch_leave();
 }
 
@@ -93,6 +123,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         user_test(every_way_to_lose_a_page_is_seen_and_no_other, "shm", "on"),
         user_test(a_change_is_not_forgotten_behind_thousands_more, "shm", "on"),
+        user_test(a_heap_that_has_grown_is_still_watched, "shm", "on"),
         user_test(shared_memory_is_not_watched, "shm", "on"),
         user_test(the_program_does_not_notice, "shm", "on"),
     };
