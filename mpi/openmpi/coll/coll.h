@@ -10,8 +10,9 @@
 #include "../common/reduce.h"
 #include "../common/typed_buffer.h"
 
+#include "base/copy.h"
+
 #include <ompi/mca/coll/coll.h>
-#include <string.h>
 
 enum {
     ACROSS_NODES_MAX = 8 << 10, /* bytes; Open MPI's algorithms for more spread the load over all ranks */
@@ -65,18 +66,6 @@ struct reduction {
     size_t size;  /* as array_span() gives it */
     int root;
 };
-
-/* As memcpy(), which for long copies uses `rep movsb`. On AMD's CPUs that is several times slower between
- * addresses that nearly agree within their pages. A reduction of an array with itself is a plain vector loop.
- */
-static inline void copy_bytes(void *to, const void *from, size_t size)
-{
-    enum { LONG = 2048, PAGE = 4096, NEAR = 64 };
-    if (size >= LONG && ((uintptr_t)to - (uintptr_t)from + NEAR) % PAGE < 2 * (size_t)NEAR)
-        reduce_arrays(MPI_BOR, MPI_BYTE, from, from, to, size);
-    else
-        memcpy(to, from, size);
-}
 
 #pragma GCC visibility push(hidden)
 

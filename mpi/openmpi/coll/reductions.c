@@ -12,7 +12,8 @@ enum {
     PART_LEAST = 2 << 10
 };
 
-/* Keeps the gaps in `to`. Only pairs have any, and their operations leave a pair that meets itself alone. */
+/* Keeps the gaps in `to`. Only MINLOC's and MAXLOC's pairs have any, and reducing one with itself copies it.
+ */
 static void copy_result(const struct reduction *reduction, const char *from, char *to, size_t count)
 {
     const ompi_datatype_t *element = reduction->element;
@@ -91,7 +92,8 @@ static inline struct operands contribute(coll_module *module, const struct reduc
         step_reserve_for_exchange(segment, slots, reduction->size);
     else
         step_reserve(segment, 0, slots, reduction->size);
-    /* In place, the first two operands' result overwrites a later rank's own. */
+    /* In place, combining the first two operands overwrites `in`, so later ranks read their copy in the slot.
+     */
     bool reads_own = !groups && (reduction->in != reduction->out || index <= 1);
     if (!(is_sole_reader && reads_own) && step_may_write(segment)) {
         if (reduction->size)

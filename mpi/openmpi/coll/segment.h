@@ -87,6 +87,8 @@ static inline size_t slots_per_row(const struct segment *segment)
 static inline void step_begin(struct segment *segment)
 {
     size_t row = ++segment->step % ROWS;
+    if (OPAL_UNLIKELY(row == 0)) /* quick steps never poll, which would starve other operations */
+        opal_progress();
     segment->row = &segment->slots[row * slots_per_row(segment)];
     segment->starts[row] = segment->head;
 }
@@ -103,8 +105,11 @@ static inline void step_reserve(struct segment *segment, int first, int count, s
     segment->stride = (ptrdiff_t)roundup(size, (size_t)LINE_PAIR);
     size_t total = (size_t)(count * segment->stride);
     if (segment->head - segment->lap + total >
-        MIN(segment->ring_size, MAX(RING_LEAST, STEPS_IN_RING * total)))
-        segment->starts[segment->step % ROWS] = segment->head = segment->lap += segment->ring_size;
+        MIN(segment->ring_size, MAX(RING_LEAST, STEPS_IN_RING * total))) {
+        /* Back to the ring's start. A short lap counts as a whole one. */
+        segment->lap += segment->ring_size;
+        segment->starts[segment->step % ROWS] = segment->head = segment->lap;
+    }
     segment->payloads = segment->ring + (segment->head - segment->lap) - first * segment->stride;
     segment->head += total;
 }

@@ -13,6 +13,8 @@ enum {
     NO_CACHE = -1
 };
 
+static const char ALONE_ON_NODES[] = "each rank is alone on its node";
+
 static atomic_int segments;
 
 /* What each rank tells the others. */
@@ -96,7 +98,7 @@ static const char *join(coll_module *module, ompi_communicator_t *comm, struct p
     module->id = places[0].id;
     find_groups(&module->groups, node, places);
     find_nodes(&module->nodes, comm, places);
-    return (size_t)module->nodes.count == ranks ? "each rank is alone on its node" : NULL;
+    return (size_t)module->nodes.count == ranks ? ALONE_ON_NODES : NULL;
 }
 
 static void tear_down(coll_module *module)
@@ -146,9 +148,11 @@ static uint64_t hash_members(ompi_communicator_t *comm)
     return chain.hash;
 }
 
-/* Collective. It succeeds only if every rank offers the same spare. Each left that one after the same step.
- */
-static bool take_spare(coll_module *module, ompi_communicator_t *comm, bool is_allowed)
+enum agreement { SET_UP, REUSE_SPARE, ALL_ALONE };
+
+/* Collective. A spare is reused only if every rank offers the same one. Each left that one after the same
+ * step. */
+static enum agreement agree(coll_module *module, ompi_communicator_t *comm, bool is_allowed)
 {
     module->members = hash_members(comm);
     OPAL_THREAD_LOCK(&spares_lock);
@@ -157,12 +161,12 @@ static bool take_spare(coll_module *module, ompi_communicator_t *comm, bool is_a
             swap_set_ups(module, &spares[i]);
     OPAL_THREAD_UNLOCK(&spares_lock);
     module->segment.comm = comm;
-    uint64_t common[2] = {module->id, ~module->id};
-    if (CALL_STOCK(module, allreduce, MPI_IN_PLACE, common, 2, MPI_UINT64_T, MPI_BAND, comm) == MPI_SUCCESS &&
-        common[0] && common[0] == ~common[1])
-        return true;
+    uint64_t common[] = {module->id, ~module->id, ompi_group_count_local_peers(comm->c_local_group) == 1};
+    int error = CALL_STOCK(module, allreduce, MPI_IN_PLACE, common, 3, MPI_UINT64_T, MPI_BAND, comm);
+    if (!error && common[0] && common[0] == ~common[1])
+        return REUSE_SPARE;
     tear_down(module);
-    return false;
+    return !error && common[2] ? ALL_ALONE : SET_UP;
 }
 
 void coll_retire(coll_module *module)
@@ -193,14 +197,12 @@ void coll_set_up(coll_module *module, ompi_communicator_t *comm)
 {
     int ranks = ompi_comm_size(comm);
     module->state = STOCK_ONLY; /* also for the collectives that setting up needs */
-    bool is_allowed = ++segments <= SEGMENTS_MAX && !devices_in_use,
-         reuses = take_spare(module, comm, is_allowed);
-    const char *obstacle = NULL;
-    if (!reuses) {
-        struct place *places = calloc((size_t)ranks, sizeof *places);
-        if (!places) /* the others would wait for this rank */
-            ompi_mpi_abort(comm, MPI_ERR_NO_MEM);
-        obstacle = places ? join(module, comm, places, is_allowed) : "no memory";
+    bool is_allowed = ++segments <= SEGMENTS_MAX && !devices_in_use;
+    enum agreement agreement = agree(module, comm, is_allowed);
+    const char *obstacle = agreement == ALL_ALONE ? ALONE_ON_NODES : NULL;
+    if (agreement == SET_UP) {
+        struct place *places = allocate_or_abort(comm, (size_t)ranks * sizeof *places);
+        obstacle = join(module, comm, places, is_allowed);
         free(places);
     }
     if (obstacle) {
@@ -210,6 +212,6 @@ void coll_set_up(coll_module *module, ompi_communicator_t *comm)
         return;
     }
     EXPLAIN("%d of %d ranks %s memory, in %d groups", module->segment.node.size, ranks,
-            reuses ? "reuse" : "share", MAX(module->groups.count, 1));
+            agreement == REUSE_SPARE ? "reuse" : "share", MAX(module->groups.count, 1));
     module->state = READY;
 }
