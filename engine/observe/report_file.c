@@ -72,6 +72,10 @@ static bool write_at(struct report_file *file, const char *text, size_t length, 
 bool report_file_write(struct report_file *file, const char *text, size_t length, bool last)
 {
     off_t size = HEADER_LENGTH + (off_t)length;
+    if (descriptor_is_lost(file->fd)) { /* the number may now be that of a file of the program's */
+        errno = EBADF;
+        return false;
+    }
     if (file->end > 0 && size > file->start) {
         if (!write_at(file, text, length, MAX(file->end, size)))
             return false;

@@ -79,6 +79,33 @@ static void closing_all_descriptors_is_named_and_harms_no_file(void **state)
     child_join(child_start(NULL, close_the_librarys_descriptors, *state));
 }
 
+static void close_the_reports_descriptor(struct child *parent, void *folder)
+{
+    (void)parent;
+    while (open("/dev/null", O_RDONLY) < FIRST_OWN - 1) {
+    }
+    close_all_but_the_first();
+    setenv("TRANSPORT_REPORT", folder, true);
+    tp_endpoint *endpoint = open_endpoint(NULL);
+    usleep(100000); /* the next snapshot is then still some way off */
+    assert_true(tp_send(add_peer(endpoint, tp_endpoint_card(endpoint)), "", 1, 0, 0, 0, NULL) >= 0);
+    int file = fcntl(memfd_create("own", 0), F_DUPFD, DESCRIPTORS_SEEN);
+    for (int fd = FIRST_OWN; fd < DESCRIPTORS_SEEN; fd++)
+        assert_int_equal(dup2(file, fd), fd);
+    sleep(1);
+    assert_own_files_are_untouched(NULL, NULL);
+    assert_status(tp_close(endpoint), TP_ERR_SYSTEM);
+}
+
+static void the_report_harms_no_file_that_took_its_number(void **state)
+{
+    (void)state;
+    char folder[] = "/tmp/transport-report-XXXXXX";
+    assert_non_null(mkdtemp(folder));
+    child_join(child_start(NULL, close_the_reports_descriptor, folder));
+    shell("rm -r %s", folder);
+}
+
 /* ---- Limits ---- */
 
 static void set_limit(int resource, rlim_t value)
@@ -242,6 +269,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         habit_test(close_standard_descriptors, AT_ANY_TIME, .between = print_to_them, .setting = NO_THREAD),
         on_shm_and_sockets(closing_all_descriptors_is_named_and_harms_no_file),
+        support_test(the_report_harms_no_file_that_took_its_number),
         habit_test(allow_nothing_that_is_optional, AT_ANY_TIME),
         habit_test(allow_few_descriptors, AT_ANY_TIME),
         habit_test(allow_no_file_to_grow, BEFORE_OPEN, .instead_of_shm = "sockets"),

@@ -140,7 +140,7 @@ int command_run(int argc, char **argv)
             format_name = optarg;
     }
     enum format format = format_name ? format_named(format_name) : SH;
-    if (job.prints && format == SH)
+    if (job.prints && !format_name) /* a site default is saved as a profile, which must not end a login */
         print_failure_at_exit();
     if (misused)
         return command_bad_option();

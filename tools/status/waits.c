@@ -190,8 +190,9 @@ void find_waits(json_t *status)
         name_peers(json_object_get(process, "peers"), owners);
         for (size_t list = 0; list < LIST_COUNT; list++)
             name_peers(json_object_get(process, list_names[list]), owners);
-        if (strcmp(member(process, "state"), "computing") != 0)
-            add_waits(waits, process, owners);
+        if (strcmp(member(process, "state"), "computing") == 0)
+            continue;
+        add_waits(waits, process, owners);
         find_misses(findings, process);
     }
     find_cycles(findings, waits);
