@@ -133,7 +133,8 @@ bool measure(const struct pattern *pattern, size_t n, const struct options *opti
     int started, number, count;
     MPI_Initialized(&started);
     if (!started) {
-        MPI_Init(NULL, NULL);
+        MPI_Init_thread(NULL, NULL, options->thread_safe ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE,
+                        &(int){0});
         atexit(finalize);
     }
     MPI_Comm_rank(MPI_COMM_WORLD, &number);

@@ -78,6 +78,85 @@ static void alltoall(struct rank *rank)
     check_stamps(rank, 2 * rank->n);
 }
 
+/* ---- Other forms of an exchange ---- */
+
+static MPI_Request persistent_requests[2];
+
+static void make_requests(struct rank *rank)
+{
+    int other = !rank->number, length = (int)rank->n;
+    MPI_Recv_init(rank->in, length, MPI_BYTE, other, DATA_TAG, MPI_COMM_WORLD, &persistent_requests[0]);
+    MPI_Send_init(rank->out, length, MPI_BYTE, other, DATA_TAG, MPI_COMM_WORLD, &persistent_requests[1]);
+}
+
+static void free_requests(struct rank *rank)
+{
+    (void)rank;
+    MPI_Request_free(&persistent_requests[0]);
+    MPI_Request_free(&persistent_requests[1]);
+}
+
+static void persistent(struct rank *rank)
+{
+    memset(rank->out, ++rank->stamp, rank->n);
+    MPI_Startall(2, persistent_requests);
+    MPI_Waitall(2, persistent_requests, MPI_STATUSES_IGNORE);
+    check_stamps(rank, rank->n);
+}
+
+static MPI_Comm ring;
+
+static void make_ring(struct rank *rank)
+{
+    MPI_Cart_create(MPI_COMM_WORLD, 1, &(int){(int)rank->count}, &(int){true}, false, &ring);
+}
+
+static void free_ring(struct rank *rank)
+{
+    (void)rank;
+    MPI_Comm_free(&ring);
+}
+
+static void neighbours(struct rank *rank)
+{
+    memset(rank->out, ++rank->stamp, 2 * rank->n);
+    MPI_Neighbor_alltoall(rank->out, (int)rank->n, MPI_BYTE, rank->in, (int)rank->n, MPI_BYTE, ring);
+    check_stamps(rank, 2 * rank->n);
+}
+
+/* ---- Short-lived objects ---- */
+
+static void new_communicator(struct rank *rank)
+{
+    MPI_Comm copy;
+    MPI_Comm_dup(MPI_COMM_WORLD, &copy);
+    for (size_t i = 0; i < rank->n; i++)
+        MPI_Allreduce(rank->out, rank->in, 1, MPI_DOUBLE, MPI_MAX, copy);
+    MPI_Comm_free(&copy);
+}
+
+static void put_once_and_free(struct rank *rank, MPI_Win fresh)
+{
+    MPI_Win_fence(0, fresh);
+    MPI_Put(rank->out, 1, MPI_BYTE, !rank->number, 0, 1, MPI_BYTE, fresh);
+    MPI_Win_fence(0, fresh);
+    MPI_Win_free(&fresh);
+}
+
+static void new_created_window(struct rank *rank)
+{
+    MPI_Win fresh;
+    MPI_Win_create(rank->in, (MPI_Aint)rank->n, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &fresh);
+    put_once_and_free(rank, fresh);
+}
+
+static void new_allocated_window(struct rank *rank)
+{
+    MPI_Win fresh;
+    MPI_Win_allocate((MPI_Aint)rank->n, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &(void *){NULL}, &fresh);
+    put_once_and_free(rank, fresh);
+}
+
 /* ---- One-sided operations: the target only polls, in the barrier that ends the trial ---- */
 
 static MPI_Win window;
@@ -197,6 +276,16 @@ const struct pattern own_patterns[] = {
             .round = bcast, .figure = half_us, .bytes_per_n = 1),
     PATTERN("alltoall", "N freshly written bytes for each rank", 0, COUNT_MAX, "us", .round = alltoall,
             .figure = whole_us, .bytes_per_n = 2),
+    PATTERN("persistent", "halo:N with persistent requests", 0, COUNT_MAX, "us", .round = persistent,
+            .figure = whole_us, .bytes_per_n = 1, .begin = make_requests, .end = free_requests),
+    PATTERN("neighbours", "MPI_Neighbor_alltoall of N bytes on a ring", 0, COUNT_MAX, "us",
+            .round = neighbours, .figure = whole_us, .bytes_per_n = 2, .begin = make_ring, .end = free_ring),
+    PATTERN("newcomm", "MPI_Comm_dup, N reductions of a double, and MPI_Comm_free", 0, COUNT_MAX, "us",
+            .round = new_communicator, .figure = whole_us),
+    PATTERN("newwindow", "MPI_Win_create of N bytes, a put between fences, and MPI_Win_free", 1, COUNT_MAX,
+            "us", .round = new_created_window, .figure = whole_us, .bytes_per_n = 1),
+    PATTERN("newallocated", "the same with MPI_Win_allocate", 1, COUNT_MAX, "us",
+            .round = new_allocated_window, .figure = whole_us),
     WINDOW_PATTERN("put", "a put of N bytes and a flush, on MPI_Win_allocate", 0, COUNT_MAX, put,
                    allocate_and_lock),
     WINDOW_PATTERN("get", "the same for a get", 0, COUNT_MAX, get, allocate_and_lock),
