@@ -24,9 +24,11 @@ struct rail_link {
     bool dialled, active;
 };
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares `rail` */
 #define FOR_EACH_RAIL(rail, connection)                                                                      \
     for (struct rail_link *rail = LIST_FIRST(&(connection)->rails.links), *following;                        \
          rail && (following = LIST_NEXT(rail, entry), true); rail = following)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static struct rail_link *add(struct connection *connection, struct port *port)
 {

@@ -26,7 +26,7 @@ static void forget(struct direct *direct, struct grant *grant)
 {
     if (grant->mapping)
         allocation_unmap_pages(grant->mapping, grant->length);
-    HASH_DEL(direct->grants, grant);
+    HASH_DEL(direct->grants, grant); // NOLINT(clang-analyzer-unix.Malloc): it moves the head on
     direct->latest = NULL;
     free(grant);
 }

@@ -20,9 +20,11 @@ enum {
 static const uint64_t STALL_TIME = 200 * MILLISECOND;
 static const uint64_t FIRST_PROBE_PAUSE = 50 * MILLISECOND, LAST_PROBE_PAUSE = 30 * SECOND;
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares `rail` */
 #define FOR_EACH_INBOUND(rail, stripes)                                                                      \
     for (struct rail *rail = LIST_FIRST(&(stripes)->rails); rail; rail = LIST_NEXT(rail, entry))             \
         if (rail->inbound && !rail_has_failed(rail))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* ---- Measuring ---- */
 
@@ -54,8 +56,7 @@ static bool time_chunk(struct rail *rail, const struct chunk *chunk)
 }
 
 struct totals {
-    bool on_links_path; /* a rail shares the link's interface, so striping cannot be much slower than the link
-                         */
+    bool on_links_path; /* a rail shares the link's interface, so striping is never much slower */
     bool untimed;       /* a rail has yet to deliver its first probe */
     double least_rate;  /* a rail that is faster than this is useful */
     unsigned useful;

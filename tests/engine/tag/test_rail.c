@@ -10,7 +10,7 @@
 enum { RAILS = 2, SHORT = 256 << 10, LONG = 16 << 20, REQUESTS_KEPT = 2 * RAIL_CHUNKS_MAX };
 
 static struct mock_link *active;
-static uint64_t records_sent;
+static uint64_t records_sent, first_finished;
 static struct header last_on_link[RECORD_TYPES];
 static char *buffer;
 
@@ -25,6 +25,8 @@ static void hear_frame(struct mock_link *link, const unsigned char *frame, size_
     struct header header = header_read((const char *)frame, length);
     if (link == active && header.type < RECORD_TYPES)
         last_on_link[header.type] = header;
+    if (link == active && header.type == RECORD_FIN && !first_finished)
+        first_finished = header.id;
     for (struct far_rail *rail = rails; rail < rails + RAILS; rail++) {
         if (rail->managed.link == &link->link)
             rail->asked[rail->frames++ % REQUESTS_KEPT] = header;
@@ -137,7 +139,7 @@ static int open_link(void **state)
     mock.port->provider.expose = NULL;
     mock.on_commit = hear_frame;
     buffer = calloc(LONG, 1);
-    records_sent = 0;
+    records_sent = first_finished = 0;
     memset(last_on_link, 0, sizeof last_on_link);
     active = mock_activate(&(struct link_parameters){.frame_size = MOCK_FRAME_SIZE});
     return 0;
@@ -245,13 +247,13 @@ static void a_payload_within_the_eager_limit_overtakes_a_long_one(void **state)
     add_timed_rails(1, 1);
     offer(1, LONG);
     offer(2, SHORT);
-    while (!last_on_link[RECORD_FIN].id) {
+    while (!first_finished) {
         assert_true(rails[0].frames + rails[1].frames > rails[0].answered + rails[1].answered);
         answer_at_rate(&rails[0], 1);
         answer_at_rate(&rails[1], 1);
         poll_once();
     }
-    assert_int_equal(last_on_link[RECORD_FIN].id, 2);
+    assert_int_equal(first_finished, 2);
 }
 
 static void a_bad_request_ends_only_its_rail(void **state)

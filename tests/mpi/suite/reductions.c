@@ -17,23 +17,19 @@ struct element {
 };
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types */
-#define ELEMENTS(DO)                                                                                         \
-    DO(SIGNED_CHAR, signed char, INTEGER)                                                                    \
-    DO(UNSIGNED_CHAR, unsigned char, INTEGER)                                                                \
-    DO(SHORT, short, INTEGER)                                                                                \
-    DO(UNSIGNED_SHORT, unsigned short, INTEGER)                                                              \
-    DO(INT, int, INTEGER)                                                                                    \
-    DO(UNSIGNED, unsigned, INTEGER) DO(LONG, long, INTEGER) DO(UNSIGNED_LONG, unsigned long, INTEGER)        \
-        DO(LONG_LONG, long long, INTEGER) DO(UINT64_T, uint64_t, INTEGER) DO(AINT, MPI_Aint, INTEGER)        \
-            DO(INTEGER, MPI_Fint, REAL | BITS) DO(FLOAT, float, REAL) DO(DOUBLE, double, REAL)               \
-                DO(LONG_DOUBLE, long double, REAL) DO(REAL, float, REAL) DO(DOUBLE_PRECISION, double, REAL)  \
-                    DO(REAL8, double, REAL) DO(C_FLOAT_COMPLEX, float complex, COMPLEX)                      \
-                        DO(C_DOUBLE_COMPLEX, double complex, COMPLEX)                                        \
-                            DO(C_LONG_DOUBLE_COMPLEX, long double complex, COMPLEX)                          \
-                                DO(C_BOOL, bool, LOGICAL) DO(BYTE, unsigned char, BITS)                      \
-                                    DO(SHORT_INT, short, PAIR) DO(2INT, int, PAIR) DO(LONG_INT, long, PAIR)  \
-                                        DO(FLOAT_INT, float, PAIR) DO(DOUBLE_INT, double, PAIR)              \
-                                            DO(LONG_DOUBLE_INT, long double, PAIR)
+// clang-format off
+#define ELEMENTS(DO) \
+    DO(SIGNED_CHAR, signed char, INTEGER) DO(UNSIGNED_CHAR, unsigned char, INTEGER) DO(SHORT, short, INTEGER) \
+    DO(UNSIGNED_SHORT, unsigned short, INTEGER) DO(INT, int, INTEGER) DO(UNSIGNED, unsigned, INTEGER) \
+    DO(LONG, long, INTEGER) DO(UNSIGNED_LONG, unsigned long, INTEGER) DO(LONG_LONG, long long, INTEGER) \
+    DO(UINT64_T, uint64_t, INTEGER) DO(AINT, MPI_Aint, INTEGER) DO(INTEGER, MPI_Fint, REAL | BITS) \
+    DO(FLOAT, float, REAL) DO(DOUBLE, double, REAL) DO(LONG_DOUBLE, long double, REAL) \
+    DO(REAL, float, REAL) DO(DOUBLE_PRECISION, double, REAL) DO(REAL8, double, REAL) \
+    DO(C_FLOAT_COMPLEX, float complex, COMPLEX) DO(C_DOUBLE_COMPLEX, double complex, COMPLEX) DO(C_LONG_DOUBLE_COMPLEX, long double complex, COMPLEX) \
+    DO(C_BOOL, bool, LOGICAL) DO(BYTE, unsigned char, BITS) DO(SHORT_INT, short, PAIR) \
+    DO(2INT, int, PAIR) DO(LONG_INT, long, PAIR) DO(FLOAT_INT, float, PAIR) \
+    DO(DOUBLE_INT, double, PAIR) DO(LONG_DOUBLE_INT, long double, PAIR)
+// clang-format on
 
 #define ACCESSORS(name, type, kind)                                                                          \
     static void store_##name(void *at, number value)                                                         \
