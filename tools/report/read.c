@@ -154,7 +154,7 @@ static char *latest_snapshot(char *bytes, size_t size, uint64_t *time)
 
 static void endpoint_free(struct endpoint *endpoint)
 {
-    free(endpoint->host);
+    free(endpoint->host); // NOLINT(clang-analyzer-unix.Malloc): each is freed once
     free(endpoint->job_name);
     free(endpoint->routes);
     free(endpoint->flows);

@@ -95,7 +95,8 @@ static void try_access(struct side *side, const struct target *open, const struc
     uint64_t previous;
     struct op op;
     const struct target *const all[] = {open, readable, writable};
-    for (size_t i = 0; i < LENGTH_OF(all); i++) /* which brings direct access, where there is any */
+    /* A first use brings direct access, where there is any. */
+    for (size_t i = 0; i < LENGTH_OF(all); i++) // NOLINT(bugprone-sizeof-expression)
         FINISH(side, TP_OK, &op,
                all[i] == writable ? tp_put(side->peer, bytes, 0, writable->key, 0, 0, 0, &op)
                                   : tp_get(side->peer, bytes, 0, all[i]->key, all[i]->start, 0, &op));

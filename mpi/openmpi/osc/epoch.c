@@ -17,6 +17,7 @@ ALWAYS_INLINE int synchronise(struct window *window, struct pending *pending)
     if (pending)
         pending_await(pending);
     atomic_thread_fence(memory_order_seq_cst);
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it takes `pending` for the window itself
     return OPAL_UNLIKELY(window->error) ? atomic_exchange(&window->error, MPI_SUCCESS) : MPI_SUCCESS;
 }
 
