@@ -30,6 +30,8 @@ function(add_components openmpi version suffix)
   # Open MPI's inline free lists use a 16-byte compare-and-swap.
   target_compile_options(${target} PRIVATE $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>:-mcx16>)
   target_compile_options(${target} PRIVATE -fopenmp-simd) # only the pragma: no threads, and no library
+  # Some kernels have no vector form, and under a sanitizer none has.
+  target_compile_options(${target} PRIVATE $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>)
   transport_optimise(${target})
   target_link_options(${target} PRIVATE LINKER:-z,nodelete)
   set_target_properties(${target} PROPERTIES
