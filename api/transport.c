@@ -9,7 +9,7 @@
 #include "engine/endpoint.h"
 #include "engine/rma/arithmetic.h"
 
-/* Returns TP_ERR_ARGUMENT from the function, with a sentence that names it, unless the condition holds. */
+/* Unless the condition holds, returns TP_ERR_ARGUMENT with an error that names the calling function. */
 #define REQUIRE(condition, fault)                                                                            \
     do {                                                                                                     \
         if (UNLIKELY(!(condition)))                                                                          \
@@ -47,7 +47,7 @@
         return outcome;                                                                                      \
     } while (0)
 
-/* Inlines the whole way of a small message. What is off that way is marked noinline. */
+/* Inlines the whole path of a small message. Functions off that path are marked noinline. */
 #define HOT __attribute__((hot, flatten))
 
 enum {
@@ -75,7 +75,7 @@ const char *tp_last_error(void)
 static const tp_options default_options = {.size = sizeof default_options};
 
 /* Names are compared as in the C locale: in a Turkish one, "INFO" is not "info" in capitals. glibc allocates
- * nothing for this locale. Returns the thread's own. */
+ * nothing for this locale. Returns the thread's previous locale. */
 static locale_t use_c_locale(void)
 {
     return uselocale(newlocale(LC_ALL_MASK, "C", (locale_t)0));
@@ -248,8 +248,8 @@ __attribute__((noinline)) static int send_under_any_lock(tp_peer *peer, const vo
     RETURN_LOCKED(peer->endpoint, send_message(peer, &FLAT(buffer, length), tag, data, flags, context));
 }
 
-/* Here and in tp_recv(), all else is behind one call with the same arguments, so that the short path needs no
- * stack. Its stores would queue behind the one that carries the previous message. */
+/* Here and in tp_recv(), the slow path is one call with the same arguments, so that the fast path needs no
+ * stack frame. Stores to the stack would queue behind the store that carries the previous message. */
 HOT int tp_send(tp_peer *peer, const void *buffer, size_t length, uint64_t tag, uint32_t data, unsigned flags,
                 void *context)
 {

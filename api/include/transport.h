@@ -85,8 +85,8 @@ enum {
      * finds nothing. The same holds for a peer that has never had a link and cannot be reached, as it may
      * have closed. Since 1.1. */
     TP_IGNORE_CLOSED = 1 << 2,
-    TP_KEEP_ALLOCATIONS =
-        1 << 3 /* tp_close() leaves the memory of tp_alloc() and tp_map() in place. Since 1.1 */
+    /* tp_close() leaves the memory of tp_alloc() and tp_map() in place. Since 1.1. */
+    TP_KEEP_ALLOCATIONS = 1 << 3
 };
 
 typedef struct tp_options {
@@ -304,10 +304,9 @@ int tp_cancel(tp_endpoint *endpoint, void *context);
  *   over an RDMA adapter                      puts and gets are RDMA
  * All else is served as with TP_ASYNC_ACCESS, and so is an operation posted behind one that is served. */
 
-/* Zeroed, page-aligned memory that is the fastest to send: peers on this host map it, and adapters
- * keep it registered. A forked child does not inherit it. Meant for few, long-lived buffers: each takes a
- * descriptor, and once they have an eighth of `ulimit -n`, the oldest gives up its own and can no longer be
- * mapped. */
+/* Zeroed, page-aligned memory that is the fastest to send: peers on this host map it, and adapters keep it
+ * registered. A forked child does not inherit it. Meant for few, long-lived buffers: each takes a descriptor,
+ * and once they have an eighth of `ulimit -n`, the oldest gives up its own and can no longer be mapped. */
 int tp_alloc(tp_endpoint *endpoint, size_t length, void **memory);
 
 /* Frees what tp_alloc() or tp_map() gave. No operation or region may still use it. */
@@ -321,8 +320,8 @@ enum {
     TP_VIRTUAL = 1 << 3,      /* peers name bytes by their address here, not by offset from `base` */
     TP_KEEP_PINNED = 1 << 4,  /* adapters keep it registered: it must stay mapped until deregistered */
     TP_ASYNC_ACCESS = 1 << 5, /* the endpoint's thread serves peers while the owner is away. Since 1.1 */
-    TP_DIRECT_ACCESS =
-        1 << 6 /* the same, and peers may bypass the endpoint. It must stay mapped. Since 1.1 */
+    /* As TP_ASYNC_ACCESS, and peers may bypass the endpoint. The memory must stay mapped. Since 1.1. */
+    TP_DIRECT_ACCESS = 1 << 6
 };
 
 enum { TP_MEMORY_HOST = 0 };
@@ -335,9 +334,9 @@ typedef struct tp_region_spec {
     unsigned memory_type; /* TP_MEMORY_HOST */
     uint64_t key;         /* in with TP_CHOSEN_KEY, otherwise out */
     void *context;        /* for TP_REMOTE_PUT completions, and for `handler` */
-    /* NULL, or what serves tp_invoke(): it fills the reply, or returns an error to refuse. Both buffers are
-     * aligned as by malloc(). It runs wherever a put would be served, and must not call this library. Since
-     * 1.1. */
+    /* NULL, or what serves tp_invoke(): it fills the reply, or returns an error to refuse. Both buffers
+     * are aligned as by malloc(). It runs wherever a put would be served, and must not call this
+     * library. Since 1.1. */
     int (*handler)(void *context, const void *request, size_t length, void *reply, size_t reply_length);
 } tp_region_spec;
 

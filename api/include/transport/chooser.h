@@ -21,8 +21,8 @@
 /* What is chosen among, and how often each method was taken. Many choosers share one. Lengths of trials and
  * runs are in the unit of tp_choose()'s `amount`: bytes, say, or operations. */
 typedef struct tp_choice {
-    const char
-        *names[TP_METHODS_MAX + 1]; /* of the methods, then NULL; the first is used until one is timed */
+    /* The methods' names, then NULL. The first method is used until any has been timed. */
+    const char *names[TP_METHODS_MAX + 1];
     uint64_t trial;
     uint64_t shortest_run, longest_run;
     unsigned fixed; /* 0, or 1 plus the method that tp_choice_fix() named */

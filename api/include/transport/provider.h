@@ -10,8 +10,8 @@
  * - Calls on one port never overlap, but one call and the next may come from different threads.
  * - Nothing from the fabric is trusted: check lengths and indices, in shared memory too.
  * - Call link->receive, and the host's accepted and transferred, only from progress, timer or a
- *   watch. Within link->receive the host may call reserve, commit, flush, conceal, grant and map, on
- *   any link, and no other operation.
+ *   watch. Within link->receive the host may call reserve, commit, flush, conceal, grant, map and
+ *   describe, on any link, and no other operation.
  * - A forked child makes no call on a port that it inherited, but may open new ones.
  * - What a provider puts on the wire is little-endian. */
 #ifndef TRANSPORT_PROVIDER_H
@@ -119,8 +119,8 @@ struct tp_link {
      * it has reached, since the peer may be busy, and for most of TRANSPORT_TIMEOUT otherwise. */
     bool reached;
 
-    /* The rest is since minor version 1, and the host reads it only of such a module. It holds once the link
-     * is reached. */
+    /* The remaining members are since minor version 1, and the host does not read them of an older module.
+     * They are valid once `reached` is set. */
     /* Equal for two of a port's links exactly if they use the same local interface; 0 if that is unknown, or
      * the link stays within this host. */
     uint16_t path;
@@ -131,7 +131,7 @@ struct tp_link {
     bool tied;
 };
 
-/* A descriptor that the host sleeps on. It stays in place, and is not freed, except in disconnect(),
+/* A descriptor that the host sleeps on. The provider may move or free this struct only in disconnect(),
  * progress(), timer() or close(). */
 struct tp_watch {
     void (*ready)(tp_watch *watch, uint32_t events); /* level-triggered EPOLL* bits */
@@ -190,8 +190,8 @@ struct tp_host {
      * the place until disconnect() if `hold` is true; then pass that same address to link->receive.
      * Asking commits to nothing. */
     void *(*landing)(tp_link *link, size_t *room, bool hold);
-    /* A get(), put() or transfer() that was TP_PENDING has ended. After an error the host sends frames
-     * instead. */
+    /* A get(), put() or transfer() that was TP_PENDING has ended. After an error the host
+     * sends frames instead. */
     void (*transferred)(void *token, int status);
 
     /* As memcpy(), but with stores that go to memory rather than the cache, where the CPU has them. */
@@ -201,9 +201,10 @@ struct tp_host {
      * links, so try again in about 10 ms. Since minor version 1. */
     void (*shortage)(tp_port *port);
 
-    /* For keeping a registration of memory that is not pinned. The first gives a version, or 0 if this memory
-     * cannot be watched; register only after it. The second tells whether the memory has certainly had the
-     * same pages since that version, and brings the version up to date. Since minor version 1. */
+    /* For keeping a registration of memory that is not pinned. watch_memory() gives a version, or 0 if
+     * this memory cannot be watched; register only after that call. memory_unchanged() tells whether the
+     * memory has certainly had the same pages since that version, and brings the version up to date. Since
+     * minor version 1. */
     uint64_t (*watch_memory)(tp_port *port, const void *memory, size_t length);
     bool (*memory_unchanged)(uint64_t *version, const void *memory, size_t length);
 
@@ -215,9 +216,9 @@ struct tp_host {
      * Since minor version 1. */
     unsigned (*interface_preference)(tp_port *port, const char *name, const struct sockaddr *address);
 
-    /* Whether it is safe to try a system call that a seccomp filter could kill the process for: SYS_ and
-     * memfd_create, process_vm_readv, process_vm_writev, splice, vmsplice or prctl. The call may still fail.
-     * Ask before each use. Since minor version 1. */
+    /* Whether it is safe to try a system call that a seccomp filter could kill the process for: the SYS_
+     * number of memfd_create, process_vm_readv, process_vm_writev, splice, vmsplice or prctl. The call may
+     * still fail. Ask before each use. Since minor version 1. */
     bool (*may_call)(long system_call);
 };
 

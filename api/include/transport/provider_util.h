@@ -39,7 +39,8 @@ static inline void tp_timer_within(tp_port *port, uint64_t delay_ns)
 /* ---- What the program may have done to its process ---- */
 
 /* A program that has closed its standard output may still print, so no link may have the descriptors 0 to 2.
- * Moves such a one higher, and passes any other through. On failure it is closed, with -1 and errno. */
+ * Moves a descriptor in that range higher, and returns any other unchanged. On failure, closes `fd` and
+ * returns -1 with errno set. */
 static inline int tp_move_above_stderr(int fd)
 {
     if (fd < 0 || fd > STDERR_FILENO)
@@ -51,7 +52,7 @@ static inline int tp_move_above_stderr(int fd)
     return moved;
 }
 
-/* That and the host's adopt(), to wrap each call that makes a descriptor. */
+/* tp_move_above_stderr() and then the host's adopt(). Wrap each call that makes a descriptor in this. */
 static inline int tp_adopt(const tp_port *port, int fd)
 {
     return port->host->adopt(tp_move_above_stderr(fd));
@@ -79,8 +80,7 @@ static inline int tp_compare_ranges(const void *a, size_t a_length, const void *
     return ((uintptr_t)a >= (uintptr_t)b + b_length) - ((uintptr_t)b >= (uintptr_t)a + a_length);
 }
 
-/* The longest file that this process may make. Going past `ulimit -f` raises SIGXFSZ, in a memory file too.
- */
+/* The longest file that this process may make. Even a memory file raises SIGXFSZ past `ulimit -f`. */
 static inline uint64_t tp_file_size_limit(void)
 {
     struct rlimit limit;
@@ -96,8 +96,8 @@ static inline int tp_memory_file(const char *name, size_t size)
         return -1;
     }
     int fd = tp_move_above_stderr(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
-    /* The descriptor may be number 1 for a moment, here or in a peer. What is printed to it then is dropped.
-     */
+    /* The descriptor may be stdout's number for a moment, here or in a peer. O_APPEND and the seals make a
+     * stray print fail rather than overwrite the contents. */
     if (fd < 0 ||
         (fcntl(fd, F_SETFL, O_APPEND) == 0 && ftruncate(fd, 0) == 0 && ftruncate(fd, (off_t)size) == 0 &&
          fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0))
@@ -137,8 +137,9 @@ static inline void tp_report_shortage(tp_port *port)
 #define TP_ACCEPT_BATCH 16 /* the most links to hand the host in one call of a watch */
 #define TP_ACCEPT_PAUSE (10 * TP_MILLISECOND)
 
-/* For a listener that cannot accept, for the reason in errno. It would stay readable and make a sleeping host
- * spin, so this warns, stops watching it, and asks for timer(), which must call tp_accept_resume(). */
+/* For a listener that cannot accept, for the reason in errno. The listener would stay readable and
+ * make a sleeping host spin, so this function warns, stops watching it, and asks for timer(), which
+ * must call tp_accept_resume(). */
 static inline void tp_accept_pause(tp_port *port, tp_watch *listener)
 {
     port->host->log(port, TP_LOG_WARN, "a peer's connection has to wait: %m%s", tp_limit_remedy(errno));
