@@ -22,7 +22,7 @@ static inline uint64_t clock_now(void)
     return clock_read(CLOCK_MONOTONIC);
 }
 
-/* Several times cheaper, but changes only with the kernel's tick: every 1 to 10 ms. */
+/* Several times cheaper than clock_now(), but changes only with the kernel's tick: every 1 to 10 ms. */
 static inline uint64_t clock_tick(void)
 {
     return clock_read(CLOCK_MONOTONIC_COARSE);

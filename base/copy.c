@@ -18,7 +18,7 @@ __attribute__((target("avx"))) static void stream_lines(char *to, const char *fr
         _mm256_stream_si256((void *)(to + at), low);
         _mm256_stream_si256((void *)(to + at + sizeof low), high);
     }
-    _mm_sfence(); /* a release store does not order these */
+    _mm_sfence(); /* a release store does not order streaming stores */
 }
 
 __attribute__((target("avx"))) static inline void copy_vector(char *to, const char *from, size_t at)
@@ -43,8 +43,8 @@ __attribute__((target("avx"))) static void copy_lines(char *to, const char *from
 #endif
 
 /* On AMD's CPUs, string instructions are 16 times slower when the destination lies 1 to 31 bytes past the
- * source, modulo 4 KiB, as malloc()'s large buffers do past a page. The C library uses them up to the size of
- * the second cache. */
+ * source, modulo 4 KiB, as when copying from a page-aligned buffer to a large one from malloc(). The C
+ * library uses those instructions up to the size of the L2 cache. */
 void copy_long(void *to, const void *from, size_t length)
 {
 #ifdef __x86_64__
@@ -71,7 +71,7 @@ void copy_past_cache(void *to, const void *from, size_t length)
     memcpy((char *)to + done, (const char *)from + done, length - done);
 }
 
-/* sysconf() will not do: on chips with several last caches it gives their sum. */
+/* sysconf() will not do: on chips with several last-level caches it gives their sum. */
 size_t copy_cache_limit(void)
 {
     enum { LEAST_KIB = 16 << 10 };

@@ -29,7 +29,7 @@ static inline void copy_bytes(void *to, const void *from, size_t count)
 /* As tp_host's copy_past_cache(). */
 void copy_past_cache(void *to, const void *from, size_t length);
 
-/* The length from which a message would push its own start out of the last cache. */
+/* The length from which copying a message would evict its first bytes from the last-level cache. */
 size_t copy_cache_limit(void);
 
 #endif

@@ -35,7 +35,7 @@ static struct identity identity_of(int fd)
                                    : (struct identity){0};
 }
 
-/* This and the next need the mutex. */
+/* is_adopted() and is_lost() need the mutex. */
 static bool is_adopted(int fd)
 {
     return (size_t)fd < capacity && (adopted[fd].device || adopted[fd].inode);

@@ -5,7 +5,7 @@
 
 #include <stdbool.h>
 
-/* As tp_adopt(), and tp_host's adopt() and release(). */
+/* In order: as tp_adopt(), as tp_host's adopt(), and as tp_host's release(). */
 int descriptor_adopt(int fd);
 int descriptor_adopt_in_place(int fd);
 void descriptor_release(int fd);
@@ -13,11 +13,11 @@ void descriptor_release(int fd);
 /* Whether the program has closed an adopted descriptor, and perhaps reused its number. */
 bool descriptor_is_lost(int fd);
 
-/* Changes in a forked child, which so recognises what it merely inherited. */
+/* A number that changes in a forked child, so that the child can recognise an inherited endpoint. */
 unsigned descriptor_generation(void);
 
 /* Fills those of the descriptors 0 to 2 that are closed, so that no fabric's library gets them. Reading and
- * writing them still fail. The first returns what the second needs. */
+ * writing them still fail. Pass the result to standard_descriptors_restore(), which closes them again. */
 unsigned standard_descriptors_reserve(void);
 void standard_descriptors_restore(unsigned reserved);
 

@@ -1,5 +1,5 @@
-/* The one descriptor that an endpoint sleeps on: an epoll set of providers' watches, a timerfd and an
- * eventfd. */
+/* The one descriptor that an endpoint sleeps on: an epoll set of providers' watches, a timer
+ * and a wake-up. */
 #ifndef BASE_EVENT_LOOP_H
 #define BASE_EVENT_LOOP_H
 
@@ -9,11 +9,11 @@ struct event_loop {
     int fd;
     tp_watch wakeup, timer;
     uint64_t timer_due;
-    bool failed; /* the latest dispatch did; see event_loop_check() */
+    bool failed; /* the latest epoll_wait() failed; see event_loop_check() */
     bool wakeup_seen;
 };
 
-/* Fails through error_set(). event_loop_close() is due either way. */
+/* Fails through error_set(). event_loop_close() must follow, even after a failure. */
 int event_loop_open(struct event_loop *loop);
 void event_loop_close(struct event_loop *loop);
 /* An error, with its sentence, if the program has closed the loop's descriptors. */

@@ -40,7 +40,7 @@ int launcher_size(void)
     return first_number(SIZE_VARIABLES);
 }
 
-/* Slurm's step is left out, since mpirun's own node is in none. */
+/* Slurm's step ID is left out, because the ranks on mpirun's own node belong to no step. */
 void launcher_job_name(char name[JOB_NAME_SIZE])
 {
     const char *slurm = getenv("SLURM_JOB_ID"), *launcher = getenv("PMIX_NAMESPACE");

@@ -4,7 +4,7 @@
 
 enum { JOB_NAME_SIZE = 256 };
 
-/* Reads the rank. Only the caller's own threads may read the environment, so it is kept for the others. */
+/* Reads the rank and keeps it for launcher_rank(), because the library's threads must not call getenv(). */
 void launcher_read_rank(void);
 /* The rank in MPI_COMM_WORLD, or -1 without a launcher. */
 int launcher_rank(void);

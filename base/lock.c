@@ -15,8 +15,8 @@ static long membarrier(int command)
 void lock_init(struct lock *lock, bool thread_safe, bool borrowed)
 {
     void *self = thread_pointer();
-    /* In a process that has threads, the first registration takes milliseconds. Better now than under the
-     * lock. */
+    /* Registering for membarrier() takes milliseconds in a process with threads, so do it now and not
+     * under the lock. */
     bool unbiased = (thread_safe || borrowed) && membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) < 0;
     *lock = (struct lock){.owner = unbiased ? NULL : self,
                           .unbiased = unbiased,
@@ -26,13 +26,14 @@ void lock_init(struct lock *lock, bool thread_safe, bool borrowed)
         lock->mutex = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
 }
 
-/* Afterwards the owner has either seen the change, or shows as inside. */
+/* On return, the owner either will see that it has lost the bias, or has visibly set `owner_inside`. */
 static void revoke_bias(struct lock *lock)
 {
     if (!atomic_load_explicit(&lock->owner, memory_order_relaxed))
         return;
     atomic_store(&lock->owner, NULL);
-    /* A sandbox entered since lock_init() may refuse the call. No store stays unseen for this long. */
+    /* A sandbox entered since lock_init() may refuse membarrier(). Then wait 20 ms instead, by which time
+     * every CPU's stores are visible. */
     if (membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED) < 0) {
         lock->unbiased = true;
         for (uint64_t end = clock_now() + 20 * MILLISECOND; clock_now() < end;)

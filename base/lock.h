@@ -29,8 +29,8 @@ struct lock {
     _Atomic(void *) owner; /* a thread pointer; NULL while the bias is revoked */
     atomic_bool owner_inside;
     atomic_bool wanted; /* a caller is waiting for the mutex */
-    bool mutex_held;    /* by a caller */
-    bool unbiased;      /* for good */
+    bool mutex_held;    /* a caller is inside, and holds the mutex */
+    bool unbiased;      /* the bias has ended for good, so all callers take the mutex */
     void *opener;       /* the only thread that may be the owner; NULL if any may */
     pthread_mutex_t mutex;
 };
@@ -58,7 +58,7 @@ static inline void lock_leave_biased(struct lock *lock)
     atomic_store_explicit(&lock->owner_inside, false, memory_order_release);
 }
 
-/* After either way in. */
+/* Undoes lock_enter_biased() or lock_enter_slowly(). */
 static inline void lock_leave(struct lock *lock)
 {
     if (LIKELY(!lock->mutex_held)) {

@@ -25,13 +25,14 @@ struct range {
 };
 
 static struct {
-    pthread_mutex_t life; /* for the next five */
+    pthread_mutex_t life; /* guards the next five members */
     unsigned users;
     bool tried;
     int fd, stop; /* a userfaultfd, or -1; and an eventfd */
     pthread_t thread;
 
-    /* For the rest. Whoever holds it must not free memory, for that could wait for the thread. */
+    /* Guards `version` and `changes`. Its holder must not free memory: an unmap waits for the watching
+     * thread, which needs this mutex. */
     pthread_mutex_t mutex;
     uint64_t version; /* 1 more than the number of changes */
     struct range changes[CHANGES_KEPT];
@@ -65,7 +66,8 @@ static void note_event(const struct uffd_msg *message)
     }
 }
 
-/* Reading lets the program go on, so the mutex is taken first. */
+/* Reading a report releases the thread that unmapped the memory. The mutex is taken before the read, so that
+ * no lookup can miss the change. */
 static void read_changes(void *unused)
 {
     (void)unused;
@@ -76,7 +78,7 @@ static void read_changes(void *unused)
             note_event(&message);
         pthread_mutex_unlock(&watch.mutex);
     }
-    /* Ending a thread frees memory, which must not wait for this one. */
+    /* A thread's exit unmaps memory, which would wait for a report that nobody reads. So close first. */
     descriptor_release(watch.fd);
 }
 
@@ -93,7 +95,7 @@ __attribute__((constructor)) static void follow_forks(void)
     pthread_atfork(NULL, NULL, forget_in_child);
 }
 
-/* An ordinary user gets one only with UFFD_USER_MODE_ONLY, which Linux has had since 5.11. */
+/* An ordinary user gets a userfaultfd only with UFFD_USER_MODE_ONLY, which Linux has had since 5.11. */
 static int open_userfaultfd(void)
 {
     enum { FLAGS = O_CLOEXEC | O_NONBLOCK, USER_MODE_ONLY = 1 };
@@ -150,10 +152,10 @@ void memory_watch_leave(void)
 
 /* Whether the range lies in one watched, anonymous mapping, and no report is on its way. Reports alone do not
  * tell: shmat() replaces a mapping without one, and another thread's munmap() frees an address before its
- * own.
+ * report is read.
  *
- * UFFDIO_CONTINUE does nothing to anonymous memory, and so fails with EINVAL, but only after its checks for
- * a report under way (EAGAIN) and for a watched mapping (ENOENT). */
+ * UFFDIO_CONTINUE does nothing to anonymous memory, and so fails with EINVAL, but only after its checks for a
+ * report under way (EAGAIN) and for a watched mapping (ENOENT). */
 static bool is_watched(struct range range)
 {
     struct {
@@ -167,8 +169,8 @@ static bool is_watched(struct range range)
            errno == EINVAL;
 }
 
-/* In this mode nothing faults, since no page is ever protected. What lay there before may have gone
- * unreported. */
+/* Write-protect mode causes no faults, since no page is ever protected. The range is noted as changed,
+ * because an earlier mapping there may have gone without a report. */
 static void watch_mapping(struct range mapping)
 {
     pthread_mutex_lock(&watch.mutex);
@@ -179,8 +181,8 @@ static void watch_mapping(struct range mapping)
         &(struct uffdio_register){{mapping.start, mapping.end - mapping.start}, UFFDIO_REGISTER_MODE_WP, 0});
 }
 
-/* Only those that are private and anonymous: a file's pages can go without a report. They are watched whole,
- * because a part would split them, and mremap() refuses a mapping that is split. */
+/* Watches only private, anonymous mappings, as a file's pages can go without a report. Each is watched whole:
+ * watching a part would split the mapping, and the program's mremap() of it would then fail. */
 static void watch_mappings_of(struct range wanted)
 {
     FILE *maps = fopen("/proc/self/maps", "re");

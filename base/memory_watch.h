@@ -10,7 +10,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Calls of the next two lie between these. The thread ends when the last user leaves. */
+/* Call memory_watch() and memory_unchanged() only between a join and a leave. The last leave
+ * ends the thread. */
 void memory_watch_join(void);
 void memory_watch_leave(void);
 

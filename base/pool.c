@@ -15,7 +15,7 @@ struct free_block {
     struct free_block *next;
 };
 
-/* Rounds `*size` up, and returns its bin, which is past the last for a very large one. */
+/* Rounds `*size` up, and returns its bin, which is POOL_BINS or more for a very large size. */
 static unsigned classify(size_t *size)
 {
     if (*size <= 1 << SMALLEST_LOG) {

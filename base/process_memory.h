@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* `memory` is the process's /proc/PID/mem. Returns false if any of it cannot be read, as at NULL. */
+/* `memory` is the process's /proc/PID/mem. Returns false if any byte cannot be read, as at NULL. */
 bool process_read(int memory, const void *address, void *copy, size_t size);
 /* As much of a string as fits, or "". */
 void process_read_string(int memory, const char *address, char *text, size_t size);

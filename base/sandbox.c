@@ -16,7 +16,7 @@
 #define SYS_clone3 435 /* on every architecture, since Linux 5.3 */
 #endif
 
-/* Each is tried with this first argument and zeros, which does nothing outside the child. */
+/* Each call is tried with this first argument and zeros, which does nothing outside the child. */
 static const struct optional_call {
     long number, argument;
     enum { ASSUMED_FATAL, ASSUMED_SAFE } untried;
@@ -93,8 +93,8 @@ static _Noreturn void try_calls(unsigned skipped, atomic_uint *fatal)
         syscall(SYS_exit_group, 0);
 }
 
-/* Unlike fork(), this runs none of the program's fork handlers, sends it no SIGCHLD, and hides the child from
- * its wait(). Returns the child's status, or -1. */
+/* Unlike fork(), a bare clone() runs none of the program's fork handlers, sends it no SIGCHLD, and hides the
+ * child from its wait(). Returns the child's status, or -1. */
 static int run_child(unsigned skipped, atomic_uint *fatal)
 {
     sigset_t all, before;

@@ -66,8 +66,8 @@ int thread_start(pthread_t *thread, const char *name, void (*run)(void *), void 
 {
     if (!sandbox_allows(SYS_clone))
         return EPERM;
-    /* The default stack is `ulimit -s`, which jobs set to gigabytes. Thread-local storage is carved from it.
-     */
+    /* The default stack size is `ulimit -s`, which jobs set to gigabytes. Ours is small, plus room for
+     * thread-local storage, which is carved from the stack. */
     size_t stack_size = STACK_SIZE;
     dl_iterate_phdr(add_thread_local_size, &stack_size);
     pthread_attr_t attributes;
@@ -82,11 +82,11 @@ int thread_start(pthread_t *thread, const char *name, void (*run)(void *), void 
     struct start start = {.name = name, .run = run, .argument = argument};
     sem_init(&start.ready, 0, 0);
     int error = pthread_create(thread, &attributes, begin, &start);
-    /* Until it has asked for short slices, the thread could wait milliseconds behind a caller that computes.
-     */
+    /* Wait until the thread has asked for short slices: before that, it could queue for milliseconds behind a
+     * caller that computes. */
     while (error == 0 && sem_wait(&start.ready) != 0) {
     }
-    sched_yield(); /* waking us may have preempted it, and only a thread that sleeps is woken promptly */
+    sched_yield(); /* we may have preempted the thread; let it sleep, as only sleepers wake promptly */
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     pthread_attr_destroy(&attributes);
     return error;

@@ -52,7 +52,8 @@ static const tp_setting *declared_by(const struct declarer *declarers, size_t co
     return setting;
 }
 
-/* Whether the name has the provider's prefix. That ends at a hyphen: verbs-cm's is TRANSPORT_VERBS_. */
+/* Whether the name has the provider's prefix. A hyphen ends the prefix: for verbs-cm
+ * it is TRANSPORT_VERBS_. */
 static bool may_belong(const char *name, const char *provider)
 {
     size_t length = strcspn(provider, "-" PROVIDER_SEPARATORS);

@@ -46,8 +46,8 @@ static int store_variable(struct conf *conf, const char *variable, enum origin o
     value += strspn(value, " \t");
     for (char *end = strchr(value, '\0'); end > value && strchr(" \t\r\n", end[-1]);)
         *--end = '\0';
-    /* An empty variable counts as unset: it is more often a script's mistake than a wish to undo the site's
-     * setting. */
+    /* An empty variable counts as unset: it is more often a script's mistake than a wish to undo
+     * the site's setting. */
     if (origin == FROM_ENVIRONMENT && !*value)
         return TP_OK;
     bool stored = store_assignment(conf, (struct assignment){.name = name, .value = value, .origin = origin});
@@ -57,8 +57,8 @@ static int store_variable(struct conf *conf, const char *variable, enum origin o
 static int store_variables(struct conf *conf, const char *const *settings)
 {
     int status = TP_OK;
-    /* Walks the whole environment, to find mistyped names too. A set-user-ID program ignores it, as with
-     * secure_getenv(). */
+    /* Walks the whole environment, to find mistyped names too. A set-user-ID program ignores the environment,
+     * as with secure_getenv(). */
     for (char **next = getauxval(AT_SECURE) ? NULL : environ; status == TP_OK && next && *next; next++) {
         char name[128];
         word_copy(name, sizeof name, *next, strcspn(*next, "="));

@@ -11,7 +11,7 @@ struct conf;
 /* The library's own settings, checked and converted. */
 struct conf_values {
     tp_log_level log_level;         /* TRANSPORT_LOG */
-    unsigned timeout_ms;            /* TRANSPORT_TIMEOUT, in seconds */
+    unsigned timeout_ms;            /* TRANSPORT_TIMEOUT, which users give in seconds */
     uint64_t unexpected_limit;      /* TRANSPORT_UNEXPECTED_LIMIT */
     uint64_t eager_limit;           /* TRANSPORT_EAGER_LIMIT; UINT64_MAX for "auto" */
     unsigned rendezvous;            /* TRANSPORT_RENDEZVOUS: 0 for auto, 1 for fetch, 2 for push */

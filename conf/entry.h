@@ -36,7 +36,7 @@ struct built_in {
 /* The providers that need no entry, in their default order. Ends with a NULL name. */
 extern const struct built_in built_ins[];
 
-/* NULL if it is none of them. */
+/* NULL if no built-in provider has this name. */
 const struct built_in *built_in_named(const char *name);
 
 /* Starts a search for the name that was meant, with the built-in providers as the first candidates. */

@@ -87,7 +87,7 @@ static bool split(char *text, struct fields *fields, char *problem)
     return true;
 }
 
-/* Makes one field of this one and the next. */
+/* Joins field `first` and the next, with a space between them. */
 static void join(struct fields *fields, unsigned first)
 {
     fields->text[first + 1][-1] = ' ';

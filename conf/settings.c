@@ -123,8 +123,8 @@ static int word_index(const char *text, const char *list)
     return -1;
 }
 
-/* Reads decimal digits and the spaces after them, and returns the rest; NULL if there are none or too many.
- */
+/* Reads a decimal number and the spaces after it, and returns the rest of the text. NULL if there is no
+ * digit, or the number overflows. */
 static const char *read_digits(const char *text, uint64_t *number)
 {
     char *end;

@@ -12,7 +12,7 @@ extern const tp_setting library_settings[];
 /* Looks among the library's settings, then among `declared`, which may be NULL. */
 const tp_setting *setting_named(const tp_setting *declared, const char *name);
 
-/* Whether it says which site files to read, and so cannot be in one. */
+/* Whether the setting says which site files to read, and so cannot be in one. */
 bool setting_names_files(const char *name);
 
 /* Whether passing over a bad value in a site file would expose a job to more than the site allows. */

@@ -45,7 +45,7 @@ static void *allocated(void *memory)
     return memory;
 }
 
-/* Makes room for one more in an array that doubles. */
+/* Makes room for one more element in an array that doubles. */
 static void *grown(void *array, size_t count, size_t size)
 {
     return powerof2(count) ? allocated(reallocarray(array, MAX(2 * count, 1), size)) : array;
@@ -147,7 +147,7 @@ static bool setting_fits_file(struct line *line)
     return !setting || !*line->value || setting_accepts(setting, line->value, line->problem);
 }
 
-/* Such a value is used as it stands, though its writer probably took the file for a shell script. */
+/* Warns of a value that looks written for a shell script. The value is still used as it stands. */
 static bool has_shell_syntax(struct line *line)
 {
     if (fnmatch("* TRANSPORT_*=*", line->value, FNM_CASEFOLD) == 0)

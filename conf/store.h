@@ -16,7 +16,7 @@ struct assignment {
     enum origin origin;
     const char *file;
     unsigned line;
-    bool malformed; /* its line was refused, but it confines, so a job must not go on without it */
+    bool malformed; /* a refused line of a setting_confines() setting, which makes tp_open() fail */
 };
 
 /* Text that entries and assignments point into: a site file, or one variable. */
@@ -46,7 +46,7 @@ struct problems {
 
 void problem_add(struct problems *problems, const char *file, unsigned line, const char *message);
 
-/* These two return NULL or false when out of memory, after error_set(). */
+/* When out of memory, these call error_set() and return NULL or false. */
 struct source *store_source(struct conf *conf, const char *name, size_t length);
 bool store_assignment(struct conf *conf, struct assignment assignment);
 

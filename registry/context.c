@@ -50,7 +50,7 @@ static int watch(tp_port *port, tp_watch *watched, uint32_t events)
     return event_loop_watch(&port_of(port)->context->events, watched, events);
 }
 
-/* Watching takes a thread. */
+/* Watching memory needs a thread, so TRANSPORT_PROGRESS=off disables it. */
 static uint64_t watch_memory(tp_port *port, const void *memory, size_t length)
 {
     return port_of(port)->context->settings.progress_thread ? memory_watch(memory, length) : 0;

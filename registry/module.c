@@ -44,7 +44,8 @@ bool module_find(const struct conf *conf, const struct site_entry *entry, char p
     return exists(path, installed, strlen(installed), file);
 }
 
-/* dlopen() raises SIGBUS on a library that a full disk cut short. Its section headers come last. */
+/* dlopen() raises SIGBUS on a library that a full disk cut short. The section headers come last in the file,
+ * so check that they are all there. */
 static bool is_whole_library(const char *path, char *problem)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);

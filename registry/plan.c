@@ -31,7 +31,7 @@ static struct candidate *add(struct plan *plan, struct site_entry entry)
     return &plan->all[plan->count++];
 }
 
-/* PSM2 cannot drive a True Scale card, so there verbs serves the tmi.conf entries. */
+/* PSM2 cannot drive a True Scale card, so on a host with one, verbs serves the tmi.conf entries. */
 static void redirect_true_scale(struct plan *plan)
 {
     char card[DEVICE_SIZE] = "";
@@ -54,7 +54,8 @@ static void enlist(struct plan *plan, struct candidate *candidate)
     candidate->planned = true;
 }
 
-/* Plans the default entries of one style, for one provider or (NULL) for all. Returns whether any are. */
+/* Plans the default entries of one style, for one provider or (NULL) for all. Returns whether
+ * there were any. */
 static bool enlist_style(struct plan *plan, enum entry_style style, const char *provider)
 {
     bool any = false;

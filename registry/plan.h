@@ -8,8 +8,8 @@ struct candidate {
     struct site_entry entry;
     bool planned;
     bool asked;    /* TRANSPORT_PROVIDERS chose it, by its own name or its provider's */
-    bool named;    /* by its own name */
-    bool reported; /* as a wrong entry, and so not as a failed fabric */
+    bool named;    /* it was chosen by its own name */
+    bool reported; /* listed as a wrong entry, so not listed again as a failed fabric */
     int status;    /* as tp_fact's; TP_PENDING until it is tried */
     char *message;
     struct port *port;
@@ -29,7 +29,7 @@ void plan_free(struct plan *plan);
 /* The entry that a provider's name alone stands for. */
 struct site_entry plan_entry_for(const char *provider);
 
-/* Whether a path matches the glob; the first one's last part goes to `name`, which may be NULL. */
+/* Whether a path matches the glob; the first match's file name goes to `name`, which may be NULL. */
 bool device_exists(const char *pattern, char name[DEVICE_SIZE]);
 
 #endif

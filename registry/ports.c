@@ -69,7 +69,7 @@ static int open_port(struct context *context, const struct site_entry *entry, co
         return status;
     }
     port->public.description[sizeof port->public.description - 1] = '\0';
-    if (port_must_encrypt(port)) { /* its device is never to reach the program's memory */
+    if (port_must_encrypt(port)) { /* its device must never reach the program's memory */
         port->provider.pin = NULL;
         port->provider.unpin = NULL;
     }
@@ -199,7 +199,7 @@ static int screen(struct opening *opening, struct candidate *candidate, char *wh
         refuse(why, "%s", (*first)->message ? (*first)->message : "");
         return (*first)->status;
     }
-    /* The last place is kept for the route that always works. */
+    /* The last place is kept for sockets, which always works. */
     if (opening->context->ports.count + (strcmp(entry->provider, "sockets") != 0) >= PORTS_MAX) {
         refuse(why, "an endpoint opens at most %d entries", PORTS_MAX);
         return TP_NONE;
@@ -280,15 +280,15 @@ static int open_planned(struct opening *opening)
                 return status;
         } while (next < opening->plan.planned && same_rank(order[first], order[next]));
         sort_by_distance(ports->list + before, ports->count - before);
-        /* Noted after the whole rank, so that an uncabled second port does not mark the first as a fallback.
-         */
+        /* Failures are noted after the whole group of equal entries, so that an uncabled port does not make a
+         * working one of the group count as a fallback. */
         for (size_t i = first; i < next; i++)
             note_failure(ports, order[i]);
     }
     return TP_OK;
 }
 
-/* Returns the status of the first cause that it names. */
+/* Sets the error that says why no entry opened, and returns the status of the first cause in it. */
 static int refuse_all(const struct opening *opening)
 {
     char reasons[3 * PROBLEM_SIZE] = "", origin[PROBLEM_SIZE];

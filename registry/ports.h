@@ -36,7 +36,7 @@ static inline struct port *port_of(tp_port *public)
     return (struct port *)public;
 }
 
-/* Whether TRANSPORT_ENCRYPT covers its links. */
+/* Whether TRANSPORT_ENCRYPT covers the port's links. */
 bool port_must_encrypt(const struct port *port);
 
 /* Loads and opens the configured entries in order. If `sockets` is not among them and a port has
@@ -45,7 +45,7 @@ bool port_must_encrypt(const struct port *port);
  * reports every entry and setting as tp_survey() promises. */
 int ports_open(struct context *context, tp_visitor *visit, void *state);
 
-/* Adds `sockets` as auxiliary, unless it is open. Failure to is logged, and is no error. */
+/* Adds `sockets` as auxiliary, unless it is open. A failure is logged, and is no error. */
 void ports_add_auxiliary(struct context *context);
 
 void ports_close(struct ports *ports);
