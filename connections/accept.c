@@ -23,7 +23,7 @@ struct accepted {
     TAILQ_ENTRY(accepted) entry, by_age; /* in its connection, and in the manager */
     enum accepted_stage stage;
     uint64_t last_heard;
-    bool demanded;                     /* encryption */
+    bool demanded;                     /* a KEY_DEMAND or KEY_ANSWER has been sent */
     uint16_t meet_tag;                 /* of a MEET that has yet to be answered */
     struct link_parameters parameters; /* of its proposal */
 };
@@ -117,7 +117,8 @@ static void limit_handshakes(struct connection *connection)
         link_fail(&oldest->managed, TP_ERR_PEER_CLOSED, "the peer has too many handshakes under way");
 }
 
-/* The link is dropped first, as a failure while sending would free it. It lasts until links_disconnect(). */
+/* Drops before sending, because a failure during the send would free `accepted`. The provider's link stays
+ * usable until links_disconnect(). */
 static void send_and_drop(struct accepted *accepted, struct handshake *message)
 {
     struct managed_link last = accepted->managed;
@@ -153,8 +154,7 @@ static void welcome(struct accepted *accepted, const struct handshake *hello)
                                   .epoch = connection->active.epoch});
 }
 
-/* A REFUSE tells a connector that it has the wrong endpoint or version, so that it tries elsewhere at once.
- */
+/* A REFUSE tells a connector that it has the wrong endpoint or version, so it can try elsewhere at once. */
 static void refuse(struct accepted *accepted, enum handshake_result result, const struct handshake *message)
 {
     struct context *context = accepted->managed.port->context;
@@ -284,8 +284,8 @@ static bool must_reject(const struct connection *connection, const struct manage
     /* Nothing is kept for retransmission on a link that cannot break, so no other link may replace it. */
     bool irreplaceable =
         connection->active.link && (connection->active.port->public.flags & TP_PORT_UNBREAKABLE);
-    /* Of two crossed proposals, that of the lower identity wins. A loser that arrives late has an old epoch.
-     */
+    /* Of two crossed proposals, the one from the lower identity wins. A loser that arrives late is recognised
+     * by its old epoch. */
     bool ours_wins =
         connector_find(connection, ATTEMPT_PROPOSED) &&
         memcmp(proposed->port->context->identity, connection->remote->identity, TP_IDENTITY_SIZE) < 0;

@@ -14,7 +14,7 @@ enum {
     CHECKSUM_SIZE = TP_CARD_SIZE - CHECKSUM_AT,
     ROUTE_HEADER_SIZE = 3,
     ROUTE_AUXILIARY = 0x80,
-    PORT_NUMBER_SIZE = 2,    /* which starts the route of sockets */
+    PORT_NUMBER_SIZE = 2,    /* a sockets route starts with a TCP port */
     LIVENESS_ROUTE_SIZE = 19 /* a port and one IPv6 address, or three IPv4 addresses */
 };
 
@@ -54,9 +54,9 @@ static size_t write_route(struct port *port, unsigned char *at, size_t room)
     return ROUTE_HEADER_SIZE + (size_t)length;
 }
 
-/* The first port with TP_PORT_WITNESS (sockets) reaches the most peers, and its handshake can carry the
- * routes that do not fit. So room is set aside for its route, which is written last and takes all that is
- * left. */
+/* The first port with TP_PORT_WITNESS (sockets) reaches the most peers, and its handshake can carry
+ * the routes that do not fit. So room is set aside for its route, which is written last and takes all
+ * that is left. */
 static size_t write_routes(const struct ports *ports, unsigned char *bytes, size_t room, bool *all_fit)
 {
     struct port *liveness = NULL;

@@ -41,7 +41,7 @@ int card_parse(const char *text, tp_card *card);
 
 /* The tag of a provider's routes. Never 0, which ends a list. */
 uint16_t route_tag(const char *provider);
-/* The same for a port that only carries rails. Such a route is not in the card. */
+/* The tag of a route to a port that carries only rails. Those routes are not in the card. */
 uint16_t route_tag_of_rail(const char *provider);
 
 /* Every port's route at full length. */

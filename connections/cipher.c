@@ -23,8 +23,8 @@ static struct {
 
 static enum cipher_kind best = CIPHER_CHACHA20_POLY1305;
 
-/* Without instructions for it AES is slow, and its timing depends on the key. OCB is twice as fast as GCM in
- * OpenSSL 3.0, but has assembly code only for x86. */
+/* Without the CPU's AES instructions, AES is slow, and its timing depends on the key. OCB is twice as fast as
+ * GCM in OpenSSL 3.0, but has assembly code only for x86. */
 static enum cipher_kind best_for_cpu(void)
 {
 #ifdef __aarch64__
@@ -41,7 +41,7 @@ static void load_libcrypto(void)
     bool whole = library;
 #define LOAD(name) whole = whole && (libcrypto.name = (__typeof__(name) *)dlsym(library, #name));
     LIBCRYPTO_FUNCTIONS(LOAD)
-    /* Links are still in use while exit() runs its handlers. */
+    /* libcrypto must not clean up at exit, since links are still in use while exit() runs its handlers. */
     if (!whole || !libcrypto.OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL))
         return;
     while (best < best_for_cpu() && (libcrypto.ciphers[best + 1] = FIND_CIPHER(libcrypto, NAMES[best + 1])))
@@ -170,7 +170,7 @@ void cipher_encrypt(struct cipher *cipher, unsigned char *sealed, const unsigned
         crypto_aead_chacha20poly1305_ietf_encrypt(sealed, NULL, spare, length + 1, NULL, 0, NULL, nonce,
                                                   cipher->key);
     } else if (!aes_encrypt(cipher, sealed, plain, length, last)) {
-        randombytes_buf(sealed, length + 1 + CIPHER_TAG_SIZE); /* which the far side rejects */
+        randombytes_buf(sealed, length + 1 + CIPHER_TAG_SIZE); /* the far side will reject this */
     }
     count_message(cipher);
 }

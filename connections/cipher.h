@@ -1,6 +1,6 @@
-/* Authenticated encryption of the messages that go one way, in order. As in TLS 1.3, a secret gives a key and
- * an initial vector, a message's nonce is that vector XOR its number, and the secret is replaced now and
- * then. */
+/* Authenticated encryption of the messages that go one way, in order. As in TLS 1.3, a secret gives a
+ * key and an initial vector, a message's nonce is that vector XOR its number, and the secret is replaced
+ * now and then. */
 #ifndef CONNECTIONS_CIPHER_H
 #define CONNECTIONS_CIPHER_H
 
@@ -13,7 +13,8 @@ enum {
     CIPHER_NONCE_SIZE = 12,
     CIPHER_TAG_SIZE = 16,
     CIPHER_MESSAGE_MAX = 64 << 10,
-    /* So a key serves at most 4 GiB. TLS 1.3 allows AES-GCM about 360 GiB, and RFC 7253 allows OCB 4 PiB. */
+    /* A key thus serves at most 4 GiB. TLS 1.3 allows AES-GCM about 360 GiB, and RFC 7253 allows
+     * OCB 4 PiB. */
     CIPHER_MESSAGES_PER_KEY = 1 << 16
 };
 
@@ -28,7 +29,8 @@ struct cipher {
     unsigned char next_secret[CIPHER_KEY_SIZE], key[CIPHER_KEY_SIZE], vector[CIPHER_NONCE_SIZE];
 };
 
-/* AES needs instructions for it, and libcrypto, which the first call loads. */
+/* The best cipher on this host. AES needs the CPU's AES instructions and libcrypto, which the
+ * first call loads. */
 enum cipher_kind cipher_best(void);
 /* For people; "" for CIPHER_NONE. */
 const char *cipher_name(enum cipher_kind kind);

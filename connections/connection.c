@@ -7,7 +7,7 @@
 
 /* A route whose handshake works but whose links then go silent, as with a wrong MTU, is disabled. */
 enum { SILENT_LINKS_MAX = 3 };
-/* Nor do we go back to a better address after so many links have soon gone silent. */
+/* After this many links have gone silent soon after coming up, we stop probing for a better address. */
 enum { STALLS_MAX = 2 };
 
 struct connection *connection_of(struct connections *manager, struct remote *remote)

@@ -32,15 +32,15 @@ struct connection_callbacks {
     struct remote *(*find)(struct connections *manager, const tp_card *card);
     /* What to tell the peer about a new link on this port. Called only while there is no link. */
     void (*parameters)(struct remote *remote, const tp_port *port, struct link_parameters *ours);
-    /* The client calls link_set_receive() and sets LINK_CLIENT(link). May come from within a provider's call.
-     */
+    /* The peer has a new link. The client must call link_set_receive() and set LINK_CLIENT(link). May come
+     * from within a provider's call. */
     void (*link_up)(struct remote *remote, tp_link *link, const tp_provider *provider,
                     const struct link_parameters *theirs);
     /* The link is about to be disconnected. Neither this nor failed() comes from within a provider's call. */
     void (*link_down)(struct remote *remote);
     /* Asks the client to agree with the peer on closing the link, and then to call connection_release_link().
-     * Returns false if it will not: with `only_if_idle`, if the link has had traffic since the last such
-     * call. */
+     * Returns false if the client declines. With `only_if_idle`, it declines a link that has had traffic
+     * since the previous call. */
     bool (*shut_down)(struct remote *remote, bool only_if_idle);
     /* Whether the client waits for something that the peer's death would end. */
     bool (*is_awaited)(struct remote *remote);
@@ -106,18 +106,18 @@ void connections_expect(struct connections *manager, const struct remote *remote
 /* Starts connecting within `delay`, unless there is a link. TP_OK or TP_ERR_MEMORY. If only `optional`
  * requests have been made, finding no route does not fail the peer, and is not tried again for them. */
 int connection_request(struct connections *manager, struct remote *remote, uint64_t delay, bool optional);
-/* Both sides have read each other's last frame: closes the link without connecting again. Allowed anywhere.
- */
+/* Closes the link without connecting again, once both sides have read each other's last frame. Allowed even
+ * within a provider's call. */
 void connection_release_link(struct remote *remote);
-/* While it is paused, the client hears of no change: neither link_down() nor failed() is called. */
+/* While a connection is paused, the client hears of no change: neither link_down() nor failed() is called. */
 void connection_pause(struct remote *remote, bool paused);
 /* Disconnects the peer's links and forgets it. Not from within a provider's call. */
 void connection_remove(struct remote *remote);
-/* Gives up a peer that has a connection: no more frames come, and failed() follows from a poll. Allowed
- * anywhere. The format continues the sentence "peer NAME ". */
+/* Gives up a peer that has a connection: no more frames come, and failed() follows from a poll. Allowed even
+ * within a provider's call. The format continues the sentence "peer NAME ". */
 void connection_fail(struct remote *remote, int status, const char *format, ...) TP_PRINTF(3);
 /* Starts making rails to a linked peer, if it may have some that we lack and it is time to try. Returns
- * whether that is under way. This and the next are allowed anywhere. */
+ * whether that is under way. Like connection_drop_rail(), it is allowed even within a provider's call. */
 bool connection_request_rails(struct remote *remote);
 void connection_drop_rail(tp_link *link, const char *why);
 /* Whether a working rail uses the same local interface as the link that it is beside. */
@@ -126,7 +126,8 @@ bool connection_shares_path(tp_link *rail);
 bool connections_are_short_of_rails(const struct connections *manager);
 /* Fills in the card and the name and, if there is a connection, what is known of it. */
 void connection_describe(const struct remote *remote, tp_peer_info *info);
-/* The same without the card, for a copy of another process's `remote`. `memory` is as in process_read(). */
+/* As connection_describe(), without the card, for a copy of another process's `remote`. `memory` is
+ * as in process_read(). */
 void connection_describe_in(int memory, const struct remote *remote, tp_peer_info *info);
 
 #endif

@@ -142,9 +142,8 @@ void diagnosis_give_up(struct connection *connection, int status)
                         tried);
 }
 
-/* Describes the failed attempts at better addresses than the proposed one's. Returns whether there are any,
- * or one that has missed the race.
- */
+/* Describes the failed attempts at better addresses than the proposed one. Returns whether there are any, or
+ * whether an equally good address answered too late for the race. */
 static bool describe_better_addresses(const struct attempt *proposed, char *text)
 {
     bool any = false;

@@ -1,5 +1,6 @@
-/* Each frame of an encrypted link is sealed under its number, so a frame that is changed, repeated or
- * missing makes the next decryption fail. Where no next frame would come, a QUERY is that frame. */
+/* Each frame of an encrypted link is sealed under its number, so a frame that is changed, repeated or missing
+ * makes the next decryption fail. A sender that falls silent follows up with a QUERY, so that the loss of its
+ * last frame is noticed too. */
 #include <endian.h>
 #include <sodium.h>
 #include <stdlib.h>
@@ -14,7 +15,7 @@ enum { CHECKS_PER_TIMEOUT = 30 };
 enum content {
     CONTENT_FRAME,
     CONTENT_QUERY,        /* how many frames have you had? */
-    CONTENT_CONFIRMATION, /* so many, in 8 bytes */
+    CONTENT_CONFIRMATION, /* the answer: a count in 8 bytes */
     CONTENT_PADDING
 };
 
@@ -129,7 +130,7 @@ bool link_send_frame(tp_link *link, const void *bytes, size_t length)
     return frame;
 }
 
-/* What is prepared here overlaps the frames' flight. */
+/* The ciphers prepare for their next frames after the flush, while these frames are in flight. */
 static int flush(tp_link *link)
 {
     struct encrypted_link *encrypted = LINK_ENCRYPTED(link);
@@ -148,8 +149,9 @@ static void send_own(struct encrypted_link *encrypted, enum content content, con
         encrypted->provider->flush(encrypted->link);
 }
 
-/* A QUERY that had no answer may have been taken for part of a frame whose length was changed. A frame's
- * worth of padding completes that. A peer may also just be busy, so the intervals double. */
+/* If a frame's length was corrupted, the receiver may swallow a QUERY as part of that frame. So a repeated
+ * QUERY follows a whole frame's worth of padding, which completes the bad frame. The peer may also just be
+ * busy, so the intervals double. */
 static void query(struct encrypted_link *encrypted)
 {
     static const unsigned char zeros[LINK_FRAME_MIN];
@@ -184,7 +186,7 @@ void encryption_check(struct connections *manager, uint64_t now)
 
 /* ---- Receiving ---- */
 
-/* Returns false if it is none of this layer's frames. */
+/* Handles a QUERY, a CONFIRMATION or padding. Returns false for any other content. */
 static bool receive_own(struct encrypted_link *encrypted, const unsigned char *plain, size_t length)
 {
     uint64_t count = htole64(encrypted->receiving.count);
@@ -256,7 +258,8 @@ bool encryption_take_keys(tp_link *link, enum cipher_kind kind)
     return opened;
 }
 
-/* The table lists what is allowed, so that an operation which a later version adds cannot leak. */
+/* The `encrypting` table lists only the allowed operations, so that one added in a later version
+ * cannot bypass encryption. */
 void encryption_start(tp_link *link)
 {
     struct encrypted_link *encrypted = LINK_ENCRYPTED(link);

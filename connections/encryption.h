@@ -1,5 +1,5 @@
-/* Encrypted links (docs/protocol.md). The handshake encrypts a link before its HELLO. Whoever then uses it
- * goes through the first functions here, and need not know whether it is encrypted. */
+/* Encrypted links (docs/protocol.md). The handshake encrypts a link before its HELLO. All users of a link go
+ * through the link_ functions here, and so need not know whether it is encrypted. */
 #ifndef CONNECTIONS_ENCRYPTION_H
 #define CONNECTIONS_ENCRYPTION_H
 
@@ -19,10 +19,10 @@ const tp_provider *link_provider(const tp_link *link);
 void link_set_receive(tp_link *link, void (*receive)(tp_link *, const void *, size_t));
 /* How much of a provider's frame of this size is left for use. */
 size_t link_frame_size(const tp_link *link, size_t frame_size);
-/* reserve(), a copy and commit(), where an encrypted link saves the copy. Returns false if the link is full.
- */
+/* Sends one frame, as reserve(), a copy and commit() would. An encrypted link saves the copy. Returns false
+ * if the link is full. */
 bool link_send_frame(tp_link *link, const void *bytes, size_t length);
-/* CIPHER_NONE unless it is encrypted. */
+/* CIPHER_NONE unless the link is encrypted. */
 enum cipher_kind link_cipher(const tp_link *link);
 
 /* ---- For the connection manager ---- */
@@ -33,7 +33,7 @@ struct connections;
 struct encryption {
     struct plaintext *plaintext;
     LIST_HEAD(, encrypted_link) unconfirmed; /* links with frames that the far side may lack */
-    uint64_t next_check;                     /* of those; 0 if there are none */
+    uint64_t next_check;                     /* when to query those links; 0 if there are none */
 };
 
 /* A Noise message whose payload is a cipher_kind. */
@@ -45,7 +45,7 @@ struct key_exchange {
     unsigned char offer[KEY_MESSAGE_SIZE];
 };
 
-/* Gives the link that state, as zeros. NULL without memory. */
+/* Gives the link a zeroed key_exchange. NULL without memory. */
 struct key_exchange *encryption_prepare(tp_link *link);
 /* NULL before encryption_prepare() and after encryption_start(). */
 struct key_exchange *encryption_exchange(const tp_link *link);

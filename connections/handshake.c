@@ -8,8 +8,8 @@ static const char MAGIC[4] = "TPhs";
 
 enum { SEAL_SIZE = crypto_aead_xchacha20poly1305_ietf_ABYTES };
 
-/* Readable by anyone. Every version keeps its size, the magic and the version range, so as to name a
- * mismatch. */
+/* Sent in the clear. Every protocol version keeps this size, the magic and the version range, so that a
+ * mismatch of versions can be reported. */
 struct clear_header {
     char magic[sizeof MAGIC];
     uint8_t type, oldest_version, newest_version, reserved;
@@ -44,7 +44,7 @@ static void advance_key(unsigned char key[HANDSHAKE_KEY_SIZE], const struct clea
     memcpy(key, next, sizeof next);
 }
 
-/* Only a holder of the card can tell from this who has refused. */
+/* Marks a REFUSE with a keyed hash, from which only a holder of the card can tell who has refused. */
 static void hash_refuser(struct clear_header *header, const tp_card *acceptor)
 {
     crypto_generichash(header->refuser, sizeof header->refuser, header->nonce, sizeof header->nonce,

@@ -65,7 +65,8 @@ void handshake_write(const struct handshake *message, unsigned char key[HANDSHAK
 /* The versions are set unless the frame is garbage. */
 enum handshake_result handshake_read(const unsigned char *frame, size_t length,
                                      unsigned char key[HANDSHAKE_KEY_SIZE], struct handshake *message);
-/* Whether a REFUSE came from this card's own endpoint, which then got a damaged message. */
+/* Whether a REFUSE came from this card's own endpoint, which means that our message was damaged
+ * on the way. */
 bool handshake_refused_by(const unsigned char *frame, const tp_card *acceptor);
 
 #endif

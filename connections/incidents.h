@@ -9,11 +9,11 @@ enum { CAUSES_MAX = 16 };
 
 struct incident {
     uint64_t count;
-    char peer[sizeof((tp_peer_info *)0)->name]; /* the first that it happened to */
+    char peer[sizeof((tp_peer_info *)0)->name]; /* the first peer that this happened to */
     char cause[512];
 };
 
-/* The last of each kind counts all further causes. */
+/* The last slot of each kind counts all further causes. */
 struct incidents {
     struct incident by_kind[INCIDENT_KINDS][CAUSES_MAX];
 };

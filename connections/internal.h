@@ -18,8 +18,8 @@ struct managed_link {
     struct connection *connection; /* NULL until an accepted link is authenticated */
     unsigned char key[HANDSHAKE_KEY_SIZE];
     uint64_t epoch, pairing;
-    bool held;          /* a failure is not to free it yet */
-    bool unflushed;     /* its latest flush left some behind */
+    bool held;          /* link_fail() must not free this struct yet */
+    bool unflushed;     /* its latest flush left frames unsent */
     bool with_liveness; /* it was proposed together with a liveness link */
     int status;         /* TP_OK until it has failed */
     char reason[REASON_SIZE];
@@ -70,13 +70,13 @@ struct connection {
     bool routes_complete; /* from the peer itself, and not only from its card */
     char name[NAME_SIZE];
 
-    /* The latest link. `active` keeps its port and epoch after it has closed; the epoch is 0 before the
-     * first. */
+    /* The latest link. `active` keeps its port and epoch after it has closed; the epoch is 0
+     * before the first. */
     uint64_t place, linked_at, records_at_start;
     unsigned silent_links, disabled_ports;
     unsigned damaged_links; /* since a record last got through */
     enum cipher_kind cipher;
-    bool released;         /* it was closed by agreement, and not broken */
+    bool released;         /* the latest link was closed by agreement, and did not break */
     bool degraded;         /* a better route that both sides have has failed */
     bool upgrading;        /* that route has answered again, so the link is being closed to make way for it */
     unsigned probe_count;  /* of that route */
@@ -84,7 +84,7 @@ struct connection {
     bool firewalled;       /* the peer has connected from an address that refused us */
     uint64_t link_place;   /* as `place`, but never the liveness link's */
     uint64_t avoided_place; /* where the latest link soon went silent; or 0 */
-    unsigned stalls;        /* how often that has happened */
+    unsigned stalls;        /* how many links have gone silent soon after coming up */
     char *passed_over;      /* why each better route was not taken */
 
     uint64_t reconnects, fallbacks;
@@ -115,27 +115,26 @@ void link_attach(struct managed_link *managed, tp_link *link,
                  void (*receive)(tp_link *, const void *, size_t));
 /* Hands the link over from one holder to another. */
 void link_move(struct managed_link *to, struct managed_link *from);
-/* Notes that the link is of no more use, unless that is known. An unauthenticated one is freed at once,
- * unless it is held. */
+/* Marks the link as failed, unless it is already. An unauthenticated link is freed at once, unless
+ * it is `held`. */
 void link_fail(struct managed_link *managed, int status, const char *format, ...) TP_PRINTF(3);
 /* As tp_host's broken(). */
 void link_broken(tp_link *link, int status, const char *format, ...) TP_PRINTF(3);
-/* Something on the way has changed what was sent: the link fails, and another is tried. `managed` may be
- * NULL. */
+/* Fails a link whose data was altered in transit, so that another is tried. `managed` may be NULL. */
 void link_damaged(struct managed_link *managed, const char *symptom);
 /* Lets go of the link, if there is one. links_disconnect() then disconnects it. */
 void link_close(struct managed_link *managed);
 void links_disconnect(struct connections *manager);
 /* Completes and sends a handshake message. Returns false if the link has no room. */
 bool link_try_send(struct managed_link *managed, struct handshake *message);
-/* The same on a link that has worked, where having no room is a failure. */
+/* As link_try_send(), for a link that has already worked: having no room fails the link. */
 void link_send(struct managed_link *managed, struct handshake *message);
-/* Flushes the link, and has the next poll advance the connection if some is left. */
+/* Flushes the link, and has the next poll advance the connection if frames remain unsent. */
 void link_flush(struct managed_link *managed);
-/* Delivers what has arrived on the link's port. A liveness link can report a close ahead of the last frames.
- */
+/* Polls the link's port until nothing more arrives, since a liveness link can report a close ahead of
+ * the last frames. */
 void link_drain(struct managed_link *managed);
-/* One round of the same. */
+/* Polls the link's port once. */
 void link_poll(struct managed_link *managed);
 
 /* Takes a frame on a link that we have made, if it belongs to the key exchange or shows damage. Otherwise
@@ -158,11 +157,11 @@ void key_exchange_answer(struct managed_link *managed, const struct handshake *m
 
 /* ---- connection.c ---- */
 
-/* Made if need be; NULL without memory. */
+/* The peer's connection, made if need be; NULL without memory. */
 struct connection *connection_of(struct connections *manager, struct remote *remote);
-/* Has the next poll advance it. Only with `has_news` does that keep the endpoint from sleeping. */
+/* Has the next poll advance the connection. The endpoint may sleep before then, unless `has_news`. */
 void connection_schedule(struct connection *connection, bool has_news);
-/* May free it. */
+/* Acts on all that has been noted about the connection. Frees the connection if the peer has failed. */
 void connection_advance(struct connection *connection);
 /* Notes the peer's name and routes from a HELLO or a WELCOME. */
 void connection_learn(struct connection *connection, const struct handshake *message);
@@ -228,7 +227,7 @@ void rails_close(struct connection *connection);
 void shortage_report(tp_port *port);
 /* Whether the process is near its limit on descriptors, and we hold many. */
 bool shortage_is_near(const struct connections *manager);
-/* The same, and reports a shortage if so, which has idle links closed. */
+/* As shortage_is_near(), and reports a shortage if so, which has idle links closed. */
 bool shortage_of_descriptors(struct port *port);
 /* The most links that may wait for their HELLO. */
 unsigned shortage_unauthenticated_max(void);
@@ -245,7 +244,7 @@ void diagnosis_give_up(struct connection *connection, int status);
 void diagnosis_new_route(struct connection *connection, const struct managed_link *link);
 /* Fails a link that has reached something other than the peer, and names the address. */
 void diagnosis_wrong_listener(struct managed_link *managed, int status, const char *reason);
-/* Gives a link that nothing has answered its reason, unless an earlier try has left one. */
+/* Records "no answer" as the link's reason for failing, unless an earlier try has left a reason. */
 void diagnosis_no_answer(struct managed_link *managed);
 
 #endif

@@ -76,7 +76,8 @@ void link_broken(tp_link *link, int status, const char *format, ...)
     struct managed_link *managed = LINK_MANAGED(link);
     if (!managed || managed->status != TP_OK)
         return;
-    /* What a provider reads for itself is not authenticated, so it must not end an encrypted link's peer. */
+    /* A provider's own goodbye or framing is not authenticated, so on an encrypted link it fails only the
+     * link, and not the peer. */
     if ((status == TP_OK || status == TP_ERR_PROTOCOL) && (link_cipher(link) || encryption_exchange(link)))
         link_damaged(managed, reason);
     else if (status == TP_OK && managed->connection && managed == &managed->connection->active)
@@ -117,7 +118,7 @@ void link_flush(struct managed_link *managed)
     struct connection *connection = managed->connection;
     struct port *port = managed->port;
     bool pending = port->provider.flush(link) == TP_PENDING;
-    if (LINK_MANAGED(link)) /* a failure frees an unauthenticated one */
+    if (LINK_MANAGED(link)) /* a failed flush frees an unauthenticated `managed` */
         managed->unflushed = pending;
     if (pending && connection)
         connection_schedule(connection, false);

@@ -1,13 +1,13 @@
 /* Noticing a peer's death on a fabric that does not report it.
  *
- * A socket beside the link closes at once when the peer dies, but costs a descriptor and keepalives. So where
- * the provider can probe, only some links have one. The others are probed, and only while something waits for
- * them. */
+ * A socket beside the link closes at once when the peer dies, but costs a descriptor and keepalives. So
+ * where the provider can probe, only some links have one. The others are probed, and only while something
+ * waits for them. */
 #include "connections/internal.h"
 
 enum { LIVENESS_LINKS_MAX = 64, PROBES_PER_TIMEOUT = 10 };
 
-/* About half of the links in a handshake are sockets that would stay. */
+/* Handshakes under way count too: about half of their links are sockets that would become liveness links. */
 bool liveness_is_scarce(const struct connections *manager)
 {
     unsigned in_handshake =
@@ -52,7 +52,7 @@ void liveness_check(struct connection *connection)
     struct managed_link *liveness = &connection->liveness;
     if (!liveness->link || liveness->status == TP_OK || connection->active.status != TP_OK)
         return;
-    /* Silence may be only the socket's network's, so the fabric is asked. */
+    /* Perhaps only the socket's network is down, so probe the fabric before failing its link. */
     if ((liveness->status == TP_ERR_TIMEOUT || liveness->status == TP_ERR_UNREACHABLE) &&
         connection->active.port->provider.probe) {
         link_close(liveness);

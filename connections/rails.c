@@ -107,7 +107,8 @@ void rails_accept(struct connection *connection, struct managed_link *link,
     unsigned most = manager->context->settings.rails, count = 0;
     FOR_EACH_RAIL (rail, connection)
         count += !rail->dialled;
-    /* Twice the most, since we may not yet have noticed that those being replaced have failed. */
+    /* Allow twice TRANSPORT_RAILS, since we may not yet have noticed that the rails being
+     * replaced have failed. */
     bool allowed = most > 1 && count < 2 * most && manager->rail_count < RAILS_OF_ENDPOINT_MAX &&
                    connection->active.link && connection->active.status == TP_OK &&
                    link->epoch == connection->active.epoch && is_same_provider(link->port, connection);
@@ -165,7 +166,8 @@ static void dial(struct connection *connection, struct port *port, const struct 
 }
 
 /* Our first port of the link's provider dials the peer's first, our second its second, and so on. The best
- * address is dialled last, which puts it first in the list, and not at all if there is no other. */
+ * address is dialled last, which puts it first in the list. It is skipped if it is the only address, unless a
+ * rail has been lost. */
 static void start_round(struct connection *connection, uint64_t now)
 {
     struct rails *rails = &connection->rails;
@@ -209,8 +211,8 @@ static bool has_reached(const struct rail_link *rail, enum attempt_stage stage)
     return rail->dialled && rail->attempt.managed.status == TP_OK && rail->attempt.state.stage >= stage;
 }
 
-/* Whether it leads over a known interface, which is the active link's or is not much slower than the others.
- */
+/* Whether the link's interface is known, and either is the active link's or is not much slower than the
+ * other rails' interfaces. */
 static bool is_worth_using(const struct managed_link *managed)
 {
     bool slow = false;

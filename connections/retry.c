@@ -6,7 +6,8 @@
 static const uint64_t STAGGER = 100 * MILLISECOND;
 /* The longest pause between two evaluations while the deadline nears, and between two tries of an address. */
 static const uint64_t HEARTBEAT = 250 * MILLISECOND;
-/* How long to wait for other fabrics, or for the peer to connect, once every address that can has refused. */
+/* How long to wait for other fabrics, or for the peer to connect, once every address that could refuse
+ * has done so. */
 static const uint64_t REFUSED_PATIENCE = 1500 * MILLISECOND;
 
 /* How long a socket's connect() may go unanswered. The kernel's own retries come ever more seldom, and from
@@ -14,13 +15,13 @@ static const uint64_t REFUSED_PATIENCE = 1500 * MILLISECOND;
 static const uint64_t SOCKET_PATIENCE = 1500 * MILLISECOND;
 
 enum {
-    /* How long a better route may lag behind a worse one. Counting PONGs stops time while the peer is busy.
-     */
+    /* How long a better route may lag behind a worse one. The wait is counted in PONGs, so that time does not
+     * count while the peer is not polling. */
     PONGS_UNREACHED = 40,
     PONGS_REACHED = 200,
-    PONGS_BUSY = 1200,      /* it has said that it will have room */
+    PONGS_BUSY = 1200,      /* the peer has asked us to retry */
     PONGS_FOR_LIVENESS = 4, /* for a fabric that can do without */
-    /* The same among the addresses of one port. */
+    /* How long a better address may lag behind a worse one of the same port. */
     PONGS_ADDRESS_UNREACHED = 4,
     PONGS_ADDRESS_REACHED = 40,
     /* An address that has hung up this often no longer holds up worse routes. It is still tried. */
@@ -103,7 +104,7 @@ static bool keeps_hanging_up(const struct attempt_state *attempt)
     return attempt->last_failure == TP_ERR_PEER_CLOSED && attempt->failures >= FAILURES_TO_YIELD;
 }
 
-/* Whether it needs a socket beside it: to detect a death, or to agree on meet(). */
+/* Whether the attempt needs a socket beside it: to detect a death, or to agree on meet(). */
 static bool needs_socket(const struct attempt_state *attempt)
 {
     return attempt->payload && ((attempt->port_flags & TP_PORT_NEEDS_WITNESS) || attempt->needs_meet);
@@ -124,9 +125,9 @@ static unsigned pongs_allowed(const struct attempt_state *attempt)
                                              : PONGS_UNREACHED;
 }
 
-/* Whether a fabric's silence may only mean that the peer is busy. Another fabric would then fare no better,
- * and would cost a queue pair and perhaps a path query. Once a socket can tell, the wait is counted in PONGs.
- */
+/* Whether a fabric's silence may only mean that the peer is busy. Another fabric would then fare no
+ * better, and would cost a queue pair and perhaps a path query. Once a socket can tell, the wait is
+ * counted in PONGs. */
 static bool may_wait_for_peer(const struct retry_policy *policy, const struct attempt_state *fabric)
 {
     const struct attempt_state *socket;
@@ -203,7 +204,8 @@ void retry_after_failure(struct retry_policy *policy, struct attempt_state *atte
         policy->time_left = policy->patience;
         attempt->failures = 0;
     }
-    /* The clock stands still during a proposal, so a path that loses each would be tried for very long. */
+    /* The deadline's clock stops during a proposal. Charge for a lost proposal, or a path that loses them all
+     * would be tried for very long. */
     if (attempt->stage == ATTEMPT_PROPOSED && status == TP_ERR_UNREACHABLE)
         policy->time_left -= MIN(policy->time_left, MIN(policy->patience / 4, SOCKET_PATIENCE));
     attempt->slow_hello = false;
@@ -257,8 +259,8 @@ static bool is_worth_waiting(const struct retry_policy *policy, const struct att
 struct evidence {
     bool may_succeed;         /* an attempt may still carry payload, or bring routes that the card lacks */
     bool may_return;          /* a route that is down now could carry payload */
-    bool maybe_firewall;      /* in which case the peer may still connect to us */
-    bool host_is_up;          /* it has taken a connection, so the peer may only be busy */
+    bool maybe_firewall;      /* a refusal may be a firewall's, so the peer may still connect to us */
+    bool host_is_up;          /* the host has taken a connection, so the peer may only be busy */
     bool all_refused;         /* nobody listens at any address that could tell */
     bool refused_by_own_host; /* nobody listens where the peer used to */
 };

@@ -14,7 +14,7 @@
 enum attempt_stage {
     ATTEMPT_QUEUED,    /* behind better attempts */
     ATTEMPT_SCHEDULED, /* starts, or starts again, at `start_time` */
-    ATTEMPT_FAILED,    /* after a broken link, it too starts again at `start_time` */
+    ATTEMPT_FAILED,    /* when reconnecting, starts again at `start_time` */
     ATTEMPT_MEET_SENT, /* waits for the peer to call meet() */
     ATTEMPT_MET,
     ATTEMPT_CONNECTING, /* the link has no room for the HELLO yet */
@@ -31,14 +31,14 @@ struct attempt_state {
     unsigned rank, port_flags; /* of its port */
     bool needs_meet;           /* the provider has meet() */
     bool can_probe;            /* it has probe() */
-    bool spares_liveness;      /* and is to rely on that, without a liveness link */
+    bool spares_liveness;      /* rely on probe(), and make no liveness link */
     bool payload;              /* false if it can only carry the handshake and detect a death */
     bool reached;              /* the peer's host has taken the connection, or has said that it is busy */
     bool hung_up;              /* an earlier link to this address was taken and then closed */
     bool slow_hello;           /* we were away between its connect() and its HELLO */
     bool same_host;            /* the latest failure came from where the peer used to answer */
-    bool maybe_firewall;       /* that was another host's refusal, which is how a firewall may reject too */
-    bool tied;                 /* it is raced against its like before one of them is proposed */
+    bool maybe_firewall;       /* the failure was another host's refusal, perhaps a firewall's */
+    bool tied;                 /* races with equally good addresses before one is proposed */
     bool avoided;              /* the latest link to its address soon went silent */
     unsigned preference;       /* among its port's addresses, as in tp_link */
     int last_failure;          /* a status of tp_host's broken(), or TP_OK */
@@ -49,9 +49,9 @@ struct attempt_state {
 struct retry_policy {
     TAILQ_HEAD(, attempt_state) attempts; /* best first */
     bool reconnecting;                    /* the peer has had a link */
-    bool routes_complete;                 /* they came from the peer, and not only from its card */
+    bool routes_complete;                 /* the routes came from the peer, not only from its card */
     bool peer_connecting;                 /* the peer has a handshake of its own under way */
-    bool racing;                          /* so no other answer is waited for */
+    bool racing;                          /* a race is under way, so no other answer is waited for */
     unsigned pongs;
 
     uint64_t wake_time; /* output: when to evaluate again, if nothing else happens first */
@@ -72,7 +72,7 @@ enum retry_decision {
 void retry_init(struct retry_policy *policy, unsigned timeout_ms, unsigned seed);
 /* The link that is to be replaced went silent, so part of the timeout has passed. */
 void retry_after_silence(struct retry_policy *policy);
-/* For a look at a better address, which answers at once if at all. */
+/* Shortens the deadline for a probe of a better address, which answers at once if at all. */
 void retry_briefly(struct retry_policy *policy);
 
 /* One evaluation is retry_begin(), then retry_is_due() for each attempt in order, then retry_decide(). */

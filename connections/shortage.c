@@ -62,7 +62,8 @@ void shortage_relieve(struct connections *manager, uint64_t now)
         TAILQ_INSERT_TAIL(&manager->linked, connection, in_linked);
         closed += manager->callbacks->shut_down(connection->remote, true);
     }
-    /* The first pass over links that were in use finds none, so look again without another report. */
+    /* The first pass over links that were in use finds none, so look again soon without waiting
+     * for another report. */
     manager->shortage = closed == 0 && manager->next_closing + SECOND < now;
     manager->next_closing = now + 2 * MILLISECOND;
     if (manager->shortage)
