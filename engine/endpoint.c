@@ -51,8 +51,8 @@ int endpoint_close(tp_endpoint *endpoint)
     /* In a forked child the descriptors are closed already, and the rest is the parent's to undo. */
     if (endpoint->generation != descriptor_generation())
         return TP_OK;
-    /* The thread can no longer be woken, and any descriptor may now be the program's. So all is left as it
-     * is. */
+    /* If the program has closed our descriptors, the thread cannot be woken, and their numbers may now be the
+     * program's. So nothing is closed or freed. */
     if (event_loop_check(&endpoint->context.events) != TP_OK)
         return TP_ERR_SYSTEM;
     progress_thread_stop(endpoint);

@@ -36,9 +36,9 @@ struct wait_state {
 /* progress_thread.c */
 struct progress_thread {
     bool running;
-    atomic_bool awake; /* it has come for the lock since the caller last took the lock back */
+    atomic_bool awake; /* the thread has come for the lock since the caller last took it back */
     atomic_bool stopping;
-    bool watching; /* the event loop is among what it sleeps on */
+    bool watching; /* the thread's epoll set watches the event loop */
     int epoll, timer;
     _Atomic uint64_t takeover_time;
     _Atomic uint64_t backed_off_until;
@@ -93,8 +93,7 @@ int endpoint_close(tp_endpoint *endpoint);
 
 /* ---- goodbye.c ---- */
 
-/* Advances the leave-taking from one peer: its completed sends first, then the goodbye. Returns true when
- * done. */
+/* Advances the close of one peer: delivers the completed sends, then the goodbye. Returns true when done. */
 bool goodbye_advance(tp_peer *peer);
 /* Takes leave of every peer, as tp_close() promises, and returns its status. */
 int goodbye_to_all(tp_endpoint *endpoint);
@@ -126,16 +125,16 @@ static inline void progress_count_bytes(tp_endpoint *endpoint, size_t bytes)
 
 /* ---- progress_thread.c: all but the first and last need the lock, and do nothing without a thread ---- */
 
-/* Failure is no error: the endpoint then works without. */
+/* Failure is no error: the endpoint then works without a thread. */
 void progress_thread_start(tp_endpoint *endpoint);
 /* The caller is polling, so the thread need not take over yet. */
 void progress_thread_postpone(tp_endpoint *endpoint);
 /* The caller has sent by a system call. A run of those takes long enough to look like an absence, so they
  * postpone the thread too, but only for one period after the latest poll, since they read no input. */
 void progress_thread_note_send(tp_endpoint *endpoint);
-/* Something should not wait long for the next poll: the thread takes over within 200 us unless one comes. */
+/* For work that should not wait long: the thread takes over within 200 us unless the caller polls. */
 void progress_thread_hurry(tp_endpoint *endpoint);
-/* The caller goes to sleep on the event loop itself. Its next poll ends this. */
+/* Stops the thread's timer while the caller sleeps on the event loop. The caller's next poll restarts it. */
 void progress_thread_stand_by(tp_endpoint *endpoint);
 void progress_thread_stop(tp_endpoint *endpoint);
 
@@ -145,18 +144,18 @@ void wait_init(tp_endpoint *endpoint);
 /* With the lock held, after a poll: whether the caller should wait_yield() once it has let go of the lock. */
 bool wait_should_yield(const tp_endpoint *endpoint);
 void wait_yield(tp_endpoint *endpoint);
-/* How long the caller may have to wait for its CPU, by what its yields have lately shown; 0 if it has it
- * alone. */
+/* How long the caller may have to wait for its CPU, judging by its recent yields; 0 if no other task
+ * shares that CPU. */
 uint64_t wait_time_off_cpu(const tp_endpoint *endpoint, uint64_t now);
 /* As tp_wait(), after its first poll. It takes the lock itself, in between its sleeps. */
 int wait_for_completions(tp_endpoint *endpoint, tp_completion *completions, int capacity, int timeout_ms);
-/* As tp_arm(). It too takes the lock itself. */
+/* As tp_arm(). It takes the lock itself. */
 int wait_arm_descriptor(tp_endpoint *endpoint);
 /* As tp_wake(). It needs no lock. */
 void wait_wake(tp_endpoint *endpoint);
 /* Wakes a thread that sleeps on the descriptor. */
 void wait_rouse_sleeper(tp_endpoint *endpoint);
-/* Tells a caller who may be asleep, if the progress thread has `worked`. */
+/* Wakes a caller who may be asleep, if the progress thread has `worked`. */
 void wait_after_background_poll(tp_endpoint *endpoint, bool worked);
 
 /* ---- The lock, which brackets every call into an endpoint ---- */

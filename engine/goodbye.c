@@ -2,7 +2,7 @@
 #include "engine/endpoint.h"
 
 /* How long a close waits for goodbyes to get through. A peer that misses one has all its messages, but takes
- * us for dead. Those whose idle link was closed need a new connection, perhaps among thousands. */
+ * us for dead. A peer whose idle link was closed needs a new connection, perhaps among thousands. */
 static const uint64_t GOODBYE_PATIENCE = 500 * MILLISECOND, RECONNECT_PATIENCE = 5 * SECOND;
 
 /* The channel to a peer that has had a link and has not failed, or NULL. */
@@ -35,7 +35,7 @@ bool goodbye_advance(tp_peer *peer)
     }
     if (!channel->goodbye_sent || !channel->link || channel->shutdown_due)
         return false;
-    /* Otherwise the peer's ACK ends it, by failing the peer. */
+    /* If the provider cannot confirm delivery, the wait ends with the peer's ACK: see ack_received(). */
     const tp_provider *provider = channel->provider;
     return provider->goodbye ||
            (!channel->scheduled &&

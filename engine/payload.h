@@ -14,7 +14,7 @@ struct payload {
 /* Describes a layout. Fails through error_set(); payload_free() undoes success. */
 int payload_from_layout(struct payload *payload, const tp_layout *layout, bool receiving);
 void payload_free(struct payload *payload);
-/* Whether its bytes are behind the caller's own copy function. */
+/* Whether the payload's bytes are behind the caller's own copy function. */
 bool payload_needs_caller(const struct payload *payload);
 void payload_read(const struct payload *payload, size_t offset, void *bytes, size_t count);
 /* Drops the bytes that lie beyond the payload. */

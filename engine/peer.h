@@ -8,7 +8,7 @@
 /* Made when a peer is first used. It outlives links, and is freed when the peer fails. */
 struct peer_state {
     struct channel channel;
-    tp_counters counters; /* but for what is sent: see peer_counters() */
+    tp_counters counters; /* except the counts of sends: see peer_counters() */
     struct volume sent[SIZE_CLASSES], one_sided_posted;
     struct credit credit;
     struct throttle throttle;
@@ -50,7 +50,7 @@ static inline struct peer_state *state_of(struct channel *channel)
 
 /* ---- peer.c: the table ---- */
 
-/* Made if need be; NULL without memory. */
+/* The peer with this card, made if need be; NULL without memory. */
 tp_peer *peer_find(tp_endpoint *endpoint, const tp_card *card);
 bool peer_is_self(const tp_peer *peer);
 tp_counters peer_counters(const struct peer_state *state);
@@ -60,7 +60,8 @@ bool peer_fails_receives(const tp_peer *peer);
 tp_peer *peer_next(tp_endpoint *endpoint, tp_peer *previous);
 void peer_query(tp_peer *peer, tp_peer_info *info);
 int peer_remove(tp_peer *peer);
-/* Marks it as failed, and keeps what peer_query() needs in one small block, so that the rest can be freed. */
+/* Marks the peer as failed, and keeps what peer_query() needs in one small block, so that its state
+ * can be freed. */
 void peer_mark_failed(tp_peer *peer, int status, const char *reason);
 void peers_log_counters(tp_endpoint *endpoint);
 void peers_free(tp_endpoint *endpoint);
@@ -71,9 +72,9 @@ extern const struct connection_callbacks peer_callbacks;
 
 /* As tp_peer_connect(). */
 int peer_connect(tp_peer *peer, void *context);
-/* Sees to it that the peer has its state, and a link or a connection that starts within `delay`. With a
- * delay, the link is wanted only to learn of a death. Fails through error_set(), also if the peer has failed.
- */
+/* Ensures that the peer has its state, and either a link or a connection that starts within `delay`.
+ * With a delay, the link is wanted only to learn of a death. Fails through error_set(), also if the
+ * peer has failed. */
 int peer_need_link(tp_peer *peer, uint64_t delay);
 /* Connects again if there is no link and something to send. */
 void peer_reopen_link(struct peer_state *state);
@@ -81,8 +82,8 @@ void peer_reopen_link(struct peer_state *state);
 __attribute__((cold)) void peer_fail(tp_peer *peer, int status, const char *format, ...) TP_PRINTF(3);
 __attribute__((cold)) void peer_fail_protocol(struct channel *channel, const char *fault);
 __attribute__((cold)) void peer_fail_memory(tp_peer *peer);
-/* Aborts the requests of a failed peer that has no link, and frees its state. Returns how many were the
- * caller's. */
+/* Aborts the requests of a failed peer that has no link, and frees its state. Returns how many of them the
+ * caller had posted. */
 unsigned peer_end_traffic(tp_peer *peer);
 /* The same for every peer, at close. */
 void peers_end_traffic(tp_endpoint *endpoint);

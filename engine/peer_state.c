@@ -32,7 +32,8 @@ __attribute__((noinline)) int peer_need_link(tp_peer *peer, uint64_t delay)
         return TP_OK;
     int status = TP_ERR_MEMORY;
     if (make_state(peer)) {
-        /* A peer that has closed tells only those that it has had a link to. */
+        /* A closing peer says goodbye only to those that it has had a link to. So a peer that never had one
+         * and cannot be reached may have closed, which TP_IGNORE_CLOSED makes no error. */
         bool optional = delay && (endpoint->flags & TP_IGNORE_CLOSED) && peer->state->channel.epoch == 0;
         status = peer_is_self(peer)
                      ? self_connect(peer)
@@ -234,7 +235,8 @@ static void failed(struct remote *remote, int status, const char *reason)
         context_log(&endpoint->context, expected ? TP_LOG_DEBUG : TP_LOG_INFO, "%s", reason);
 }
 
-/* A receive from any peer connects to none, and a larger job cannot afford to connect to all on a guess. */
+/* A wildcard receive starts no connection, so it would wait for ever for a sender that our firewall keeps
+ * out. So connect to the peers on other hosts, but only in a small job, where that is cheap. */
 static bool none_has_connected(struct connections *manager)
 {
     enum { PEERS_MAX = 32 };

@@ -80,8 +80,8 @@ __attribute__((noinline)) static int poll_thoroughly(tp_endpoint *endpoint)
     return progress_once(endpoint, true);
 }
 
-/* A receiver that lags takes one message for each poll. Were each poll to read more, the unexpected queue
- * would grow; left on the link, the input holds the sender back instead. */
+/* A poll that has completions to hand out reads no input. Otherwise a slow receiver's unexpected queue would
+ * grow; input that is left on the link holds the sender back instead. */
 static void poll_without_input(tp_endpoint *endpoint)
 {
     endpoint->polls++;
@@ -102,7 +102,7 @@ int progress_poll(tp_endpoint *endpoint, tp_completion *completions, int capacit
         poll->idle_polls - 1 < atomic_load_explicit(&endpoint->wait.spin_polls, memory_order_relaxed) - 1)
         atomic_store_explicit(&endpoint->wait.spin_rewarded, true, memory_order_relaxed);
     unsigned idle = poll->idle_polls = busy ? 0 : poll->idle_polls + 1;
-    /* Even the tick is too slow to read on each poll while messages fly. */
+    /* Even the coarse clock is too slow to read on every poll while messages are arriving. */
     bool reads_tick = idle >= TICK_AFTER || poll->infrequent || endpoint->polls % 8 == 0;
     bool asks = idle >= DESCRIPTORS_AFTER && idle % DESCRIPTOR_INTERVAL == 0;
     if (UNLIKELY(asks || (reads_tick && tick_has_passed(poll))) && poll_thoroughly(endpoint) > 0)

@@ -16,7 +16,7 @@
  * Their sum is the longest absence before the thread takes over. Periods start at whole multiples of their
  * length, so that ranks that wait for each other pay at the same moment and not in turn. */
 static const uint64_t PERIOD = 750 * MICROSECOND, MARGIN = 75 * MICROSECOND;
-/* The same while sends are being coalesced, and how long that lasts after each burst. */
+/* The period and margin while sends are being coalesced, and how long that lasts after each burst. */
 static const uint64_t HURRIED_PERIOD = 125 * MICROSECOND, HURRIED_MARGIN = 60 * MICROSECOND,
                       HURRY_LENGTH = MILLISECOND;
 /* A takeover costs the caller tens of microseconds. When several come in quick succession and help nobody, as
@@ -27,8 +27,8 @@ enum { USELESS_TAKEOVERS_MAX = 8, USEFUL_BYTES = 16 << 10 };
 /* The caller looks at the clock about this often, and at least once in so many polls. */
 static const uint64_t CLOCK_READ_INTERVAL = 15 * MICROSECOND;
 enum { POLLS_PER_CLOCK_READ_MAX = 1024 };
-/* A thread that sleeps gets its CPU back only after the caller has had its share. So in the middle of a
- * handshake or a transfer, it first waits this long for the peer. */
+/* Once asleep, the thread gets the CPU back only after the caller's time slice. So in the middle of a
+ * handshake or a transfer, it spins this long for the peer before it sleeps. */
 static const uint64_t SPIN = 150 * MICROSECOND;
 /* The pauses of a thread that finds the caller in a call. */
 static const uint64_t SHORTEST_PAUSE = 50 * MICROSECOND, LONGEST_PAUSE = 32 * MILLISECOND;
@@ -61,8 +61,8 @@ static uint64_t push_timer(tp_endpoint *endpoint, uint64_t now)
         margin = HURRIED_MARGIN;
     } else {
         bool backed_off = now < atomic_load_explicit(&thread->backed_off_until, memory_order_relaxed);
-        /* A caller that waits for its turn on a shared CPU is not away, and one more thread would only slow
-         * all. */
+        /* A caller that waits for its turn on a shared CPU is not away, and waking one more thread would only
+         * slow everyone. So lengthen the period. */
         uint64_t patience = MAX(backed_off ? LONG_ABSENCE : 0, wait_time_off_cpu(endpoint, now));
         while (period < patience)
             margin = period *= 2;

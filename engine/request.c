@@ -94,7 +94,7 @@ void request_attach(struct request *request, struct peer_state *state)
     TAILQ_INSERT_TAIL(list_of(request), request, entry);
 }
 
-/* Leaves it as request_new() expects to find it. */
+/* Unties the request from its peer, and clears the members that request_new() expects to be zero. */
 static void detach(struct request *request)
 {
     if (!request->state)

@@ -34,8 +34,8 @@ enum { EXPECT_CTS = 1 << 0, EXPECT_DATA = 1 << 1, EXPECT_FIN = 1 << 2 };
 /* A request's part in the rendezvous. It is zero in a free request. */
 struct rendezvous {
     size_t moved, total;      /* bytes of the payload */
-    size_t asked;             /* for, over the rails */
-    uint64_t started;         /* if it is being timed */
+    size_t asked;             /* bytes asked for over the rails */
+    uint64_t started;         /* when the transfer began; 0 if it is not timed */
     bool exposed;             /* our memory is open to the peer, under `exposure` */
     bool transferring;        /* the provider's get() or put() is under way */
     bool may_stripe, striped; /* the sender allows it; rails use the payload */
@@ -60,18 +60,18 @@ struct request {
     bool awaits_flush;      /* it is in its channel's `unflushed` queue */
     bool awaits_earlier;    /* a tp_flush() behind one-sided requests that have not finished */
     bool is_served;         /* a one-sided request that goes to the peer as a record */
-    bool awaits_reply;      /* and is on the wire */
+    bool awaits_reply;      /* a one-sided request that is on the wire */
     bool held_back;         /* a send that waits because the peer's unexpected queue has no room */
     struct request *parent; /* the multi-receive that it is a piece of */
     size_t used, min_free;  /* of a multi-receive's buffer */
-    tp_region *region;      /* that it is served from */
+    tp_region *region;      /* the region that a peer's operation is served from */
     LIST_ENTRY(request) in_region;
     STAILQ_ENTRY(request) in_rendezvous, in_unflushed;
     struct rendezvous rendezvous;
     void *exposure;
     uint64_t remote_id; /* the peer's request */
-    uint64_t key,
-        address; /* of a one-sided operation; also a send's tag, and a served invocation's reply length */
+    /* Of a one-sided operation. `key` is also a send's tag, and `address` an invocation's reply length. */
+    uint64_t key, address;
     tp_window remote_key;
     uint64_t remote_key_epoch; /* of the link that the key came on, or that a MAP left on */
 };
@@ -91,46 +91,48 @@ struct completion_queue {
 
 /* ---- request.c ---- */
 
-/* It starts with one reference, an empty payload and a clean result. NULL if memory is short. */
+/* A new request has one reference, an empty payload and a clean result. NULL if memory is short. */
 struct request *request_new(tp_endpoint *endpoint, enum request_kind kind, unsigned flags, void *context);
 /* Frees the payload, which may be NULL, and fails through error_set(). */
 int request_no_memory(struct payload *payload);
 /* Frees a request that is tied to no peer and is in no list. */
 void request_free(tp_endpoint *endpoint, struct request *request);
-/* The same, for one whose payload is in one piece and whose result is untouched. */
+/* As request_free(), for a request whose payload is in one piece and whose result is untouched. */
 void request_recycle(tp_endpoint *endpoint, struct request *request);
 void request_table_free(struct request_table *table);
 
-/* Whether the caller posted it, rather than the engine for a peer. */
+/* Whether the caller posted the request, rather than the engine for a peer. */
 static inline bool request_is_callers(const struct request *request)
 {
     return request->kind < REQUEST_BUFFER || request->kind > REQUEST_SERVE_GET;
 }
 
-/* Whether its payload is a reply that the peer sends unasked, as DATA. */
+/* Whether the request's payload is a reply that the peer sends unasked, as DATA. */
 static inline bool request_gets_reply(const struct request *request)
 {
     return request->kind == REQUEST_GET || request->kind == REQUEST_INVOKE;
 }
 
-/* Whether only the caller's own calls may touch its payload. */
+/* Whether only the caller's own calls may touch the request's payload. */
 bool request_needs_caller(const struct request *request);
-/* Ties it to a peer, whose failure then ends it, and gives it a fresh id. */
+/* Ties the request to a peer, whose failure then ends it, and gives it a fresh id. */
 void request_attach(struct request *request, struct peer_state *state);
 /* This peer's request with this id, if it expects that record; otherwise NULL. */
 struct request *request_find(struct peer_state *state, uint64_t id, unsigned expected);
-/* Changes which records it expects. Expecting any holds one reference. */
+/* Changes which records the request expects. Expecting any holds one reference. */
 void request_expect(struct request *request, unsigned records);
 void request_release(tp_endpoint *endpoint, struct request *request);
-/* Releases the posting call's reference. TP_OK if that finished it without error; otherwise TP_PENDING. */
+/* Releases the posting call's reference. TP_OK if that finished the request without
+ * error; otherwise TP_PENDING. */
 int request_posted(tp_endpoint *endpoint, struct request *request);
-/* Finishes it with an error, ignoring its references. Their holders must forget it without releasing it. */
+/* Finishes the request with an error, ignoring its references. Their holders must forget it
+ * without releasing it. */
 void request_abort(tp_endpoint *endpoint, struct request *request, int status, const char *error);
 
 /* ---- completion.c ---- */
 
-/* Between these two, completions go straight into the caller's array while it has room, the queued ones
- * first. The second returns how many were stored. */
+/* From completions_begin() to completions_end(), completions go straight into the caller's array while it has
+ * room, the queued ones first. completions_end() returns how many were stored. */
 void completions_begin(tp_endpoint *endpoint, tp_completion *completions, int capacity);
 int completions_end(tp_endpoint *endpoint, const tp_completion *completions);
 /* Reports and frees a request that is tied to no peer and is in no list. */

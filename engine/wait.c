@@ -7,8 +7,8 @@
 enum {
     SPIN_ALONE = 1024,
     SPIN_SHARED = 4, /* others that poll, and so yield soon */
-    /* Tasks that keep the CPU for a whole time slice. A yield is then costly, so spin long while that pays.
-     */
+    /* Beside tasks that keep the CPU for a whole time slice, a yield is costly. So spin long, as long as
+     * spinning finds work. */
     SPIN_CONTENDED_LEAST = 128,
     SPIN_CONTENDED_MOST = 8192,
     YIELDS_PER_SAMPLE = 32
@@ -46,7 +46,7 @@ uint64_t wait_time_off_cpu(const tp_endpoint *endpoint, uint64_t now)
                : 0;
 }
 
-/* The others' turns vary widely, so the estimate is a generous multiple of the longest seen lately. */
+/* Other tasks' turns vary widely, so the estimate is a generous multiple of the longest seen lately. */
 static void note_time_off_cpu(tp_endpoint *endpoint, uint64_t per_yield, uint64_t now)
 {
     uint64_t before = wait_time_off_cpu(endpoint, now),
@@ -81,7 +81,7 @@ __attribute__((noinline)) void wait_yield(tp_endpoint *endpoint)
     bool shared = (involuntary_switches() - sample.switches) * 4 >= (long)sample.yields;
     uint64_t now = clock_now(), per_yield = (now - sample.time) / sample.yields;
     bool contended = shared && per_yield > LONG_TIME_SLICE;
-    /* The CPU counts as shared only from the second such sample in a row. */
+    /* Time off the CPU counts only from the second sample in a row that finds the CPU shared. */
     note_time_off_cpu(endpoint, shared && spin != SPIN_ALONE ? per_yield : 0, now);
     sample.yields = 0;
     bool rewarded = atomic_exchange_explicit(&wait->spin_rewarded, false, memory_order_relaxed);
@@ -177,7 +177,8 @@ static int wait_until(tp_endpoint *endpoint, tp_completion *completions, int cap
             return 0;
         if (!idle_since)
             idle_since = now;
-        /* On a contended CPU, a sleeper gets it back at once, but one that yields only after a time slice. */
+        /* On a contended CPU, sleep rather than yield: a woken sleeper runs at once, but a thread that yields
+         * waits a whole time slice. */
         bool contended = now < atomic_load_explicit(&endpoint->wait.contended_until, memory_order_relaxed);
         /* Yield by time as well as by count, since polls that are system calls count up slowly. */
         if (!contended && (yields || now - idle_since >= YIELD_AFTER))

@@ -65,7 +65,7 @@ struct channel {
     unsigned burst_length;          /* sends since that poll */
     bool streaming;                 /* the burst before this one was long, and had only just left */
     uint64_t burst_end;             /* when the latest long burst left */
-    bool peer_full;                 /* its latest ACK said so */
+    bool peer_full;                 /* the peer's latest ACK had WIRE_QUEUE_FULL */
     bool closing, goodbye_sent;     /* we are taking leave, so only replies are still sent */
     TAILQ_ENTRY(channel) in_scheduled;
 
@@ -74,7 +74,7 @@ struct channel {
     uint64_t acknowledged;        /* how many of our records the peer has */
     uint64_t ack_sent, ack_bytes; /* the count in our latest ACK, and the payload received since */
     uint64_t ack_requested;       /* `sent` when we last asked for an ACK on this link */
-    bool ack_due, owes_ack;       /* at once; at the next sweep */
+    bool ack_due, owes_ack;       /* an ACK is due at once; is due at the next sweep */
     TAILQ_ENTRY(channel) in_owing_ack;
 
     /* shutdown.c */
@@ -104,19 +104,19 @@ void channel_discard(struct channel *channel);
 
 /* A record without payload, which references `request` unless that is NULL. NULL without memory. */
 struct record *record_new(struct channel *channel, const struct header *header, struct request *request);
-/* Gives it room for a copy of its payload. Returns false without memory. */
+/* Gives the record room for a copy of its payload. Returns false without memory. */
 bool record_reserve_copy(struct channel *channel, struct record *record);
-/* Fills the copy, if it has one that is not filled, and sends from it from now on. */
+/* Fills the record's copy, if it has an unfilled one, and makes that copy the record's source. */
 void record_fill_copy(struct record *record);
-/* Frees it, without releasing its request. */
+/* Frees the record, without releasing its request. */
 void record_free(struct channel *channel, struct record *record);
 /* Removes and returns the first record, or NULL. */
 struct record *record_queue_pop(struct record_queue *queue);
 
 /* ---- send.c ---- */
 
-/* Whether nothing is queued or stalled, and the peer's window is open, so that a record may be written
- * inline. */
+/* Whether a record may be written inline: no ordered record is waiting, no flush has stalled, the peer's
+ * window is open, and the link is not closing. */
 bool channel_is_clear(const struct channel *channel);
 /* Whether a payload shorter than `inline_below` may be written at once, rather than wait to be coalesced. */
 bool channel_may_inline(struct channel *channel, const struct payload *payload);
@@ -124,7 +124,8 @@ bool channel_may_inline(struct channel *channel, const struct payload *payload);
  * `commit_suffices`, channel_finish_inline() must follow. */
 bool channel_write_inline(struct channel *channel, const struct header *header,
                           const struct payload *payload);
-/* Flushes that record and keeps a copy to retransmit. `request` is NULL, or finishes when the flush does. */
+/* Flushes the inline record and keeps a copy to retransmit. `request` is NULL, or finishes when
+ * the flush does. */
 void channel_finish_inline(struct channel *channel, const struct header *header,
                            const struct payload *payload, struct request *request);
 /* Sends or queues a reply, which overtakes messages. Without memory it gives the peer up. */
@@ -133,10 +134,9 @@ void channel_send_control(struct channel *channel, const struct header *header);
 void channel_queue_control(struct channel *channel, struct record *record);
 /* Queues a message or a one-sided request, and sends it at once unless it can be coalesced with the next. */
 void channel_send_ordered(struct channel *channel, struct record *record);
-/* The same, but only queues it, which is allowed within a provider's call. */
+/* As channel_send_ordered(), but only queues the record, which is allowed within a provider's call. */
 void channel_queue_ordered(struct channel *channel, struct record *record);
-/* Writes and flushes an ACK at once, if that is possible between two records. Allowed in a record's handler.
- */
+/* Writes and flushes an ACK at once, unless a record is half written. Allowed in a record's handler. */
 void channel_ack_now(struct channel *channel);
 /* Has the next poll call channel_progress(). */
 void channel_schedule(struct channel *channel);
@@ -155,20 +155,20 @@ void *channel_landing(tp_link *link, size_t *room, bool hold);
 
 /* Has the caller's next poll schedule the channel. */
 void deferred_await_caller(struct channel *channel);
-/* The same, and keeps all further frames and the connection's changes back until then. */
+/* As deferred_await_caller(), and holds back all further frames and changes of the link until that poll. */
 void deferred_begin(struct channel *channel);
 /* deferred_begin(), starting with this frame. */
 void deferred_add_frame(struct channel *channel, const void *frame, size_t length);
 /* Whether so much is kept that the thread should stop polling. */
 bool deferred_limit_reached(const tp_endpoint *endpoint);
-/* Does the work, unless the poll is in the background. Returns 0 if nothing happened. */
+/* Does the deferred work, unless the poll is in the background. Returns 0 if nothing happened. */
 int deferred_resume(tp_endpoint *endpoint);
 void deferred_discard(struct channel *channel);
 
 /* ---- shutdown.c: closing a working link by agreement, with nothing lost in flight ---- */
 
-/* Returns false if the link cannot close now, or, with `only_if_idle`, has had traffic since the last such
- * call. */
+/* Starts closing the link. Returns false if it cannot close now or, with `only_if_idle`, has had traffic
+ * since the previous call. */
 bool shutdown_begin(struct channel *channel, bool only_if_idle);
 /* Whether a SHUTDOWN is to be written now. */
 bool shutdown_is_ready(struct channel *channel, bool queues_empty);
@@ -197,7 +197,7 @@ const char *ack_received(struct channel *channel, const struct header *ack);
 
 /* ---- retransmit.c ---- */
 
-/* The peer has `count` records. Returns false if it cannot have. */
+/* Frees the records before number `count`, which the peer has. Returns false if fewer were sent. */
 bool retransmit_acknowledged(struct channel *channel, uint64_t count);
 /* Whether any record is queued, or was written and may be needed again. */
 bool retransmit_has_work(struct channel *channel);
@@ -205,7 +205,8 @@ bool retransmit_has_work(struct channel *channel);
 void retransmit_keep(struct channel *channel, struct record *record);
 /* Completes the sends that waited only for a flush. */
 void retransmit_flushed(struct channel *channel);
-/* Prepares to go on, over a new link, from where the peer is. Returns false if it cannot be there. */
+/* Prepares to go on, over a new link, from where the peer is. Returns false if the peer's
+ * position is impossible. */
 bool retransmit_resume(struct channel *channel, const struct link_parameters *theirs);
 /* Whether the peer may still lack a record that it, or our caller, is entitled to count on. */
 bool retransmit_owes_peer(struct channel *channel);

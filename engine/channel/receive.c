@@ -42,7 +42,7 @@ static bool must_defer_payload(const struct channel *channel)
     return UNLIKELY(channel->endpoint->in_background) && request && request_needs_caller(request);
 }
 
-/* Keeps a record's first frame for the caller, if handling it is not for the progress thread. */
+/* Keeps a record's first frame for the caller, if the progress thread may not handle it. */
 static bool defer_record(struct channel *channel, const struct header *header, const char *frame,
                          size_t length)
 {
@@ -84,7 +84,7 @@ static bool is_in_sequence(struct channel *channel, uint16_t sequence)
     return false;
 }
 
-/* This and the next return what is wrong with the record, or NULL. */
+/* This function and receive_first_frame() return what is wrong with the record, or NULL. */
 __attribute__((noinline)) static const char *receive_record(struct channel *channel, uint8_t type,
                                                             const char *frame, size_t length)
 {
@@ -150,7 +150,7 @@ __attribute__((hot, flatten)) void channel_receive(tp_link *link, const void *fr
         header.length = length - SHORT_HEADER_SIZE;
         bool usual = header.type == RECORD_SHORT && !(header.flags & ~WIRE_DATA) &&
                      header.sequence == (uint16_t)channel->received;
-        header.flags &= WIRE_DATA; /* so that the CPU can read the tagged queue before the frame has come */
+        header.flags &= WIRE_DATA; /* a constant queue index, so the CPU need not wait for the frame */
         if (LIKELY(usual &&
                    deliver_to_oldest(state_of(channel), &header, (const char *)frame + SHORT_HEADER_SIZE)))
             return;

@@ -40,8 +40,8 @@ void retransmit_flushed(struct channel *channel)
 void retransmit_keep(struct channel *channel, struct record *record)
 {
     bool awaits_ack = record->header.flags & WIRE_ACK_NOW;
-    /* The ACK can come first: a provider may finish with send_direct()'s bytes only after the peer has them.
-     */
+    /* The ACK may have come already, since a provider may finish with send_direct()'s bytes only after the
+     * peer has them. */
     if (record->number < channel->acknowledged) {
         drop(channel, record);
         return;
@@ -95,7 +95,8 @@ bool retransmit_resume(struct channel *channel, const struct link_parameters *th
 
 /* ---- Closing ---- */
 
-/* A record whose request is still pending promises nothing yet. */
+/* Whether a close must still deliver the record, because its operation has been reported as done. A record
+ * whose request is pending promises nothing yet. */
 static bool is_promised(const struct record *record)
 {
     enum record_type type = record->header.type;

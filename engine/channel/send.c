@@ -41,8 +41,8 @@ static struct record *next_ordered(struct channel *channel)
     /* Without a copy to retransmit from, the request waits for the acknowledgement instead. */
     if (channel->breakable && !record_reserve_copy(channel, record))
         record->header.flags |= WIRE_ACK_NOW;
-    /* A layout is packed once. Contiguous bytes are copied after they are sent, while the peer receives them.
-     */
+    /* A layout is packed into the copy now, so that it is packed only once. Contiguous bytes are copied after
+     * they are sent, while the peer receives them. */
     if (!record->source.bytes)
         record_fill_copy(record);
     return record;
@@ -85,7 +85,8 @@ static bool goes_direct(const struct channel *channel, const struct record *reco
            record->length - record->written >= MAX(channel->link->port->direct_minimum, TP_FRAME_MIN);
 }
 
-/* This and the next four return false if the link is full before they are done. */
+/* The write_ functions from here to write_records() return false if the link fills up before
+ * they are done. */
 static bool write_header(struct channel *channel, struct record *record)
 {
     size_t size = header_size(record->header.type);

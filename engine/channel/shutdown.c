@@ -1,11 +1,12 @@
 /* Closing a working link, to free its descriptor or queue pair or to move to a better route.
  *
  * Each side sends a SHUTDOWN as its last frame, and lets the link go once it has also read the peer's. So
- * every frame is read, even on a link that keeps no copies to retransmit. Whoever next has a record connects
- * again. */
+ * every frame is read, even on a link that keeps no copies to retransmit. Whichever side next has a record to
+ * send connects again. */
 #include "engine/endpoint.h"
 
-/* A side that is asked to shut down first sends up to this many records, so that it gets something done. */
+/* A side that is asked to shut down first sends up to this many records, so that repeated shutdowns
+ * cannot starve it. */
 enum { RECORDS_BEFORE_SHUTDOWN = 256 };
 
 static void make_due(struct channel *channel)

@@ -22,10 +22,10 @@ enum record_type {
     RECORD_FLUSH,
     RECORD_CREDIT,         /* `tag` more bytes may be sent eagerly */
     RECORD_CREDIT_RECALL,  /* give back the credit that you have */
-    RECORD_CREDIT_RETURN,  /* `tag` bytes of it */
+    RECORD_CREDIT_RETURN,  /* I give back `tag` bytes of credit */
     RECORD_INJECT_BLOCKED, /* I am throttled, and have an injected message, which cannot wait to be matched */
     RECORD_GOODBYE,
-    /* These two have no number. */
+    /* ACK and SHUTDOWN have no number; the types after them do. */
     RECORD_ACK,      /* `tag` records have arrived, and `data` more may follow them */
     RECORD_SHUTDOWN, /* an ACK that is my last frame on this link, which is to close while it is idle */
     RECORD_INVOKE,   /* a request for the handler of region `tag`, which is to reply with `address` bytes */
@@ -42,8 +42,7 @@ enum {
     WIRE_SYNC = 1 << 2,       /* EAGER: reply with FIN when it is matched */
     WIRE_CONTIGUOUS = 1 << 2, /* RTS, PUT: rails may ask for the payload in any order */
     WIRE_ACK_NOW = 1 << 3,    /* the sender is waiting for an ACK */
-    WIRE_REMOTE_KEY =
-        1 << 4, /* RTS, PUT, GET, GRANT: a provider's remote key (tp_window) follows the header */
+    WIRE_REMOTE_KEY = 1 << 4, /* RTS, PUT, GET, GRANT: a remote key (tp_window) follows the header */
     WIRE_RENDEZVOUS = 1 << 5, /* PUT: the payload waits at the sender */
     WIRE_QUEUE_FULL = 1 << 6, /* ACK: no more unexpected messages fit */
     WIRE_THROTTLED = 1 << 6,  /* EAGER: sent to a full queue, so the send waits for a FIN */
@@ -111,8 +110,8 @@ static inline uint64_t word_read(const char *frame, size_t size, size_t offset)
     return le64toh(value);
 }
 
-/* Writes the header of record `number`. It goes word by word, like the next, so that it can stay in
- * registers. */
+/* Writes the header of record `number`. Like header_read(), it goes word by word, so that the struct can
+ * stay in registers. */
 static inline void header_write(char *frame, const struct header *header, uint64_t number)
 {
     size_t size = header_size(header->type);

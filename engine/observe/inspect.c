@@ -7,7 +7,8 @@
 #include "base/process_memory.h"
 #include "engine/endpoint.h"
 
-/* Objects are named for our copies. Pointers in them, and those called `at`, are the other process's. */
+/* Structs here are our own copies. The pointers in them, and variables called `at` or `*_at`, are addresses
+ * in the other process. */
 struct inspection {
     int memory;
     tp_observer *observe;
@@ -21,7 +22,8 @@ static double age_of(const struct inspection *inspection, age_stamp since)
     return MAX((int32_t)(inspection->now - since), 0) * ((double)AGE_UNIT / SECOND);
 }
 
-/* Adds the peer, which is NULL for any, and the age. */
+/* Adds the peer's id and rank and the age to an observation, and gives it to the observer. A NULL `peer_at`
+ * stands for any peer. */
 static void tell(const struct inspection *inspection, tp_observation *seen, const tp_peer *peer_at,
                  age_stamp since)
 {
@@ -65,7 +67,7 @@ static void walk_requests(const struct inspection *inspection, const struct peer
                                .flags = request.flags & TP_UNTAGGED,
                                .length = request.result.length,
                                .detail = stage_of(&request, state)};
-        if (seen.kind != TP_SEEN_ONE_SIDED) /* whose key is a secret */
+        if (seen.kind != TP_SEEN_ONE_SIDED) /* a region's key is a secret */
             seen.tag = receives ? request.result.tag : request.key;
         tell(inspection, &seen, state->channel.peer, request.since);
     }

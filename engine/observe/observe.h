@@ -46,7 +46,7 @@ static inline struct volume volume_sum(const struct volume *volumes, size_t coun
     return sum;
 }
 
-/* The start of an identity, which names an endpoint as in the log, and opens nothing. */
+/* The start of an identity, which names an endpoint as in the log, and is no credential. */
 static inline uint64_t identity_number(const unsigned char *identity)
 {
     uint64_t number;
@@ -71,18 +71,18 @@ static inline age_stamp age_stamp_now(void)
 
 struct ages {
     age_stamp stamped;     /* the latest thorough poll */
-    age_stamp caller_seen; /* the latest that was the caller's */
-    bool caller_asleep;    /* it has armed the descriptor since */
+    age_stamp caller_seen; /* the caller's latest thorough poll */
+    bool caller_asleep;    /* the caller has armed the descriptor since then */
 };
 
-/* Ends each thorough poll. */
+/* Stamps the receives and messages that have no stamp yet. Called at the end of each thorough poll. */
 void ages_stamp(tp_endpoint *endpoint);
 
 /* ---- directory.c: the process's open endpoints, where tp_inspect() can find them ---- */
 
 struct directory {
     char magic[24];
-    const struct directory *address; /* its own, which a stray copy of the magic lacks */
+    const struct directory *address; /* points to itself, unlike a stray copy of the magic */
     uint32_t layout[8];              /* the release, and the sizes of what tp_inspect() reads */
     LIST_HEAD(, tp_endpoint) endpoints;
 };

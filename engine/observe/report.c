@@ -1,8 +1,8 @@
 /* Keeping an endpoint's counters in TRANSPORT_REPORT.
  *
- * A thread of its own does it, so that a slow file system holds up neither the caller nor the progress
+ * A separate thread writes the file, so that a slow file system holds up neither the caller nor the progress
  * thread. It borrows the lock only to copy the counters. That revokes the lock's bias, so the next call takes
- * the slow way in and wakes it again: it sleeps for as long as the endpoint is idle. */
+ * the slow way in and wakes the report's thread, which thus sleeps for as long as the endpoint is idle. */
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -39,7 +39,7 @@ struct report {
     bool idle; /* nothing has happened since the latest copy */
 
     pthread_t thread;
-    pthread_mutex_t mutex; /* of these three */
+    pthread_mutex_t mutex; /* guards the next three members */
     pthread_cond_t signalled;
     bool woken, stopping;
 
@@ -71,7 +71,7 @@ static size_t add_row(struct report *report, struct peer_state *state, const cha
     return state->last_row = report->row_count;
 }
 
-/* Gives the present route's row all that the peer's other rows do not have. */
+/* Sets the present route's row to the peer's totals, less what the peer's other rows hold. */
 static void update_row(struct report *report, struct peer_state *state)
 {
     if (!state->row && !(state->row = add_row(report, state, NO_PROVIDER)))
@@ -164,7 +164,7 @@ static void print_peers(FILE *stream, const struct row *rows, size_t count)
     }
 }
 
-/* Sums each provider's rows into its first, which uses them up. */
+/* Sums each provider's rows into its first, which destroys the rows. */
 static void print_sizes(FILE *stream, struct row *rows, size_t count)
 {
     for (struct row *first = rows; first < rows + count; first++) {
@@ -231,7 +231,7 @@ static void warn(const tp_endpoint *endpoint)
                 endpoint->context.settings.report_folder);
 }
 
-/* Sleeps until it has been woken and `earliest` has come, or until it is stopped. Returns true for that. */
+/* Sleeps until the thread has been woken and `earliest` has come. Returns true, at once, if it is to stop. */
 static bool await_turn(struct report *report, uint64_t earliest)
 {
     struct timespec until = clock_timespec(earliest);

@@ -15,9 +15,9 @@ struct report_file {
     off_t start, end; /* of the latest snapshot */
 };
 
-/* Makes the folder too. These return false with errno set. */
+/* Creates the file, and its folder if need be. This and report_file_write() return false with errno set. */
 bool report_file_create(struct report_file *file, const char *folder, int rank, uint64_t id);
-/* After the `last`, the file holds nothing else. */
+/* Writes a snapshot. With `last`, the earlier snapshots are removed. */
 bool report_file_write(struct report_file *file, const char *text, size_t length, bool last);
 void report_file_close(struct report_file *file);
 

@@ -99,8 +99,8 @@ int allocation_new(tp_endpoint *endpoint, size_t length, void **memory)
                  ? descriptor_adopt(tp_memory_file("libtransport-buffer", length))
                  : -1;
     char *bytes = MAP_FAILED;
-    /* Past `ulimit -f`, or where a sandbox forbids memory files, it is plain memory, which peers cannot map.
-     */
+    /* Past `ulimit -f`, or where a sandbox forbids memory files, fall back to plain memory, which
+     * peers cannot map. */
     if (fd >= 0 || errno == EFBIG || errno == EPERM || errno == EACCES || errno == ENOSYS)
         bytes = mmap(NULL, length, PROT_READ | PROT_WRITE, fd >= 0 ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS,
                      fd, 0);

@@ -8,7 +8,7 @@
 /* `kind` is a tp_atomic_kind with its modifier. Both arguments may come from a peer. */
 bool atomic_is_valid(uint32_t kind, uint64_t width);
 
-/* Which of TP_REMOTE_READ and TP_REMOTE_WRITE it needs. */
+/* Which of TP_REMOTE_READ and TP_REMOTE_WRITE the operation needs. */
 unsigned atomic_access(uint32_t kind, bool fetches);
 
 /* Runs a valid operation on a target that is aligned to `width`, and returns the earlier value. */

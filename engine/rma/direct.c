@@ -87,7 +87,7 @@ static bool is_behind_served(const struct peer_state *state)
     return state->direct.injected || state->direct.served > 0;
 }
 
-/* The grant that allows the operation now, or NULL. The target then decides, and gives any refusal. */
+/* The grant that allows the operation now, or NULL. Without one the target decides, and gives any refusal. */
 static const struct grant *usable_grant(struct peer_state *state, const struct header *header,
                                         unsigned access)
 {

@@ -3,7 +3,7 @@
 
 #include "engine/endpoint.h"
 
-/* That a region has been offered to a peer over its present link. */
+/* A note that a region has been offered to a peer over its present link. */
 struct offer {
     tp_region *region;
     struct peer_state *state;

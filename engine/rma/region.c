@@ -70,12 +70,12 @@ static bool evict_requests(tp_region *region)
 {
     for (struct request *request = LIST_FIRST(&region->requests), *next; request; request = next) {
         next = LIST_NEXT(request, in_region);
-        if (request->rendezvous.striped) /* which could wait for a stopped peer */
+        if (request->rendezvous.striped) /* striping could wait for a stopped peer */
             stripe_abandon(request->state);
         if (region_waits_for(request))
             continue;
         region_leave(request);
-        if (request->kind != REQUEST_SERVE_INVOKE) /* whose buffer is its own */
+        if (request->kind != REQUEST_SERVE_INVOKE) /* an invocation has its own buffer */
             request->payload = (struct payload){0};
         request->result.status = TP_ERR_ACCESS;
     }

@@ -1,5 +1,5 @@
-/* One-sided operations and the memory that they reach. A function that is named like a tp_ function keeps its
- * contract. */
+/* One-sided operations and the memory that they reach. A function that is named like a tp_ function keeps
+ * that function's contract. */
 #ifndef ENGINE_RMA_RMA_H
 #define ENGINE_RMA_RMA_H
 
@@ -20,7 +20,7 @@ struct tp_region {
 /* Direct access between us and one peer, over the present link. */
 struct direct {
     struct grant *grants, *latest; /* from the peer: a hash by key, and the one last used */
-    uint32_t revocations;          /* that have arrived */
+    uint32_t revocations;          /* how many have arrived from the peer */
     unsigned served;               /* our unfinished requests that the peer is to serve */
     bool injected;                 /* a put has left with TP_INJECT since the last flush */
     struct offer *offers;          /* to the peer: a hash by region */
@@ -45,8 +45,8 @@ static inline bool range_is_within(uint64_t offset, uint64_t length, uint64_t wh
 int allocation_new(tp_endpoint *endpoint, size_t length, void **memory);
 int allocation_free(tp_endpoint *endpoint, void *memory);
 void allocation_free_all(tp_endpoint *endpoint);
-/* Takes over a mapping of a peer's memory, for allocation_free(). Without memory, unmaps it and returns
- * false. */
+/* Takes over a mapping of a peer's memory, so that allocation_free() can free it. If out of memory, unmaps it
+ * and returns false. */
 bool allocation_adopt(tp_endpoint *endpoint, char *bytes, size_t length);
 /* Unmaps the pages that hold these bytes. */
 void allocation_unmap_pages(char *bytes, size_t length);
@@ -58,7 +58,7 @@ bool allocation_contains(const tp_endpoint *endpoint, const void *bytes, size_t 
 int region_register(tp_endpoint *endpoint, tp_region_spec *spec, tp_region **region);
 void region_deregister(tp_region *region);
 tp_region *region_find(const tp_endpoint *endpoint, uint64_t key);
-/* The address by which peers name its first byte. */
+/* The address by which peers name the region's first byte. */
 uint64_t region_first_address(const tp_region *region);
 /* Whether deregistering would wait for this served request, which may therefore use the memory in place. */
 bool region_waits_for(const struct request *request);
@@ -83,7 +83,8 @@ void grant_link_down(struct peer_state *state);
 /* Handles a GRANT. One without a remote key was meant for an earlier link. */
 void direct_on_grant(struct peer_state *state, const struct header *header, const tp_window *remote_key);
 void direct_link_down(struct peer_state *state);
-/* Post what the header describes without the target. They give TP_NONE or false if it must be served. */
+/* These run the operation in the header without the target's help. They return TP_NONE or false if the target
+ * must serve it. */
 int direct_put_or_get(struct peer_state *state, const struct header *header, const struct payload *payload,
                       unsigned flags, void *context);
 bool direct_atomic(struct peer_state *state, const struct header *header, void *previous);
@@ -112,8 +113,8 @@ bool origin_on_reply(struct peer_state *state, struct request *request, const st
 
 /* Handles the header of a one-sided operation. Returns what is wrong with it, or NULL. */
 const char *target_serve(struct peer_state *state, const struct header *header, const tp_window *remote_key);
-/* A put or get has been served, or an invocation has arrived. Replies, and returns whether the caller gets a
- * completion. */
+/* A put or get has been served, or an invocation has arrived. Replies, and returns whether the caller
+ * gets a completion. */
 bool target_finish(struct request *request);
 /* The caller has taken a put's completion that had been queued. */
 void target_collected(struct request *request);

@@ -145,7 +145,8 @@ bool target_finish(struct request *request)
     bool refused = request->result.status != TP_OK,
          reported = !refused && (request->result.flags & TP_REMOTE_PUT);
     region_leave(request);
-    /* A completion that must wait counts as an unexpected message. Past the limit, so does its origin. */
+    /* A queued completion counts as an unexpected message. Past the limit, the origin's FIN is held back
+     * until the caller takes the completion: see target_collected(). */
     if (reported && !completions_have_room(&state->channel.endpoint->completions)) {
         throttle_hold(state->channel.peer, sizeof *request);
         if (state->throttle.active)

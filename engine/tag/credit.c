@@ -2,8 +2,7 @@
  *
  * A receiver grants only what it has room to hold, and grants again as payloads arrive. Credit only saves
  * time: a sender without any never waits for it, but sends an RTS, which the receiver buffers if it has room.
- * So grants take at most half of the limit, grow with a peer's traffic, and are recalled from
- * idle peers. */
+ * So grants take at most half of the limit, grow with a peer's traffic, and are recalled from idle peers. */
 #include "engine/endpoint.h"
 
 enum { FIRST_TARGET = 256 << 10, LARGEST_TARGET = 8 << 20, RECALL_SCAN = 16 };
@@ -22,8 +21,8 @@ static void move_to_back(struct matching *matching, struct credit *credit)
     credit->listed = true;
 }
 
-/* Looks at the peers whose grants are oldest, and recalls from those that have spent nothing since the last
- * look. */
+/* Looks at the peers with the oldest grants, and recalls the credit of those that have spent none since
+ * the last look. */
 void credit_recall_idle(tp_endpoint *endpoint)
 {
     struct matching *matching = &endpoint->matching;

@@ -18,7 +18,7 @@ void deliver_note_match(struct request *request, tp_peer *peer, const struct hea
     deliver_describe(&request->result, peer, header);
     request->result.buffer = request->payload.bytes;
     if (UNLIKELY(header->length > request->payload.length) &&
-        !(request->flags & TP_CLAIM)) /* which marks a discard */
+        !(request->flags & TP_CLAIM)) /* on a receive, TP_CLAIM marks a discard */
         request->result.status = TP_ERR_TRUNCATED;
 }
 
@@ -42,8 +42,8 @@ static struct match_queue *queue_for(const struct peer_state *state, const struc
     return &state->channel.endpoint->matching.posted[header->flags & WIRE_UNTAGGED];
 }
 
-/* Takes the oldest matching receive out of its queue, and returns the receive that the message is for, or
- * NULL. */
+/* Takes `oldest`, the oldest matching receive or NULL, out of its queue. Returns the receive that gets the
+ * message, which differs for a multi-receive; or NULL. */
 static struct request *take_receive(struct peer_state *state, struct request *oldest,
                                     const struct header *header)
 {

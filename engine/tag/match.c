@@ -83,7 +83,7 @@ static const void *value_of(const struct match_entry *entry, unsigned key)
     return key == POSTED_BY_PEER ? entry->pattern.peer : receive_context(entry);
 }
 
-/* The number of the wildcard that serves this pattern. If that calls for new indexes, it drops the old. */
+/* The number of the wildcard that serves this pattern. Drops the indexes if they must be rebuilt for it. */
 static unsigned wildcard_for(struct match_queue *queue, const struct pattern *pattern)
 {
     unsigned most = queue->posted ? POSTED_WILDCARDS : MATCH_LINKS, i = 0;

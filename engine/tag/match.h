@@ -2,8 +2,8 @@
  *
  * Each is a list in order of age, and the common case matches its first entry. Only a search that gets past
  * the first few builds a hash index for each kind of wildcard in use, so that matching takes constant time at
- * any depth. When there are too many kinds, the last index serves the rest, by hashing only the bits they all
- * fix. */
+ * any depth. When there are too many kinds, the last index serves the rest, by hashing only the bits that
+ * none of them ignores. */
 #ifndef ENGINE_TAG_MATCH_H
 #define ENGINE_TAG_MATCH_H
 
@@ -42,16 +42,16 @@ TAILQ_HEAD(match_list, match_entry);
 struct match_queue {
     struct match_list all;
     size_t count;
-    struct match_entry *unindexed; /* it and all younger entries are not in the indexes yet */
+    struct match_entry *unindexed; /* the oldest entry that is not yet in the indexes */
     bool posted;                   /* it holds receives, and not messages */
-    struct match_link
-        *buckets; /* for each of an entry's links, 2 to the `bucket_bits`; NULL without indexes */
+    /* One table of 2^`bucket_bits` chain heads for each of an entry's links; NULL without indexes. */
+    struct match_link *buckets;
     unsigned bucket_bits, link_count, wildcard_count;
     uint64_t last_age;
     struct wildcard wildcards[POSTED_WILDCARDS];
 };
 
-/* What a posted receive is looked up by, to be withdrawn. The value is the number of the link that serves. */
+/* The keys by which a posted receive can be looked up. Each value is the index in `links` of its chain. */
 enum posted_key { POSTED_BY_CONTEXT = 1, POSTED_BY_PEER };
 
 /* A queue owns only its indexes, which match_free() drops. */

@@ -51,8 +51,8 @@ struct request *multi_receive_take(tp_peer *peer, struct request *request, size_
     return piece;
 }
 
-/* TP_RELEASED goes on the last piece of a retired buffer, unless the buffer has an error of its own to
- * report. */
+/* TP_RELEASED goes on the last piece of a retired buffer, unless the buffer has an error of its
+ * own to report. */
 void multi_receive_finish_piece(tp_endpoint *endpoint, struct request *piece)
 {
     struct request *multi = piece->parent;

@@ -1,8 +1,8 @@
 /* The caller's side of receiving: posting, probing and cancelling. */
 #include "engine/endpoint.h"
 
-/* A receive that names a peer connects after this long, to learn if the peer dies. Mostly the peer connects
- * first. */
+/* A receive that names a peer connects after this long, to learn if the peer dies. Usually the peer has
+ * connected to us by then. */
 static const uint64_t CONNECT_DELAY = 10 * MILLISECOND;
 
 void receive_init(tp_endpoint *endpoint)

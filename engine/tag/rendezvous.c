@@ -11,9 +11,8 @@
 enum {
     /* From this size on, memory from tp_alloc() is faster by remote key than eagerly. */
     ALLOCATED_MINIMUM = 16 << 10,
-    /* Within a host, a message from such memory gains only when both sides share the copy, and then only
-     * between cores that share a cache. So it is offered by key from this size on, and the receiver chooses.
-     */
+    /* Within a host, a remote key for tp_alloc() memory gains only if both sides share the copying, and their
+     * cores share a cache. So the key is offered only from this size on, and the receiver chooses. */
     LOCAL_ALLOCATED_MINIMUM = 128 << 10,
     /* Replies and other messages get their turn between the DATA records of a large payload. */
     DATA_SIZE = 4 << 20
@@ -229,8 +228,8 @@ static bool should_fetch(struct request *request, unsigned wire_flags)
 }
 
 /* Between mapped buffers a fetch is always quick, but where the cores share no cache, both sides pay several
- * times as much when they next touch their buffers. So such a payload's time includes the pause before the
- * next one, as far as touching it could explain that. */
+ * times as much when they next touch their buffers. So the time of a payload into tp_alloc() memory includes
+ * the pause before the next payload, up to the time that touching its bytes could take. */
 static void time_with_pause(struct transfer_timing *previous, struct transfer_timing next, uint64_t pause)
 {
     enum { TOUCHED_BYTES_PER_NS = 2 };
@@ -252,8 +251,8 @@ static void note_arrival(struct request *request, unsigned method)
     /* Time spent queueing behind the previous payload is not this one's. */
     uint64_t started = MAX(request->rendezvous.started, previous), time = now - started;
     state->rendezvous.last_arrival = now;
-    /* A fetch leaves the sender's buffer in the receiver's cache, which costs the sender time that we do not
-     * see. */
+    /* A fetch leaves the sender's buffer in the receiver's cache, which later costs the sender time that we
+     * cannot measure. So a fetch is charged a third more. */
     struct transfer_timing timing = {&chooser_of(request)->cost[method],
                                      method == METHOD_FETCH ? time * 4 / 3 : time, request->rendezvous.total};
     if (is_allocated(request))
@@ -271,7 +270,8 @@ static void start_push(struct request *request)
         enqueue(&state->rendezvous.streams, request);
         return;
     }
-    /* With this much on its way, the start would leave the cache before anyone could read it. */
+    /* With more than `cache_limit` on its way, the first bytes would be evicted before the caller could read
+     * them. So copy past the cache. */
     state->rendezvous.bytes_expected += request->rendezvous.total;
     request->rendezvous.past_cache =
         state->rendezvous.bytes_expected >= state->channel.endpoint->matching.cache_limit;
@@ -309,8 +309,8 @@ void rendezvous_payload_arrived(struct request *request)
 
 /* ---- Fetch ---- */
 
-/* The payload has crossed without the peer's help, so the peer must be told. target_finish() does it for a
- * put. */
+/* The payload has crossed without the peer's help, so the peer must be told. For a put, target_finish()
+ * sends the FIN. */
 static void finish_fetch(struct request *request)
 {
     if (request->kind != REQUEST_SERVE_PUT)

@@ -1,7 +1,8 @@
 /* Posting a send, and choosing between the eager protocol and the rendezvous. */
 #include "engine/endpoint.h"
 
-/* One-sided requests on the wire to one peer, which must keep state or a reply for each. More wait here. */
+/* The most one-sided requests on the wire to one peer, which must keep state or a reply for each. Further
+ * requests stay queued. */
 enum { AWAITING_REPLY_MAX = 1024 };
 
 size_t send_eager_limit(const tp_endpoint *endpoint, const tp_port *port)
@@ -127,7 +128,8 @@ bool send_short(tp_peer *peer, const struct payload *payload, uint64_t tag, uint
     return true;
 }
 
-/* The same on any other link, or TP_NONE. The request finishes within the call unless the flush stalls. */
+/* As send_short(), for a link that needs a flush or a copy to retransmit. Returns TP_NONE if the send must be
+ * queued. The request finishes within the call unless the flush stalls. */
 static int send_short_and_flush(struct peer_state *state, const struct header *header,
                                 const struct payload *payload, unsigned flags, void *context)
 {

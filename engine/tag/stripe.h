@@ -75,7 +75,8 @@ struct stripes {
     struct chunk_queue lost; /* chunks of a rail that has failed, to be asked for again */
     bool keys_fail;          /* a transfer by remote key has failed, so chunks come as bytes */
     uint64_t bytes_seen, bytes_since_probe; /* in the peer's large payloads */
-    /* The shortest payload that gains from the rails, or 0 if none does: as we told the peer, and it us. */
+    /* The shortest payload that gains from the rails, or 0 if none does: as we have told the peer, and as the
+     * peer has told us. */
     uint64_t inbound_minimum, outbound_minimum;
     uint64_t wait_until; /* how long payloads wait for the first rails; 0 before any has waited */
     bool used;           /* a large payload has come since the last sweep */
@@ -88,7 +89,7 @@ static inline bool rail_has_failed(const struct rail *rail)
     return !LINK_CLIENT(rail->link);
 }
 
-/* Makes the rail fail; rail_down() follows from a poll. Allowed anywhere. */
+/* Makes the rail fail; rail_down() follows from a poll. Allowed even within a provider's call. */
 static inline void rail_drop(struct rail *rail, const char *why)
 {
     connection_drop_rail(rail->link, why);
@@ -107,13 +108,13 @@ bool rail_write(struct rail *rail, const struct header *header, const tp_window 
 bool stripes_progress(struct peer_state *state);
 /* A copy of `chunk`; or NULL, and the rail is dropped. */
 struct chunk *chunk_new(struct rail *rail, struct chunk chunk);
-/* Removes and returns the first, or NULL. */
+/* Removes and returns the first chunk, or NULL. */
 struct chunk *chunk_pop(struct chunk_queue *queue);
 
 /* ---- stripe_receive.c ---- */
 
-/* A payload of at least STRIPE_MINIMUM is coming over a network. Returns whether rails exist or are being
- * made. */
+/* Notes that a payload of at least STRIPE_MINIMUM is coming over a network. Returns whether rails exist or
+ * are being made. */
 bool stripe_note_payload(struct peer_state *state, size_t length);
 /* TP_PENDING if this payload is to come over the rails, and stripe_start() must follow. TP_RETRY while it
  * waits for the first rails. TP_ERR_UNSUPPORTED if it is to come over the link. */
@@ -122,7 +123,8 @@ void stripe_start(struct request *request);
 /* Asks the inbound rails for more chunks. Returns false if one is full. */
 bool stripe_ask(struct peer_state *state);
 void stripe_receive_frame(tp_link *link, const void *frame, size_t length);
-/* As tp_host's landing() and transferred(). A chunk's token is its address plus one. */
+/* As tp_host's landing() and transferred(). A chunk's token is its address plus one, which tells it
+ * from a request. */
 void *stripe_landing(tp_link *link, size_t *room);
 void stripe_transferred(void *token, int status);
 /* Takes back the chunks of an inbound rail that is gone. */
@@ -137,7 +139,7 @@ void stripe_sweep(tp_endpoint *endpoint);
 void stripe_serve_frame(tp_link *link, const void *frame, size_t length);
 /* Sends the chunks that were asked for. Returns false if the rail is full. */
 bool stripe_answer(struct rail *rail);
-/* Ends the rails' use of this request's payload; with NULL, of all. */
+/* Ends the rail's use of this request's payload; with NULL, of all. */
 void stripe_withdraw(struct rail *rail, const struct request *request);
 
 #endif

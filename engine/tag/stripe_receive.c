@@ -116,7 +116,7 @@ static bool ask(struct rail *rail, struct chunk plan)
     return true;
 }
 
-/* Asks for bytes that nothing waits for. Returns false if the link is full. */
+/* Asks for dummy bytes, only to time the rail. Returns false if the link is full. */
 static bool probe(struct rail *rail)
 {
     for (int i = 0; i < PROBE_CHUNKS && ask(rail, (struct chunk){.length = PROBE_CHUNK_SIZE}); i++)
@@ -124,7 +124,7 @@ static bool probe(struct rail *rail)
     return rail->outstanding > 0;
 }
 
-/* Such a rail gets little work, so its rate may be out of date. */
+/* A rail that has seemed less than half as fast as the best gets little work, so its rate may be stale. */
 static bool is_due_for_probe(const struct rail *rail, const struct totals *totals)
 {
     return rail->outstanding == 0 && rail->rate.bytes_per_ns < totals->least_rate * SLOWEST_USED / 2 &&
@@ -242,7 +242,8 @@ static struct request *first_with_unasked_bytes(const struct request_queue *queu
     return request;
 }
 
-/* Sent eagerly, a short payload would not wait for all of a long one, so it must not here either. */
+/* Sent eagerly, a short payload would not wait for all of a long one, so long and short payloads take
+ * turns here too. */
 static struct request *next_to_ask_for(const struct stripes *stripes)
 {
     bool long_has_turn = stripes->short_run >= CHUNK_MOST;

@@ -1,7 +1,7 @@
 /* Messages: matching, the eager protocol with its credit, and the rendezvous.
  *
- * A function that is named like a tp_ function keeps its contract. One that gets a payload takes it over,
- * also when it fails. A handler of a record returns what is wrong with the record, or NULL. */
+ * A function that is named like a tp_ function keeps that function's contract. A function that gets a payload
+ * takes it over, even on failure. A handler of a record returns what is wrong with the record, or NULL. */
 #ifndef ENGINE_TAG_TAG_H
 #define ENGINE_TAG_TAG_H
 
@@ -35,9 +35,9 @@ struct credit {
 
 struct throttle {
     bool active;        /* we are throttling the peer */
-    bool blocks_inject; /* and it has said that this stops an injected message */
-    uint64_t
-        reported_at; /* the channel's `acknowledged` plus 1 when we last sent INJECT_BLOCKED; 0 if never */
+    bool blocks_inject; /* the peer has said that the throttle blocks an injected message */
+    /* The channel's `acknowledged` plus 1 when we last sent INJECT_BLOCKED; 0 if we never have. */
+    uint64_t reported_at;
 };
 
 /* The least window of an ACK, in records. */
@@ -61,10 +61,10 @@ struct matching {
     struct match_queue posted[2], unexpected[2];
     struct match_list claimed;
     uint64_t limit;         /* TRANSPORT_UNEXPECTED_LIMIT */
-    uint64_t held, granted; /* of it: bytes in unexpected messages, and promised to peers as credit */
+    uint64_t held, granted; /* bytes in unexpected messages, and bytes promised to peers as credit */
     TAILQ_HEAD(, credit) credit_holders; /* by the age of their latest grant */
     TAILQ_HEAD(, rts) to_buffer;         /* unexpected RTSs that would have been eager */
-    uint64_t eager_until;                /* until when each of those is buffered at once */
+    uint64_t eager_until;                /* until then, those RTSs are buffered at once */
     uint64_t frames_at_sweep;
     unsigned quiet_sweeps;   /* in a row, in which the caller polled and nothing was sent */
     bool throttling, probed; /* some peer is throttled; a probe has found nothing since the last sweep */
@@ -80,9 +80,9 @@ enum { RENDEZVOUS_SIZE_CLASSES = 3 };
 
 /* The rendezvous with one peer. */
 struct rendezvous_state {
-    struct request_queue streams;   /* have DATA records to send */
-    struct request_queue transfers; /* have a provider's get() or put() to start */
-    int transferring;               /* have one under way */
+    struct request_queue streams;   /* requests with DATA records to send */
+    struct request_queue transfers; /* requests with a provider's get() or put() to start */
+    int transferring;               /* how many requests have a transfer under way */
     size_t bytes_expected;          /* asked for by CTS, and yet to come */
     struct transfer_timing {
         uint32_t *cost; /* in a chooser, or NULL */
@@ -119,8 +119,8 @@ void send_reply_arrived(struct peer_state *state);
 /* ---- receive.c ---- */
 
 void receive_init(tp_endpoint *endpoint);
-/* The short path: posts a receive with nothing to match or to connect. False if it must take receive_post().
- */
+/* The short path: posts a receive that has no message to match and no peer to connect to. Returns false if
+ * receive_post() is needed. */
 bool receive_post_short(tp_endpoint *endpoint, const struct pattern *pattern, void *buffer, size_t length,
                         unsigned flags, void *context);
 int receive_post(tp_endpoint *endpoint, const struct pattern *pattern, struct payload *payload,
@@ -169,8 +169,8 @@ void multi_receive_finish_piece(tp_endpoint *endpoint, struct request *piece);
 
 /* Handles a SHORT record, whose `length` has been filled in. */
 const char *deliver_short(struct peer_state *state, const struct header *header, const void *bytes);
-/* The fast path of the same, which also counts the record. Returns false, having done nothing, unless the
- * oldest tagged receive matches and needs only a copy and a completion. */
+/* The fast path of deliver_short(), which also counts the record. Returns false, having done nothing, unless
+ * the oldest tagged receive matches and needs only a copy and a completion. */
 bool deliver_to_oldest(struct peer_state *state, const struct header *header, const void *bytes);
 /* Handles an EAGER or RTS header, and tells the channel where the payload goes. */
 const char *deliver_header(struct peer_state *state, const struct header *header,
@@ -187,15 +187,15 @@ void deliver_accept_rts(struct request *request, struct peer_state *state, const
 
 /* ---- unexpected.c ---- */
 
-/* Queues a message that nothing matches, without its payload. Without memory: NULL, and the peer is given up.
- */
+/* Queues a message that no receive matches, without its payload. If out of memory, gives the peer up
+ * and returns NULL. */
 tp_message *unexpected_add(struct peer_state *state, const struct header *header,
                            const tp_window *remote_key);
-/* Its payload has all come, or never will. */
+/* The message's payload has all come, or never will. */
 void unexpected_payload_ended(tp_message *message, bool whole);
 /* Gives a receive a message that is in no queue any more. */
 void unexpected_deliver(tp_endpoint *endpoint, struct request *request, tp_message *message);
-/* Copies out the messages whose payloads ended on the progress thread, which could not. */
+/* Copies to their receives the messages that the progress thread finished, but was not allowed to copy. */
 void unexpected_deliver_deferred(struct peer_state *state);
 void unexpected_describe(const tp_message *message, tp_completion *result);
 /* The part of the limit that is neither held nor promised. */
@@ -216,7 +216,7 @@ void unexpected_free_all(tp_endpoint *endpoint);
 void credit_link_up(struct peer_state *state);
 /* An eager payload has come. Returns false if the peer had no credit for it. */
 bool credit_spend(struct peer_state *state, size_t length);
-/* Grants more if need be, once that payload has been matched or queued. */
+/* Grants more if need be, once an eager payload has been matched or queued. */
 void credit_replenish(struct peer_state *state, size_t length);
 /* The peer has sent an RTS for lack of credit. */
 void credit_ran_short(struct peer_state *state, size_t length);
@@ -224,7 +224,7 @@ void credit_recall_idle(tp_endpoint *endpoint);
 /* Gives the peer back all the credit that we have from it. */
 void credit_return(struct peer_state *state);
 const char *credit_on_return(struct peer_state *state, uint64_t amount);
-/* Takes back what a failed peer had. */
+/* Takes back the credit of a failed peer. */
 void credit_close(struct peer_state *state);
 
 /* ---- throttle.c ---- */
@@ -244,8 +244,8 @@ void throttle_sweep(tp_endpoint *endpoint);
 void rendezvous_init(tp_endpoint *endpoint);
 /* Whether this payload, being from tp_alloc(), moves faster by remote key than eagerly. */
 bool rendezvous_is_faster(const struct request *request);
-/* Whether the provider would rather have this payload fetched, to spare its buffers. Ask once for a payload.
- */
+/* Whether the provider would rather have this payload fetched, to spare its buffers. Ask only once
+ * for each payload. */
 bool rendezvous_is_preferred_by_provider(const struct request *request);
 /* Whether the peer has said that a payload of this length is faster striped than eagerly. */
 bool rendezvous_gains_from_rails(const struct request *request);

@@ -1,13 +1,14 @@
 /* Flow control for what needs no credit: small messages, and the completions of puts.
  *
- * Past the limit, the receiver's ACKs tell a peer with a long backlog to throttle. The peer's small messages
- * still travel, so a program that waits for a later one cannot deadlock, but each send completes only when it
- * is matched or there is room again. An injected message has no completion to hold back, so it gets TP_RETRY.
- */
+ * Past the limit, the receiver's ACKs tell a peer with a long backlog to throttle. The peer's small
+ * messages still travel, so a program that waits for a later one cannot deadlock, but each send completes
+ * only when it is matched or there is room again. An injected message has no completion to hold back, so
+ * it gets TP_RETRY. */
 #include "engine/endpoint.h"
 
 enum {
-    /* Every peer may have this many waiting, and all together this many bytes, whatever the limit. */
+    /* Whatever the limit, a peer is throttled only with more than PEER_ALLOWANCE messages waiting, and only
+     * while all peers' messages together take more than LEAST_THRESHOLD bytes. */
     PEER_ALLOWANCE = 256,
     LEAST_THRESHOLD = 4 << 20,
     WINDOW_MAX = 16384,
@@ -20,8 +21,8 @@ static uint64_t threshold(const struct matching *matching)
     return MAX(MAX(matching->limit, LEAST_THRESHOLD), matching->raised_limit);
 }
 
-/* A peer overshoots by up to a window before it hears of the throttle. All together get a quarter of the
- * limit. */
+/* A peer overshoots by up to a window before it hears of the throttle. So all peers' windows together cover a
+ * quarter of the limit. */
 uint32_t throttle_window(const tp_endpoint *endpoint)
 {
     uint64_t records = threshold(&endpoint->matching) / 4 / (sizeof(tp_message) + SMALL_MESSAGE_MAX) /
@@ -77,7 +78,8 @@ void throttle_release(tp_peer *peer, size_t bytes)
 
 void throttle_inject_blocked(struct peer_state *state)
 {
-    /* Once for each of the peer's records, as each lifting and renewal of the throttle takes some. */
+    /* Report again only after the peer has acknowledged more records. By then it may have lifted and renewed
+     * the throttle, which clears our earlier report. */
     if (state->throttle.reported_at != state->channel.acknowledged + 1)
         channel_send_control(&state->channel, &(struct header){.type = RECORD_INJECT_BLOCKED});
     state->throttle.reported_at = state->channel.acknowledged + 1;

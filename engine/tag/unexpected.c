@@ -1,9 +1,9 @@
 /* Messages that came before their receives: keeping them, buffering their payloads, and handing them over. */
 #include "engine/endpoint.h"
 
-/* An RTS that asks for a fetch is buffered once the endpoint has sent nothing for so many sweeps, or at such
- * an age. A stall means that the program relies on buffering, so for a while every RTS is then buffered at
- * once. */
+/* An RTS that asks for a fetch is buffered once the endpoint has sent nothing for STALLED_SWEEPS, or once the
+ * RTS is OLDEST_SWEEPS old. A stall means that the program relies on buffering, so for BUFFERING_PERIOD every
+ * RTS is then buffered at once. */
 enum { STALLED_SWEEPS = 4, OLDEST_SWEEPS = 25 };
 static const uint64_t BUFFERING_PERIOD = 20 * SECOND;
 
@@ -88,8 +88,8 @@ void unexpected_buffered(tp_endpoint *endpoint, struct request *request)
     request_free(endpoint, request);
 }
 
-/* A sender that talks to many at once asks for a fetch. Buffering all of those would cost each rank
- * megabytes. */
+/* A sender that talks to many peers at once asks for a fetch. Buffering all those payloads would cost each
+ * rank megabytes, so they wait for their receives. */
 static bool waits_for_receive(const struct matching *matching, const tp_message *message)
 {
     return (message->flags & WIRE_FETCH) && clock_now() >= matching->eager_until;
