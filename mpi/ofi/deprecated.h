@@ -1,5 +1,5 @@
-/* Flags that programs may still pass, but at whose names libfabric 2's headers warn with no way to stop it.
- */
+/* Flags that programs may still pass. libfabric 2's headers warn wherever their names are used, and the
+ * warning cannot be turned off. */
 #ifndef OFI_DEPRECATED_H
 #define OFI_DEPRECATED_H
 

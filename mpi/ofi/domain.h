@@ -21,7 +21,7 @@
 struct domain {
     struct fid_domain fid;
     bool locks;
-    bool in_use; /* one of its endpoints is, or was */
+    bool in_use; /* one of its endpoints is, or was, `in_use` */
     struct {
         unsigned reads_until_check, checks;
         long tick;          /* the kernel's, at the last check */
@@ -69,7 +69,7 @@ int watched_init(struct watched *watched, struct fid_domain *domain, struct fid 
 struct watched *watched_of(struct fid *fid);
 /* -FI_EBUSY while something is bound to it. */
 int watched_close(struct watched *watched);
-/* These two take the lock. */
+/* watched_control() and watched_trywait() take the lock. */
 int watched_control(struct fid *fid, int command, void *argument);
 int watched_trywait(struct watched *watched);
 

@@ -55,7 +55,7 @@ void operations_cancel(struct endpoint *endpoint, void *context)
     struct operation *operation;
     TAILQ_FOREACH (operation, &endpoint->receives, in_receives) {
         if (operation->entry.op_context == context && tp_cancel(endpoint->native, operation) == TP_OK) {
-            /* The next search need not pass it again. */
+            /* Takes the cancelled receive off the list, so that the next search need not pass it. */
             domain_progress(endpoint->domain);
             return;
         }
@@ -260,7 +260,8 @@ void domain_progress(struct domain *domain)
     poll_endpoints(domain, true);
 }
 
-/* For as long as the kernel's tick moves between checks, the caller reads seldom, and each read polls. */
+/* Whether this read is to poll the endpoints that are not in use. While the kernel's tick moves between
+ * checks, the caller reads seldom, so every read polls them. */
 static bool unused_endpoints_are_due(struct domain *domain)
 {
     if (domain->unused.reads_until_check) {

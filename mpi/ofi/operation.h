@@ -16,7 +16,8 @@ struct operation {
     unsigned char binding;
     struct endpoint *endpoint; /* NULL while on the free list, and once the endpoint has closed */
     tp_peer *source;
-    /* Success gives an entry too. Beside `status`, the two would be read in one load, which stalls. */
+    /* Success gives an entry too. This member is kept away from `status`: the compiler would read both in one
+     * load, which stalls. */
     bool reported;
     TAILQ_ENTRY(operation) in_receives;
     size_t overflow; /* with TP_ERR_TRUNCATED */

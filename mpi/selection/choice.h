@@ -8,7 +8,7 @@
 /* Under TRANSPORT_LOG=debug, a site default that leaves a job to its MPI prints this and the reason. */
 #define DECLINED "libtransport: the MPI keeps its own transport: "
 
-/* Under TRANSPORT_LOG=debug, it prints this and the route when it takes the job. */
+/* Likewise, a site default that takes a job prints this and the route. */
 #define SELECTED "libtransport: the site default selects "
 
 /* Whether TRANSPORT_DISABLE is on. */
@@ -16,8 +16,8 @@ bool is_disabled(void);
 
 bool list_has(const char *list, char separator, const char *item);
 
-/* Whether a comma list lets an item through. "a,b" admits only those, "^a,b" all others, and NULL or "" all.
- */
+/* Whether a comma list lets an item through. "a,b" admits only a and b, and "^a,b" all others. NULL and
+ * "" admit everything. */
 bool list_admits(const char *list, const char *item);
 
 /* Whether an entry of the environment, NAME=VALUE, is one of USER_VARIABLES. */
@@ -27,8 +27,8 @@ bool is_user_variable(const char *entry);
 void log_verdict(const char *verdict, const char *detail);
 
 /* Writes the path of lib/transport/NAME to `path`, which holds PATH_MAX bytes. The caller is a module in
- * another folder there, which may have been loaded through a symbolic link. False if there is no such file.
- */
+ * another folder there, which may have been loaded through a symbolic link. False if there is
+ * no such file. */
 bool find_module(const char *name, char *path);
 
 #endif

@@ -4,7 +4,8 @@
  * FI_PROVIDER cannot do this, since libfabric reads it before any code of ours can see TRANSPORT_DISABLE.
  * Without it these MPIs take the first good provider, and libfabric lists its own first. But of two providers
  * with one name it shows only the later version. So this module offers ours, and an empty provider in place
- * of each of those. libfabric takes one provider from a file, so the module has a link for each. */
+ * of each of libfabric's own. libfabric takes one provider from a file, so the module has a symbolic
+ * link for each. */
 #include <dlfcn.h>
 #include <glob.h>
 #include <limits.h>
@@ -49,7 +50,8 @@ static bool mpi_has_symbol(const char *name)
 
 static get_info *get_full_info;
 
-/* In place of the variables that keep Intel MPI's windows on messages, which it has read by now. */
+/* Hides RMA and atomics, so that Intel MPI runs its windows on messages. The variables that would do so
+ * (settings.h) come too late: Intel MPI has read them by now. */
 static int get_info_without_rma(uint32_t version, const char *node, const char *service, uint64_t flags,
                                 const struct fi_info *hints, struct fi_info **info)
 {
@@ -70,7 +72,7 @@ static const char *select_provider(struct fi_provider **provider)
         return "FI_PROVIDER or I_MPI_OFI_PROVIDER names another provider";
     if (!find_module("ofi/libtransport-fi.so", path))
         return "libtransport's libfabric provider is not installed";
-    if (!dlopen(path, RTLD_LAZY | RTLD_NOLOAD)) { /* else its own folder came earlier in the search path */
+    if (!dlopen(path, RTLD_LAZY | RTLD_NOLOAD)) { /* else libfabric has loaded our provider by itself */
         for (const struct setting *setting = mpich_on_libfabric; setting->name; setting++)
             if (setting->rule == TUNING && setting->value)
                 setenv(setting->name, setting->value, false);
@@ -110,7 +112,8 @@ static struct fi_provider *empty_provider(size_t index)
 /* ---- Any other process ---- */
 
 /* With FI_PROVIDER_PATH set, libfabric no longer looks for the provider files that came with it, and Intel's
- * has no others. If only the site default has set it, those files are offered from here. */
+ * libfabric has no built-in providers. So if only the site default has set the path, each call offers one of
+ * those files' providers. */
 static struct fi_provider *bundled_provider(const void *in_libfabric, size_t index)
 {
     const char *path = getenv("FI_PROVIDER_PATH");
@@ -128,7 +131,7 @@ static struct fi_provider *bundled_provider(const void *in_libfabric, size_t ind
     return provider;
 }
 
-/* libfabric calls this once for the module, and once for each link to it. */
+/* The entry point. libfabric calls it once for the module, and once for each symbolic link to the module. */
 FI_EXT_INI
 {
     static size_t calls;

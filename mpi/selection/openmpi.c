@@ -1,7 +1,7 @@
 /* The site default for Open MPI: a component that decides, as a rank starts, whether the job goes on
  * libtransport. If so, it shows Open MPI the real components and sets what `transportctl run` would have set.
- * If not, it changes nothing. Any Open MPI may load it, so it uses neither their headers nor their libraries.
- */
+ * If not, it changes nothing. Any version of Open MPI may load this component, so it is built without Open
+ * MPI's headers and libraries. */
 #include <dlfcn.h>
 #include <limits.h>
 #include <stdint.h>
@@ -87,7 +87,8 @@ static bool is_monitored(void)
     return strcmp(level, "0") != 0;
 }
 
-/* For the parameters that Open MPI has read before it loads any component. */
+/* Zeroes a parameter that is still at its default. This is for those that Open MPI reads before it loads any
+ * component, when it is too late to set a variable. */
 static void clear_unless_chosen(const char *name, size_t size)
 {
     int source;
@@ -103,7 +104,8 @@ static bool names_components(const struct setting *setting)
     return list_has("OMPI_MCA_pml OMPI_MCA_mtl OMPI_MCA_osc OMPI_MCA_btl", ' ', setting->name);
 }
 
-/* Whether a list of components is ours, or only excludes components that we do not need. */
+/* Whether the user's list of components equals the setting's, or is a list of exclusions that does
+ * not name `transport`. */
 static bool agrees_with(const struct setting *setting, const char *chosen)
 {
     char needed[64];
@@ -189,7 +191,7 @@ static const char *select_components(const char *series)
     return NULL;
 }
 
-/* The component is in libmpi or in a file of its own. */
+/* Open MPI's `ofi` MTL is in libmpi or in a file of its own. */
 static bool has_libfabric_layer(void)
 {
     char file[PATH_MAX];
@@ -198,7 +200,7 @@ static bool has_libfabric_layer(void)
     return dlsym(open_mpi, "mca_mtl_ofi_component") || access(file, R_OK) == 0;
 }
 
-/* Only the allocation tells: a job that starts on one node may spawn ranks on others. */
+/* Asks Slurm, not the job's layout: a job that starts on one node may spawn ranks on others. */
 static bool stays_on_one_node(void)
 {
     const char *nodes = getenv("SLURM_JOB_NUM_NODES");
@@ -230,7 +232,8 @@ static const char *select_libfabric(const char *no_components)
 static const char *select_route(void)
 {
     char version[VERSION_TEXT_SIZE] = "";
-    /* The default's path hides the user's own, and that of `transportctl run`. */
+    /* The site default's component path overrides the user's own and that of `transportctl run`, so the
+     * overridden path is added here. */
     const char *own_path = getenv(COMPONENT_PATH);
     if (open_mpi && own_path && *own_path && getenv(DEFAULT_COMPONENT_PATH))
         CALL(mca_base_component_repository_add, (const char *), own_path);

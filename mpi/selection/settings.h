@@ -66,7 +66,8 @@ static const struct setting open_mpi_4_on_components[] = {OUR_COMPONENTS, {0}};
 
 static const struct setting open_mpi_5_on_components[] = {
     OUR_COMPONENTS,
-    /* Unless this is set, the launcher hands Open MPI's path to PMIx too, which warns of every file in it. */
+    /* Without this variable, the launcher hands Open MPI's path to PMIx too, and PMIx warns of every file
+     * that it finds there. */
     {"PMIX_MCA_mca_base_component_path", ":", TUNING},
     {0},
 };
@@ -85,7 +86,7 @@ static const struct setting open_mpi_5_on_libfabric[] = {
     {"OMPI_MCA_mtl_ofi_provider_include", "transport", GUARDED},
     {"OMPI_MCA_btl_ofi_provider_include", "transport", GUARDED},
     NO_FOREIGN_COLLECTIVES,
-    /* Its cache of registrations aborts a program that frees a window's memory before the window. */
+    /* Open MPI's cache of registrations aborts a program that frees a window's memory before the window. */
     {"OMPI_MCA_mpi_leave_pinned", "0", TUNING},
     {0},
 };
@@ -102,8 +103,8 @@ static const struct setting mpich_on_libfabric[] = {
 
 static const struct setting intel_mpi_on_libfabric[] = {
     OUR_PROVIDER,
-    /* On libfabric's RMA it fails a put that is shorter than its target type, and writes to shared windows
-       with a key that it never registered. */
+    /* On libfabric's RMA, Intel MPI fails a put that is shorter than its target type, and writes to shared
+     * windows with a key that it never registered. */
     {"MPIR_CVAR_CH4_OFI_ENABLE_RMA", "0", TUNING},
     {"MPIR_CVAR_CH4_OFI_ENABLE_ATOMICS", "0", TUNING},
     {"FI_PROVIDER", "transport", GUARDED},

@@ -35,11 +35,10 @@ tp_tag_format mpich_tag_format(const struct mpich_caller *mpich)
                                << (mpich->tag_bits == INTEL_TAG_BITS ? INTEL_ACK_BIT : MPICH_ACK_BIT)};
 }
 
-/* MPI_Dist_graph_create probes for a message from any source, and then receives from
- * any source with the probed length. Between the two it polls its shared memory once. If the probe found a
- * message of ours and that poll finds a local one, such as the rank's own, the receive takes the local one,
- * and edges are miscounted. So these probes miss for a while, during which the MPI empties its shared-memory
- * queue. */
+/* MPI_Dist_graph_create probes for a message from any source, and then receives from any source with the
+ * probed length. Between the two it polls its shared memory once. If the probe found a message of ours and
+ * that poll finds a local one, such as the rank's own, the receive takes the local one, and edges are
+ * miscounted. So these probes miss for a while, during which the MPI empties its shared-memory queue. */
 bool mpich_delays_peek(struct mpich_caller *mpich, uint64_t tag, uint64_t ignore)
 {
     uint64_t mpi_tag = (tag | ignore) & ((UINT64_C(1) << mpich->tag_bits) - 1);

@@ -91,8 +91,8 @@ void openmpi_start_btls(const void *caller)
         start(false, *thread_multiple);
 }
 
-/* This is the format for a provider with CQ data and directed receives, unless mtl_ofi_tag_mode asks for
- * another. */
+/* The MTL's format for a provider with CQ data and directed receives, unless mtl_ofi_tag_mode asks
+ * for another format. */
 tp_tag_format openmpi_tag_format(const void *caller)
 {
     const char *mode = getenv("OMPI_MCA_mtl_ofi_tag_mode");
@@ -126,7 +126,8 @@ void openmpi_install_workarounds(const void *caller, const struct domain *domain
     if (is_known(library_symbol(caller, "mca_pml_cm_component"), 2, 1))
         threads_stop_spinning(domain);
 
-    /* The BTL's own function calls this one, and then sleeps a second for the sake of another provider. */
+    /* The BTL's own close function calls opal_common_ofi_close(), and then sleeps a second for the sake of
+     * another provider. So it is replaced. */
     struct mca_component *btl = library_symbol(caller, "mca_btl_ofi_component");
     int (*close_libfabric)(void) = library_symbol(caller, "opal_common_ofi_close");
     if (is_known(btl, 3, 3) && close_libfabric)

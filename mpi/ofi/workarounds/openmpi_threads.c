@@ -18,8 +18,8 @@ struct pml {
 
 static const struct domain *mtl_domain;
 
-/* The MTL's blocking send spins by itself, whereas a thread that waits for a request sleeps while another
- * polls. */
+/* The MTL's blocking send spins by itself, whereas a thread that waits for a request sleeps
+ * while another polls. */
 static int isend_and_wait(SEND_PARAMETERS)
 {
     const struct pml *pml = openmpi.mca_pml;

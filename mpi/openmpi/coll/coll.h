@@ -22,9 +22,9 @@ enum {
 /* The groups into which a large node is split, so that no rank reads a slot of every other. */
 struct groups {
     int count;    /* 0 if the node is not split */
-    int own;      /* this rank's */
-    int size;     /* of that one */
-    int *members; /* their indexes in the node, rising */
+    int own;      /* the index of this rank's group */
+    int size;     /* of this rank's group */
+    int *members; /* of this rank's group: indexes in the node, rising */
 };
 
 struct nodes {
@@ -42,12 +42,12 @@ struct nodes {
 typedef struct coll_module {
     union {
         mca_coll_base_module_t base;
-        char room[sizeof(mca_coll_base_module_t) + 8 * sizeof(void *)]; /* it grew within the 5.0 series */
+        char room[sizeof(mca_coll_base_module_t) + 8 * sizeof(void *)]; /* `base` grew within Open MPI 5.0 */
     };
     enum { UNTRIED, STOCK_ONLY, READY } state;
     unsigned calls;   /* while UNTRIED */
     uint64_t id;      /* of the set-up, the same on all its ranks */
-    uint64_t members; /* a hash of their names */
+    uint64_t members; /* a hash of the ranks' process names */
     struct segment segment;
     struct groups groups;
     struct nodes nodes;

@@ -228,7 +228,7 @@ int coll_alltoall(const void *in, int in_count, ompi_datatype_t *in_type, void *
     if (in == MPI_IN_PLACE)
         from = to;
     int ranks = ompi_comm_size(comm);
-    bool many = ranks > FEW_RANKS; /* then setting up costs less than linking every pair even once */
+    bool many = ranks > FEW_RANKS; /* if so, set up at once: that costs less than linking every pair */
     if (!is_ours(module, comm, from, to, many ? MANY_BLOCKS_MAX : BLOCK_MAX, many))
         return CALL_STOCK(module, alltoall, in, in_count, in_type, out, out_count, out_type, comm);
     int turns = (int)(STEP_PER_RANK / packed_size(from));

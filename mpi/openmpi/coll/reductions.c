@@ -12,8 +12,8 @@ enum {
     PART_LEAST = 2 << 10
 };
 
-/* Keeps the gaps in `to`. Only MINLOC's and MAXLOC's pairs have any, and reducing one with itself copies it.
- */
+/* Leaves the gaps in `to` unwritten. Only the pairs of MINLOC and MAXLOC have gaps, and reducing a pair with
+ * itself copies it. */
 static void copy_result(const struct reduction *reduction, const char *from, char *to, size_t count)
 {
     const ompi_datatype_t *element = reduction->element;
@@ -63,7 +63,8 @@ static inline void combine(struct segment *segment, const struct reduction *redu
 
 /* ---- Whole arrays: each rank that needs the result reads those of all ranks, or of all groups ---- */
 
-/* The last rank to arrive does it, so that on a shared CPU nobody waits for one more turn of another. */
+/* The last rank of a group to arrive combines the group's arrays. A fixed rank might, on a shared CPU, have
+ * to be scheduled once more. */
 static void combine_group_if_last(coll_module *module, const struct reduction *reduction)
 {
     struct segment *segment = &module->segment;
@@ -92,8 +93,8 @@ static inline struct operands contribute(coll_module *module, const struct reduc
         step_reserve_for_exchange(segment, slots, reduction->size);
     else
         step_reserve(segment, 0, slots, reduction->size);
-    /* In place, combining the first two operands overwrites `in`, so later ranks read their copy in the slot.
-     */
+    /* With MPI_IN_PLACE, combining the first two operands overwrites `in`. So the ranks after the second read
+     * their operand from the slot. */
     bool reads_own = !groups && (reduction->in != reduction->out || index <= 1);
     if (!(is_sole_reader && reads_own) && step_may_write(segment)) {
         if (reduction->size)

@@ -150,8 +150,8 @@ static uint64_t hash_members(ompi_communicator_t *comm)
 
 enum agreement { SET_UP, REUSE_SPARE, ALL_ALONE };
 
-/* Collective. A spare is reused only if every rank offers the same one. Each left that one after the same
- * step. */
+/* Collective. A spare is reused only if every rank offers the same spare. All ranks retired it after the same
+ * step, so they are still in step. */
 static enum agreement agree(coll_module *module, ompi_communicator_t *comm, bool is_allowed)
 {
     module->members = hash_members(comm);

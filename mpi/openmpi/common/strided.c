@@ -9,7 +9,7 @@
 #include <immintrin.h>
 #endif
 
-/* From here on, a block is worth a call. */
+/* A block of at least this length is worth a call to copy_long(). */
 enum { LONG_BLOCK = COPY_LONG_MINIMUM };
 
 struct row {
@@ -19,7 +19,7 @@ struct row {
     size_t block, count;
 };
 
-/* Such a vector goes in one register where the CPU has one that wide; memcpy() would go in halves. */
+/* A four_words moves in one register where the CPU has one that wide; memcpy() would move it in halves. */
 typedef uint64_t four_words __attribute__((vector_size(32), aligned(1), may_alias));
 typedef uint64_t two_words __attribute__((vector_size(16), aligned(1), may_alias));
 typedef uint32_t four_ints __attribute__((vector_size(16), aligned(1), may_alias));

@@ -1,5 +1,5 @@
 /* Regular layouts: one block of bytes, repeated at a few nested strides. Vectors, subarrays and resized types
- * are such. Everything here is for host memory, keeps no state, and may run on any thread. */
+ * are regular. Everything here is for host memory, keeps no state, and may run on any thread. */
 #ifndef COMMON_STRIDED_H
 #define COMMON_STRIDED_H
 
@@ -7,7 +7,7 @@
 
 enum { STRIDED_LEVELS_MAX = 4 };
 
-/* It holds no pointer, so it may be sent to another process. */
+/* A layout holds no pointer, so it may be sent to another process. */
 struct strided {
     ptrdiff_t offset; /* of the first byte packed, from the buffer's base */
     size_t block;     /* bytes; never 0 */

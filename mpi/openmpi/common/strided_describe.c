@@ -4,7 +4,7 @@
 
 #include <opal/datatype/opal_datatype_internal.h>
 
-/* It is read for every operation, so a long one is left to the convertor. */
+/* A description is read for every operation, so a longer one than this is left to the convertor. */
 enum { ENTRIES_MAX = 32 };
 
 static bool repeat(struct strided *layout, size_t count, ptrdiff_t stride)
@@ -75,7 +75,8 @@ static bool read_description(const dt_type_desc_t *description, struct strided *
            read_items(description->desc, description->desc + description->used, out);
 }
 
-/* The optimised description merges a list of even displacements, but also fuses the ends of adjacent rows. */
+/* Tries both of Open MPI's descriptions. The optimised one merges a list of evenly spaced blocks, but also
+ * fuses the ends of adjacent rows, which hides their regularity. */
 bool strided_describe(const ompi_datatype_t *type, size_t count, struct strided *out)
 {
     const opal_datatype_t *opal = &type->super;

@@ -55,7 +55,7 @@ static inline bool is_plain_memory(const void *base, size_t count, const ompi_da
     return is_contiguous(type, count) && !(devices_in_use && count && is_on_device(base));
 }
 
-/* Whether it is a regular layout in host memory, which is then described. */
+/* Whether the buffer is a regular layout in host memory. If so, fills in `layout`. */
 static inline bool buffer_is_strided(struct typed_buffer buffer, struct strided *layout)
 {
     return strided_describe(buffer.type, buffer.count, layout) &&

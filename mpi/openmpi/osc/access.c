@@ -30,7 +30,7 @@ ALWAYS_INLINE void copy(void *to, const void *from, size_t size)
         memmove(to, from, size);
 }
 
-/* A rank may access its own window, so the two may overlap. */
+/* `to` and `from` may overlap, since a rank may access its own window. */
 ALWAYS_INLINE void copy_payload(void *to, const void *from, size_t size)
 {
     uintptr_t distance = (uintptr_t)to - (uintptr_t)from;
@@ -40,7 +40,7 @@ ALWAYS_INLINE void copy_payload(void *to, const void *from, size_t size)
         copy(to, from, size);
 }
 
-/* `result` may be NULL. Returns false if it must take the general way. */
+/* `result` may be NULL. Returns false, having done nothing, if the accumulation must take the general way. */
 ALWAYS_INLINE bool accumulate_mapped(struct window *window, const void *origin, void *result, int rank,
                                      ptrdiff_t displacement, int count, ompi_datatype_t *type, MPI_Op op)
 {
@@ -67,7 +67,8 @@ static bool buffer_fits(struct typed_buffer buffer, ptrdiff_t offset, ptrdiff_t 
     return offset >= -type->true_lb - MIN(last, 0) && offset <= size - type->true_ub - MAX(last, 0);
 }
 
-/* As with a message, the data may be less than their destination holds. */
+/* Checks an access, and sets its offset in the target's part. As with a message, the data may be shorter
+ * than their destination. */
 static int check(const struct target *target, struct access *access, ptrdiff_t displacement)
 {
     size_t size = packed_size(access->remote);

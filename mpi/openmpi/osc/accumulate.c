@@ -41,8 +41,8 @@ MPI_Op op_numbered(unsigned number)
     return number < OPS ? ops[number] : NULL;
 }
 
-/* The holder calls nothing that could wait for us, so this need not poll, and may run in the library's
- * thread. */
+/* Waits until the lock looks free. Its holder never waits for another rank, so no polling is needed, and the
+ * library's thread may call this function too. */
 __attribute__((noinline)) void accumulate_yield(struct locks *locks)
 {
     for (unsigned spins = 0; atomic_load_explicit(&locks->accumulating, memory_order_relaxed); spins++) {

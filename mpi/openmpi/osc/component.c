@@ -14,8 +14,8 @@ static void destroy(struct window *window)
     free(window);
 }
 
-/* Windows that the program left behind are freed by each rank in its own order, after MPI_Finalize's barrier.
- */
+/* During MPI_Finalize there is no fence: its barrier has passed, and each rank frees the program's leftover
+ * windows in an order of its own. */
 static int free_window(ompi_win_t *win)
 {
     struct window *window = window_of(win);
@@ -35,8 +35,8 @@ static info_text accept_hint(opal_infosubscriber_t *win, info_text key, info_tex
     return value;
 }
 
-/* The standard's hints only allow shortcuts, so any value is honoured. MPI_Win_get_info reports these keys.
- */
+/* Makes MPI_Win_get_info report the standard's hints. They only permit shortcuts, so ignoring them
+ * honours any value. */
 static void accept_hints(ompi_win_t *win)
 {
     static const info_text defaults[][2] = {{"no_locks", "false"},
@@ -74,7 +74,7 @@ static int create_window(ompi_win_t *win, void **base, size_t size, int unit, om
     fill_in_epochs(&window->module);
     OBJ_CONSTRUCT(&window->mutex, opal_mutex_t);
 
-    /* A duplicate would run the user's attribute callbacks. */
+    /* Not ompi_comm_dup(), which would run the user's attribute callbacks. */
     int error = ompi_comm_create(comm, comm->c_local_group, &window->comm);
     if (!error)
         error = PMPI_Comm_set_errhandler(window->comm, MPI_ERRORS_RETURN);

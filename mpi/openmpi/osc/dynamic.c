@@ -3,7 +3,7 @@
 
 struct attachment {
     uintptr_t start, end;
-    tp_region *region; /* NULL for a small one */
+    tp_region *region; /* NULL if only invocations reach this memory */
     uint64_t key;
 };
 
@@ -47,7 +47,8 @@ static bool insert(struct attachments *attachments, struct attachment attachment
     return true;
 }
 
-/* The library is never called with the mutex held, because its thread takes them in the other order. */
+/* The library is never called with the mutex held: its thread takes the endpoint's lock and then the mutex,
+ * so the two could deadlock. */
 int window_attach(ompi_win_t *win, void *base, size_t size)
 {
     struct window *window = window_of(win);
@@ -101,7 +102,8 @@ static bool covers(const struct attachments *attachments, uintptr_t start, uintp
     return start >= end;
 }
 
-/* What lies between the runs need not be attached, though it mostly is. */
+/* Tries the segment's whole span first, which is usually attached. Failing that, checks each run, since the
+ * gaps need not be. */
 bool is_attached(struct window *window, const struct segment *segment)
 {
     const struct attachments *attachments = &window->attachments;

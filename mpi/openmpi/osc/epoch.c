@@ -6,8 +6,9 @@ enum { SYNCHRONISATIONS_PER_POLL = 64 };
 
 /* ---- Flushes ---- */
 
-/* Some synchronisations poll, so that a rank that loops on one gives way on a shared CPU, and advances its
- * messages. If all did, that would be most of their cost. */
+/* Waits for `pending`, which may be NULL, and returns the window's error. One call in
+ * SYNCHRONISATIONS_PER_POLL also polls, so that a rank that loops on a flush gives way on a shared CPU, and
+ * advances its messages. Polling in every call would be most of the cost. */
 ALWAYS_INLINE int synchronise(struct window *window, struct pending *pending)
 {
     unsigned count = atomic_load_explicit(&window->synchronisations, memory_order_relaxed) + 1;
@@ -21,7 +22,7 @@ ALWAYS_INLINE int synchronise(struct window *window, struct pending *pending)
     return OPAL_UNLIKELY(window->error) ? atomic_exchange(&window->error, MPI_SUCCESS) : MPI_SUCCESS;
 }
 
-/* A rank that watches its own part with this waits for operations that it may have to serve. */
+/* MPI_Win_sync. A rank may loop on it until its own part changes, so it must serve other ranks' accesses. */
 static int synchronise_memory(ompi_win_t *win)
 {
     struct window *window = window_of(win);
@@ -75,7 +76,7 @@ static void set_state(struct target *target, enum target_state state)
     atomic_store_explicit(&target->state, state, memory_order_release);
 }
 
-/* Any other epoch shows that the last fence opened none. */
+/* A fence may or may not open an epoch. A lock or MPI_Win_start after it shows that it opened none. */
 static void end_fence_epoch(struct window *window)
 {
     atomic_store_explicit(&window->all_open, false, memory_order_relaxed);

@@ -1,4 +1,5 @@
-/* Serving an invocation. This may run in the library's thread, so it calls neither the library nor MPI. */
+/* Serving an invocation. The library's thread may run this code, which therefore calls neither the
+ * library nor MPI. */
 #include "osc.h"
 
 enum { SMALL_SCRATCH = 512 };

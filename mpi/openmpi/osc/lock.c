@@ -1,9 +1,9 @@
 /* The locks of MPI_Win_lock and MPI_Win_lock_all.
  *
- * Each rank has a word that counts the holders of its lock. One more, at rank 0, counts the exclusive locks
- * on any rank and the holders of MPI_Win_lock_all, which so needs nothing of the other ranks. A rank adds
- * itself to the words that it needs, and backs off if it finds a rival. It holds nothing while it waits, so
- * locks deadlock only where the program's do. */
+ * Each rank has a word that counts the holders of its lock. Rank 0 has a second word, which counts the
+ * exclusive locks on all ranks and the holders of MPI_Win_lock_all. So MPI_Win_lock_all contacts only rank 0.
+ * A rank adds itself to the words that it needs, and backs off if it finds a rival. It holds nothing while it
+ * waits, so locks deadlock only where the program's do. */
 #include "osc.h"
 
 enum { POLLS_BETWEEN_TRIES_MAX = 1024 };
@@ -11,7 +11,7 @@ enum { POLLS_BETWEEN_TRIES_MAX = 1024 };
 static const uint64_t ONE_SHARED = 1, ONE_EXCLUSIVE = UINT64_C(1) << 32;
 static const uint64_t ANY_SHARED = UINT32_MAX, ANY_EXCLUSIVE = ~(uint64_t)UINT32_MAX;
 
-/* Our place in one word. */
+/* What a lock adds to one word, and the bits there that show a rival. */
 struct claim {
     struct target *target;
     size_t word; /* an offset in struct locks */
@@ -37,8 +37,8 @@ static _Atomic uint64_t *mapped_word(const struct claim *claim)
     return (_Atomic uint64_t *)(void *)((char *)claim->target->locks + claim->word);
 }
 
-/* Adds ourselves to all the words at once, or only reads them. Returns whether there was no rival, or the
- * window has failed. */
+/* Adds the claims to their words or, without `adding`, only reads the words. Returns true if there was no
+ * rival, and also if a word's rank has failed, so that the caller stops waiting. */
 static bool look(const struct claim *claims, int count, bool adding)
 {
     uint64_t before[2] = {0};
@@ -102,6 +102,6 @@ void lock_release(struct window *window, struct target *target, bool exclusive)
     int count = claims_for(window, target, exclusive, claims);
     withdraw(claims, count);
     if (!claims[0].target->locks ||
-        !claims[count - 1].target->locks) /* in case it was held back to be coalesced */
+        !claims[count - 1].target->locks) /* the release may be held for coalescing */
         pml_progress();
 }

@@ -76,8 +76,8 @@ static int agree(struct window *window, struct extent own, size_t *alignment)
     return PMPI_Allgather(&own, 2, MPI_UINT64_T, window->extents, 2, MPI_UINT64_T, window->comm);
 }
 
-/* Puts the node's parts behind `start`, and returns where they end. A large one has its pages to itself, so
- * that they lie near its owner. */
+/* Puts the node's parts behind `start`, and returns where they end. A part of a page or more starts on a new
+ * page, so that its pages lie near its owner. */
 static size_t lay_out_parts(struct window *window, size_t start, size_t alignment)
 {
     size_t page = (size_t)getpagesize(), end = start;
@@ -95,11 +95,11 @@ static void share_on_node(struct window *window, size_t alignment)
     if (window->node.size == 1)
         return;
     size_t size = (size_t)window->node.size * sizeof(struct locks);
-    /* The ranks' mappings agree only in where a byte lies within its page. */
+    /* Each rank maps the memory at another address, so no alignment above a page's would hold for all. */
     if (window->flavor == MPI_WIN_FLAVOR_ALLOCATE && alignment <= (size_t)getpagesize())
         size = lay_out_parts(window, size, alignment);
     window->node_locks = node_share_memory(window->comm, &window->node, size);
-    if (window->node_locks) { /* a forked child shares a window's memory on Open MPI's own too */
+    if (window->node_locks) { /* as with Open MPI's windows, a forked child shares the memory */
         madvise(window->node_locks, size, MADV_DOFORK);
     } else {
         free(window->part_offsets);
@@ -135,7 +135,8 @@ static bool register_region(struct window *window, unsigned which, tp_region_spe
     return tp_register(pml_endpoint, &spec, &window->regions[which]) == TP_OK;
 }
 
-/* Only the program's own threads may call a device's driver. */
+/* With devices in use, the library's thread must not serve invocations: only the program's threads may call
+ * a device's driver. */
 static bool register_regions(struct window *window)
 {
     struct target *own = window->own;
@@ -159,8 +160,8 @@ int memory_open(struct window *window, struct extent extent, size_t alignment)
         return error;
     share_on_node(window, alignment);
     window->targets = calloc((size_t)window->ranks, sizeof *window->targets);
-    /* If one rank has no memory, all fail. Agreeing on that also keeps all from a region until it is there.
-     */
+    /* If one rank has no memory, all fail. The reduction is also a barrier, so no rank accesses a region
+     * before it is registered. */
     int failed = !window->targets || !make_own_part(window, alignment) || !register_regions(window);
     error = PMPI_Allreduce(MPI_IN_PLACE, &failed, 1, MPI_INT, MPI_LOR, window->comm);
     return error ? error : failed ? MPI_ERR_NO_MEM : MPI_SUCCESS;

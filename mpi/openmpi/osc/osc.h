@@ -35,18 +35,18 @@ struct access {
 
 /* A rank's locks. They are in memory that its host's ranks share, where that is possible. */
 struct locks {
-    /* Other hosts reach these two by atomics: see lock.c. */
+    /* The words of MPI_Win_lock and MPI_Win_lock_all, which other hosts reach by tp_atomic(): see lock.c. */
     _Alignas(CACHE_LINE) _Atomic uint64_t holders;
     _Alignas(CACHE_LINE) _Atomic uint64_t window_holders;
-    /* Only this host takes this one. */
+    /* The spin lock around accumulations. Only ranks on this host take it. */
     _Alignas(CACHE_LINE) atomic_bool accumulating;
 };
 
 /* Whether this rank may access a target, apart from fences and MPI_Win_lock_all. */
 enum target_state { CLOSED, STARTED, LOCK_WAIVED, LOCKED_SHARED, LOCKED_EXCLUSIVE };
 
-/* A count of accesses that have yet to complete. New ones go to one half, so that a flush can wait for the
- * other while more threads go on posting. */
+/* A count of accesses that have yet to complete. New accesses count in halves[growing], so that a flush can
+ * wait for the other half to empty while more threads go on posting. */
 struct pending {
     atomic_int halves[2];
     atomic_uint growing;
@@ -55,11 +55,11 @@ struct pending {
 /* All accesses, and those that still use a buffer of the program's. */
 enum { ALL_ACCESSES, WITH_BUFFER, PENDING_KINDS };
 
-/* What an origin knows of one rank. It is made at the first use. */
+/* What an origin knows of one rank. target_of() makes it at the first use. */
 struct target {
     _Atomic(enum target_state) state;
     bool is_mapped;
-    bool was_direct; /* the latest tp_put() finished within the call */
+    bool was_direct; /* the latest tp_put() or tp_get() finished within the call */
     char *mapping;
     ptrdiff_t size, unit;
     struct locks *locks; /* NULL unless they are mapped */
@@ -77,7 +77,7 @@ struct extent {
 enum { MEMORY_REGION, CONTROL_REGION, REGIONS };
 
 struct attachments {
-    pthread_mutex_t mutex;     /* the library's thread reads them too */
+    pthread_mutex_t mutex;     /* the library's thread reads the list too */
     struct attachment *sorted; /* by address */
     size_t count, capacity;
 };
@@ -89,7 +89,7 @@ struct window {
     atomic_int error;                  /* for the next synchronisation to return */
     atomic_uint synchronisations;
     struct pending pending[PENDING_KINDS];
-    atomic_size_t bytes_pending; /* in copies that those operations hold */
+    atomic_size_t bytes_pending; /* memory that pending accesses hold */
     int ranks, flavor;
     bool all_mapped;
     bool only_invocations;     /* some rank's memory cannot be a region */
@@ -98,15 +98,15 @@ struct window {
     tp_region *regions[REGIONS];
 
     /* memory.c */
-    struct extent common_extent, *extents; /* the latter by rank; NULL if all have the common one */
+    struct extent common_extent, *extents; /* `extents` is by rank, or NULL if all are alike */
     struct node node;
     struct locks *node_locks; /* by place in the node, at the start of its shared memory; or NULL */
-    size_t *part_offsets;     /* by place too, from that start; NULL unless the parts are in that memory */
+    size_t *part_offsets;     /* by place, from `node_locks`; NULL unless the parts are shared */
     char *base;
     struct target *own;
 
     opal_mutex_t mutex;                         /* for `all_targets` */
-    SLIST_HEAD(, target) all_targets, in_epoch; /* the second are those that MPI_Win_start named */
+    SLIST_HEAD(, target) all_targets, in_epoch; /* `in_epoch` has those that MPI_Win_start named */
     atomic_bool started, locked_all, lock_all_waived;
     ompi_request_t **exposure; /* NULL unless MPI_Win_post is in force */
     size_t exposure_count;
@@ -132,7 +132,7 @@ void *osc_allocate(size_t size);
 
 /* Collective: exchanges the sizes, finds or makes the memory, and opens it to the other ranks. */
 int memory_open(struct window *window, struct extent extent, size_t alignment);
-/* Undoes it, however far it got. */
+/* Undoes memory_open(), however far that got. */
 void memory_close(struct window *window);
 
 struct target *target_make(struct window *window, int rank);
@@ -164,13 +164,13 @@ static inline size_t segments_offset(size_t operand_size)
     return sizeof(struct invocation) + roundup(operand_size, _Alignof(struct segment));
 }
 
-/* A region's handler. The context is the struct target whose part is meant, which must be mapped or our own.
- */
+/* The handler of CONTROL_REGION. `target` is the struct target whose part is accessed, which must be mapped
+ * or our own. */
 int invocation_serve(void *target, const void *request, size_t length, void *reply, size_t reply_length);
 
 /* ---- accumulate.c ---- */
 
-/* Numbers the predefined types. */
+/* Fills the table that element_numbered() reads. */
 void accumulate_open(void);
 /* An operation's number, or -1 if it is not predefined; and the reverse, with NULL for none. */
 int op_number(MPI_Op op);
@@ -202,7 +202,8 @@ void accumulate_packed(MPI_Op op, ompi_datatype_t *element, const void *operands
 
 /* ---- dynamic.c ---- */
 
-/* A shorter access is not worth a round trip to learn of a region. */
+/* The least length for tp_put() or tp_get() on a dynamic window. A shorter run is not worth the round trip
+ * that fetches its region's key. */
 enum { DYNAMIC_REGION_MIN = 128 << 10 };
 
 int window_attach(ompi_win_t *win, void *base, size_t size);
@@ -236,13 +237,13 @@ struct segment cursor_take(struct segment_cursor *cursor, size_t most);
 
 /* ---- transfer.c ---- */
 
-/* Carries out an access that is not a plain copy within this process. `request` is NULL, or is replaced if
- * the access does not finish at once. */
+/* Carries out an access that is not a plain copy within this process. `request` may be NULL. `*request` is
+ * set only if the access still uses the program's buffer on return. */
 void transfer_start(ompi_win_t *win, struct target *target, const struct access *access,
                     ompi_request_t **request);
 
-/* Adds to one of a target's lock words. With a NULL waiter nobody waits, but it is pending until it is done.
- */
+/* Adds to one of a target's lock words, and returns tp_atomic()'s status. With a NULL waiter the addition
+ * counts as a pending access, so that a flush waits for it. */
 int transfer_add(struct target *target, size_t word, uint64_t addend, uint64_t *previous,
                  struct waiter *waiter);
 
@@ -260,7 +261,7 @@ static inline void pending_await(struct pending *pending)
 
 /* ---- lock.c ---- */
 
-/* Waits for a rank's lock or, with a NULL target, for a shared lock on every rank; and gives it back. */
+/* Take and release a rank's lock or, with a NULL target, a shared lock on every rank. Taking may wait. */
 void lock_acquire(struct window *window, struct target *target, bool exclusive);
 void lock_release(struct window *window, struct target *target, bool exclusive);
 

@@ -3,23 +3,23 @@
 
 enum {
     LONG_RUN = 8 << 10, /* a run of this length is worth a put or get of its own */
-    FEW_RUNS = 8,       /* within a host, so is each run of an access that has only this many */
+    FEW_RUNS = 8,       /* within a host, so is a run of at least 1/FEW_RUNS of its access */
     COPIED_PUT_MAX =
         8 << 10,        /* a put that has to wait is copied up to this length, to complete locally at once */
     SEGMENTS_MAX = 512, /* in one invocation */
     OPERANDS_MAX = 48 << 10,     /* bytes in one invocation */
     BYTES_PENDING_MAX = 8 << 20, /* for one window; it bounds the memory that a long epoch takes */
-    PIECE_OVERHEAD = 1 << 10     /* what one takes besides, here and in the library */
+    PIECE_OVERHEAD = 1 << 10     /* the bytes that a piece takes beyond its data, here and in the library */
 };
 
-/* An access. It lasts until it has been posted and its last operation is complete. */
+/* An access under way. It is freed once it is wholly posted and its last piece is complete. */
 struct transfer {
     struct target *target;
     atomic_int references, error;
-    bool holds_buffer; /* of the program's */
+    bool holds_buffer; /* it uses a buffer of the program's until it is complete */
     bool has_invocation;
     bool ignores_errors;               /* nobody waits for a lock's release, so its rank may have finalized */
-    unsigned halves[2][PENDING_KINDS]; /* in which the target, and the window, count it */
+    unsigned halves[2][PENDING_KINDS]; /* the half that counts it: [0] at the target, [1] at the window */
     const char *operands;              /* packed; NULL if there are none */
     size_t operand_size;
     char *results;                   /* packed; NULL if there are none */
@@ -150,7 +150,8 @@ static void piece_posted(struct piece *piece, tp_peer *peer, int status)
             &(tp_completion){.peer = peer, .status = status, .error = status ? tp_last_error() : NULL});
 }
 
-/* NULL, with the cause printed, makes the library's calls fail. */
+/* NULL, with the cause printed, if the rank's card cannot be had. The library's calls refuse a NULL peer, so
+ * callers need not check. */
 static tp_peer *peer_at(const struct target *target)
 {
     return peer_of(target->window->comm, target->rank);
@@ -222,7 +223,7 @@ static size_t take_segments(struct segment_cursor *cursor, size_t left, size_t e
     return size;
 }
 
-/* Returns how many of the target's bytes it covers. */
+/* Posts one invocation, and returns how many of the target's bytes it covers. */
 static size_t post_invocation(struct transfer *transfer, const struct access *access,
                               struct segment_cursor *cursor, size_t position, size_t left)
 {
@@ -357,8 +358,8 @@ void transfer_start(ompi_win_t *win, struct target *target, const struct access 
     }
     post_all(transfer, access, size, least);
     /* Open MPI's own puts and gets within a host finish in the call, and programs have come to rely on that.
-     * Ours do once the first has been served.
-     */
+     * So a put or get that uses the program's buffer waits here too, unless it needed an invocation. A short
+     * put that was copied does not wait, as happens until the target has granted direct access. */
     while (holds_buffer && target->locks && !transfer->has_invocation && transfer->references > 1)
         pml_spin();
     if (request && holds_buffer && transfer->references > 1)

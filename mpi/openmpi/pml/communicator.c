@@ -27,7 +27,8 @@ static tp_peer *add_peer(ompi_proc_t *process)
     return peer;
 }
 
-/* Open MPI asks for the same process in each new communicator, and PMIx is slow to answer. */
+/* Peers by process name. Each new communicator needs the same peers again, and PMIx is slow to
+ * give a card. */
 static opal_hash_table_t known_peers;
 static opal_mutex_t known_peers_lock = OPAL_MUTEX_STATIC_INIT;
 

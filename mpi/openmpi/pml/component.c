@@ -83,8 +83,8 @@ static mca_pml_base_module_t module = {
     .pml_flags = PML_FLAGS,
 };
 
-/* MPI_Finalize has a barrier before this, but MPI_Session_finalize has none: tp_close() then waits until the
- * peers have what was sent to them. */
+/* MPI_Finalize has a barrier before it closes the PML, but MPI_Session_finalize has none: tp_close() then
+ * waits until the peers have what was sent to them. */
 static int close_component(void)
 {
     opal_progress_unregister(pml_progress);

@@ -8,7 +8,7 @@
 
 static const char loader_name[] = "mca_common_cuda_stage_one_init";
 
-/* It is part of libopen-pal, or else in a library of its own beside that. */
+/* The loader is in libopen-pal, or else in a library of its own in the same folder. */
 static void *find_loader(void)
 {
     Dl_info opal;

@@ -12,7 +12,7 @@
 #type, OBJ_CLASS(type), sizeof(type), sizeof(type)                                                   \
     }
 
-/* Those whose members the components touch, also through Open MPI's inline functions. */
+/* The classes whose members the components touch, also through Open MPI's inline functions. */
 static const struct {
     const char *name;
     const opal_class_t *class;

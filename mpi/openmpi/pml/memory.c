@@ -9,7 +9,7 @@
 enum {
     PRIORITY = 51,         /* above malloc(), and below huge pages that a hint asks for */
     WORTHWHILE = 64 << 10, /* less is sent no faster from the library's memory */
-    TOTAL_MAX = 128 << 20, /* a fork copies it all, and it has no huge pages */
+    TOTAL_MAX = 128 << 20, /* of all blocks: a fork copies them, and they have no huge pages */
     SPARE_MAX = 32 << 20   /* of freed blocks that are kept, since new pages cost more than malloc()'s do */
 };
 
@@ -22,8 +22,7 @@ static struct block {
 static size_t block_count, total_size, spare_size;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-/* ---- Forks: a child does not inherit the library's memory, so it gets a copy, as it would of malloc()'s
- * ---- */
+/* ---- Forks: a child does not inherit the library's memory, so it is given a copy of each block ---- */
 
 static void copy_before_fork(void)
 {
@@ -53,7 +52,7 @@ static void put_copies_in_place(void)
             mremap(block->copy, block->size, block->size, MREMAP_MAYMOVE | MREMAP_FIXED, block->memory);
     }
     block_count = 0;
-    total_size = TOTAL_MAX; /* the endpoint is the parent's */
+    total_size = TOTAL_MAX; /* no more blocks, since the endpoint is the parent's */
     pthread_mutex_unlock(&lock);
 }
 

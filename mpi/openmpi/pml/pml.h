@@ -28,8 +28,8 @@ OMPI_DECLSPEC const char *mca_pml_transport_misfit(void);
 /* cuda.c: false if Open MPI's loader of the CUDA driver cannot be found. */
 bool pml_load_cuda(void);
 
-/* yama.c: for tp_options. They let local peers attach to this process where that is needed, unless the user
- * or the site has decided. NULL if there are none. */
+/* yama.c: settings for tp_options that let local peers attach to this process. NULL if Yama does not require
+ * them, or the user or the site has decided. */
 const char *const *pml_ptracer_settings(void);
 
 /* ---- component.c ---- */
@@ -116,8 +116,8 @@ typedef struct pml_request {
 
 extern opal_free_list_t pml_request_pool;
 
-/* An unlocked list in front of the pool. The fast paths run only while it has a request, so it is kept empty
- * when there are threads or device buffers, for which they do not check. */
+/* An unlocked list in front of the pool. The fast paths of send and receive run only while this list has a
+ * request. They check for neither threads nor device buffers, so with either the list is kept empty. */
 extern pml_request *pml_free_requests;
 extern bool pml_fast_paths;
 
@@ -130,7 +130,7 @@ struct callback {
     void (*run)(struct callback *callback, const tp_completion *completion);
 };
 
-/* The context to post that operation with. Its low bit tells it from a request. */
+/* The context for an operation that is to end in `callback`. Its low bit tells it from a request. */
 static inline void *callback_context(struct callback *callback)
 {
     return (char *)callback + 1;
@@ -160,7 +160,7 @@ static inline pml_request *request_take(void)
     return request;
 }
 
-/* For one that the library never held, or holds no longer. */
+/* Frees a request that the library never held, or holds no longer. */
 static inline void request_recycle(pml_request *request)
 {
     if (OPAL_UNLIKELY(request->held_type || request->buffered ||
@@ -223,7 +223,8 @@ static inline void describe_message(ompi_status_public_t *status, const tp_compl
     status->_cancelled = false;
 }
 
-/* Posting returns TP_OK, TP_PENDING, or else an MPI error, negated. This converts the library's result. */
+/* Posting returns TP_OK, TP_PENDING, or else an MPI error, negated. posted() converts the library's status
+ * to that form. */
 static inline int posted(tp_peer *peer, int status)
 {
     return OPAL_LIKELY(status >= 0) ? status : -pml_failure(peer, status, tp_last_error());
@@ -231,7 +232,7 @@ static inline int posted(tp_peer *peer, int status)
 
 /* ---- wait.c ---- */
 
-/* Puts our MPI_Wait and MPI_Waitall in place of Open MPI's, and back. */
+/* Put our MPI_Wait and MPI_Waitall in place of Open MPI's, and restore Open MPI's. */
 void pml_waits_install(void);
 void pml_waits_remove(void);
 
@@ -245,7 +246,8 @@ struct waiter {
 };
 
 void *waiter_context(struct waiter *waiter);
-/* Given what posting the operation with that context returned, waits for it and returns its status. */
+/* Waits for the operation that was posted with waiter_context(), and returns its status. `posted` is what the
+ * posting call returned. */
 int pml_await(struct waiter *waiter, int posted);
 
 /* Waits for a published request, and drops the caller's reference. */

@@ -78,7 +78,7 @@ int pml_irecv_init(void *buffer, size_t count, ompi_datatype_t *type, int rank, 
     return pml_persistent(&(struct operation){buffer, count, type, rank, tag, .comm = comm}, post, out);
 }
 
-/* Claims what it finds, unless `out` is NULL. */
+/* Claims the message that it finds, unless `out` is NULL, as for MPI_Iprobe and MPI_Probe. */
 int pml_improbe(int rank, int tag, ompi_communicator_t *comm, int *matched, ompi_message_t **out,
                 ompi_status_public_t *status)
 {

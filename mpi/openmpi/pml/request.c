@@ -131,8 +131,9 @@ ALWAYS_INLINE int poll_once(bool *called_back)
     return count;
 }
 
-/* A window's callback posts the receive for the next operation, which may be waiting already. Polling again
- * serves them all in one MPI call. The limit lets the caller go while they keep coming. */
+/* Polls again after a request's callback has run. In Open MPI's message-based windows, the callback posts the
+ * receive for the next operation, which may be waiting already, so one MPI call serves them all.
+ * CALLBACK_POLL_LIMIT lets the caller return while operations keep coming. */
 int pml_progress(void)
 {
     int total = 0;

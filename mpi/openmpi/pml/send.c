@@ -10,7 +10,7 @@ static int post_buffered(tp_peer *peer, const struct operation *send)
     if (!copy)
         return -MPI_ERR_NO_MEM;
     copy->buffered = mca_pml_base_bsend_request_alloc_buf(length);
-    if (!copy->buffered) /* the refusal has polled, which may have made room */
+    if (!copy->buffered) /* a failed allocation polls, which may have made room */
         copy->buffered = mca_pml_base_bsend_request_alloc_buf(length);
     int result = -MPI_ERR_BUFFER;
     if (copy->buffered) {
@@ -25,7 +25,7 @@ static int post_buffered(tp_peer *peer, const struct operation *send)
     }
     request_publish(copy, send->comm);
     request_release(copy);
-    pml_progress(); /* the caller takes it for sent, and may not be back soon */
+    pml_progress(); /* the caller takes the message for sent, and may not poll again soon */
     return TP_OK;
 }
 

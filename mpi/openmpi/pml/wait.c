@@ -101,8 +101,8 @@ static bool await(ompi_request_t *request, bool failed, size_t count, ompi_reque
     return true;
 }
 
-/* The fast path: finishes requests until one is foreign, persistent or failed. Returns how many it finished.
- */
+/* The fast path: finishes requests up to the first that is not ours, is persistent or has failed. Returns how
+ * many it finished. */
 static size_t finish_simple_requests(size_t count, ompi_request_t **requests)
 {
     size_t i = 0;
