@@ -59,7 +59,8 @@ static psm2_error_t open_keeping_environment(struct context *context, const stru
     return error;
 }
 
-/* An option's value in libpsm2, where a variable overrides it. Of one that is not decimal, at most that. */
+/* The value that libpsm2 uses for an option that a variable can override. If the variable is not decimal, the
+ * result is a lower bound. */
 static int overridden(int option, const char *variable, int library_default)
 {
     const char *text = getenv(variable);

@@ -12,8 +12,8 @@
 #include "library.h"
 #include "wire.h"
 
-/* A port's entry in the context. Slots are reused and never freed, so libpsm2's handler needs no lock to find
- * one. */
+/* A port's entry in the context. Slots are reused and never freed, so libpsm2's handler can look a slot up
+ * without a lock. */
 struct slot {
     atomic_bool taken;
     unsigned index;

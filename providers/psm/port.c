@@ -95,7 +95,7 @@ static int meet(tp_port *base, const unsigned char *route, size_t length)
     base->polling = TP_POLL_PROGRESS;
     port->active = true;
     if (port->expected_connects)
-        stop_accept_thread(port); /* and start it again, since it may have timed out */
+        stop_accept_thread(port); /* it may have timed out, so it is started afresh below */
     port->expected_connects = start_accept_thread(port) ? port->expected_connects + 1 : 0;
     return TP_OK;
 }

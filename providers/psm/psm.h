@@ -102,8 +102,8 @@ void port_remove_pending(struct psm_link *link);
 psm2_error_t send_packet(struct psm_link *link, struct header header, const void *payload, size_t length);
 /* Sends KIND_CLOSE if a descriptor can be spared. If not, the liveness socket tells the far side. */
 void send_close(struct context *context, psm2_epaddr_t address, unsigned slot, uint32_t far_number);
-/* Sends what it can and returns how many. If the port is exhausted, ends the link so that another route may
- * serve. */
+/* Sends what it can of the backlog, and returns how many packets. If the port is exhausted, ends the link so
+ * that another route may serve. */
 int send_backlog(struct psm_link *link);
 void send_discard_backlog(struct psm_link *link);
 /* Updates port->exhausted. Call it straight after polling libpsm2. */

@@ -8,8 +8,8 @@
 
 #include "scif.h"
 
-/* A full backlog refuses a connection just as a dead peer does, so it is set above any job that fits on one
- * host. */
+/* A full backlog refuses a connection just as a dead peer does, so BACKLOG is larger than any job that fits
+ * on one host. */
 enum { BACKLOG = 4096, IDLE_POLLS_MAX = 1000, FENCE_POLL_NS = 100000 };
 
 static const tp_setting settings[] = {{"TRANSPORT_SCIF_BULK_MINIMUM", TP_SETTING_NUMBER, "16K", 1024,

@@ -48,8 +48,8 @@ static bool peer_is_writing(const struct shm_link *link)
            cooperative_peer_is_writing(link);
 }
 
-/* Without the token the peer starts no more writes. But one that has started cannot be called off, and the
- * caller is about to reuse that memory. */
+/* Without the token the peer starts no more writes. But a write that has started cannot be called off, and
+ * the caller is about to reuse that memory. */
 void bulk_close(struct shm_link *link)
 {
     const struct shm_port *port = shm_port_of(link);
@@ -130,7 +130,7 @@ int bulk_copy_by_cma(struct shm_link *link, char *memory, size_t length, uint64_
         if ((writes ? cma_write : cma_read)(link, memory + done, MIN(length - done, CMA_CALL_MAX),
                                             address + done))
             continue;
-        /* A fault is that one buffer's, such as device memory; anything else would happen again. */
+        /* EFAULT concerns only this buffer, which may be device memory. Any other error would come again. */
         if (errno != 0 && errno != EFAULT)
             link->ours->cma_fails = true;
         return TP_ERR_SYSTEM;

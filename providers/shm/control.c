@@ -90,7 +90,7 @@ static int take_descriptor(struct msghdr *message)
     return fds[0];
 }
 
-/* Returns false if it is not the link's first. */
+/* Returns false if the frame is empty, or is not the link's first. */
 static bool keep_first_frame(struct shm_link *link, const char *frame, size_t length)
 {
     if (link->in.received != 0 || link->early_frame || length == 0)
@@ -104,8 +104,8 @@ static bool keep_first_frame(struct shm_link *link, const char *frame, size_t le
     return true;
 }
 
-/* The host's handshake replies to each frame at once, so one is delivered only when a reply would find room.
- */
+/* The host's handshake replies to each frame at once, so the first frame is held back until a reply to it
+ * would find room. */
 static void deliver_first_frame(struct shm_link *link)
 {
     char *frame = link->early_frame;
@@ -143,7 +143,7 @@ static bool act_on(struct shm_link *link, const struct control *control, int fd)
     }
 }
 
-/* Returns false if there is none to read. */
+/* Returns false if there is no message to read. */
 static bool read_message(struct shm_link *link)
 {
     struct control control = {0};

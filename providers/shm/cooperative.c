@@ -63,9 +63,9 @@ static void finish(struct shm_link *link, int status)
     link->link.port->host->transferred(token, status);
 }
 
-/* A helper that only reads our memory can be left behind: the host then sends frames, which the helper reads
- * after its copy, and which overwrite it. One that writes our memory has to be waited for, and has no
- * deadline. */
+/* Gives up on a stalled helper that only reads our memory. The host then sends the payload as frames, which
+ * the helper reads after its copy, so they overwrite whatever it copied. A helper that writes our memory must
+ * be waited for, so its copy has no deadline. */
 void cooperative_timer(struct shm_link *link, uint64_t now)
 {
     if (!link->copy_token || !link->copy_deadline_ns || link->broken)

@@ -1,10 +1,9 @@
-/* Direct access to a peer's region: by mapping it if it is from tp_alloc(), or else by cross-memory attach.
- */
+/* Direct access to a peer's region: by a mapping if it is from tp_alloc(), or else by cross-memory attach. */
 #include <string.h>
 
 #include "shm.h"
 
-/* It travels as a tp_window. */
+/* Where a granted region is. The struct travels as a tp_window. */
 struct granted {
     uint64_t address; /* in the owner's process */
     uint64_t offset;  /* in the file; with FILE_PASSED, the buffer's id */
@@ -37,7 +36,8 @@ int direct_grant(tp_link *base, void *memory, size_t length, unsigned access, tp
     } else if (buffer && memory == buffer->bytes && round_up(length, tp_page_size()) == buffer->length &&
                access == (TP_REMOTE_READ | TP_REMOTE_WRITE) &&
                exports_add_awaited(link, memory, length, &key)) {
-        /* A descriptor opens all of its file, so only such a region gets one. */
+        /* A descriptor gives access to the whole file, so it is passed only for a region that is the whole
+         * buffer and allows both reading and writing. */
         granted.offset = key.buffer;
         granted.file.fd = FILE_PASSED;
     } else if (!shm_port_of(link)->may_use_cma || link->theirs->cma_fails) {

@@ -14,7 +14,7 @@ enum {
     SEGMENTS_PER_POLL = 8, /* besides the first */
     ACTIVE_MAX = 16,
     VISITS_TO_ACTIVATE = 8,
-    ACTIVE_UNREVIEWED = 4, /* so few cost too little to be worth deactivating */
+    ACTIVE_UNREVIEWED = 4, /* up to this many active links cost too little to be worth deactivating */
     POLLS_PER_REVIEW = 16384,
     RECHECK_BACKOFF = 32
 };
@@ -131,7 +131,8 @@ int doorbell_serve(struct shm_link *link)
     int work = poll_link(link);
     if (work == 0 || link->broken)
         return work;
-    /* Polling a link pays only if it comes again and again, with few other links and no sleep in between. */
+    /* Making a link active pays only if it has work again and again, with few other links and no
+     * sleep in between. */
     link->close_visits = ++port->visits - link->last_visit <= ACTIVE_MAX ? link->close_visits + 1 : 0;
     link->last_visit = port->visits;
     if (link->close_visits >= VISITS_TO_ACTIVATE)
@@ -148,7 +149,7 @@ __attribute__((noinline)) static int answer_doorbell(struct segment *segment)
         _Atomic uint64_t *doorbell = &segment->head->doorbell[word];
         if (!(atomic_load_explicit(doorbell, memory_order_relaxed) & ~DOORBELL_ARMED))
             continue;
-        /* This disarms the word too. If it was armed, whoever rang has sent the wake-up. */
+        /* The exchange disarms the word too. If it was armed, whoever rang has sent the wake-up. */
         uint64_t rung = atomic_exchange_explicit(doorbell, 0, memory_order_acquire) & ~DOORBELL_ARMED;
         for (; rung; rung &= rung - 1) {
             unsigned channel = word * CHANNELS_PER_WORD + (unsigned)__builtin_ctzll(rung);

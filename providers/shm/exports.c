@@ -1,5 +1,5 @@
-/* Buffers from tp_alloc() are memory files, so a peer can map them and copy with no system call. It maps one
- * at its first transfer, and keeps it until the owner recalls it. */
+/* Buffers from tp_alloc() are memory files, so a peer can map them and copy with no system call. The peer
+ * maps a buffer at the first transfer, and keeps it until the owner recalls it. */
 #include <linux/sockios.h>
 #include <search.h>
 #include <stdlib.h>
@@ -7,8 +7,8 @@
 
 #include "shm.h"
 
-/* A link's record of a buffer that the peer may have mapped. It starts as a struct buffer does, with the id.
- */
+/* A link's record of a buffer that the peer may have mapped. `id` comes first, as in struct buffer, so that
+ * compare_ids() serves both. */
 struct export
 {
     uint64_t id;
@@ -102,8 +102,8 @@ void exports_unpin(tp_port *base, void *memory, size_t length)
     free(buffer);
 }
 
-/* For a peer that cannot open our files. A busy one is sent nothing more while a message is unread, so that
- * it leaves at most one descriptor in flight. */
+/* For a peer that cannot open our files. Unless `awaited`, nothing is sent while a message is unread, so that
+ * a busy peer leaves at most one descriptor in flight. */
 static bool pass_descriptor(struct shm_link *link, const struct buffer *buffer, bool awaited)
 {
     int unread;

@@ -35,8 +35,8 @@ struct slot {
     _Atomic uint32_t stamp; /* see stamp_of() */
     union {
         char frame[LINE - sizeof(uint32_t)];
-        /* STAMP_ELSEWHERE: where the frame is. STAMP_JUMP: where the next ring is, and its number of slots.
-         */
+        /* With STAMP_ELSEWHERE, the frame's place and length. With STAMP_JUMP, the next ring's place and its
+         * number of slots. */
         struct {
             _Atomic uint32_t offset, length;
             _Atomic uint32_t timed; /* 0, or 1 plus the index in read_cost that the receiver is to measure */
@@ -65,7 +65,7 @@ struct file_name {
     uint32_t inode; /* its low bits, which show that the descriptor has not been reused */
 };
 
-/* Names memory of a process. It travels as a tp_window. */
+/* Names memory of a process, and travels as a tp_window. */
 struct remote_key {
     uint64_t buffer;  /* the id of an exported buffer, or 0 */
     uint64_t address; /* in that buffer, or else in the process */

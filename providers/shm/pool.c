@@ -13,7 +13,7 @@ enum {
     FEW_LINKS = 8,
     /* The window widens by this fraction of a link's streak. */
     STREAK_PER_WINDOW = 8,
-    /* Among many links, one needs this streak before it sends large payloads through the pool. */
+    /* On a port with many links, a link needs this streak before it sends large payloads through the pool. */
     EAGER_STREAK = 16 * BLOCK
 };
 
@@ -121,7 +121,8 @@ static uint32_t find_free(struct pool *pool, unsigned units, unsigned end)
     return 0;
 }
 
-/* A link leaves at least as much as it holds, so that one stopped peer cannot tie up the whole pool. */
+/* A link may take a chunk only if at least as much as it already holds stays free, so that one stopped peer
+ * cannot tie up the whole pool. */
 static bool may_take(const struct shm_link *link, size_t size)
 {
     size_t held = link->out.held;
@@ -135,8 +136,8 @@ static uint32_t wrap_around(struct shm_link *link, unsigned units)
     reclaim(pool);
     pool->cursor = 0;
     uint32_t chunk = find_free(pool, units, pool->blocks);
-    /* A stream is faster if the receiver's cache has dropped the lines before the sender writes them again.
-     */
+    /* A long streak earns a wider window: a stream is faster if the receiver's cache has dropped the lines
+     * before the sender writes them again. */
     unsigned earned = (unsigned)(MIN(link->out.streak / STREAK_PER_WINDOW, LINK_POOL_MAX) / BLOCK);
     pool->window = MIN(MAX(pool->window, MAX(pool->cursor + 1, earned)), pool->blocks);
     return chunk;
@@ -148,7 +149,7 @@ uint32_t pool_take(struct shm_link *link, size_t size)
     struct pool *pool = &link->segment->pool;
     struct segment *segment;
     size = round_up(size, UNIT);
-    /* Private segments are many, so each is kept to its first pages rather than gone round. */
+    /* There may be many private segments, so each frees what it can first, and so touches fewer pages. */
     if (!may_take(link, size) || (link->peer_asked && pool->window == 1))
         send_reclaim(link);
     if (!may_take(link, size) && link->out.held + size <= LINK_POOL_MAX) {
@@ -205,8 +206,8 @@ void pool_request_trim(struct shm_port *port)
     tp_timer_by(port->port, port->trim_ns);
 }
 
-/* Drops the pages of the free blocks that were not needed since the last call. Returns whether more may
- * follow. */
+/* Drops the pages of the free blocks that were not needed since the last call. Returns whether the pool still
+ * has pages for a later call to drop. */
 static bool trim(struct segment *segment)
 {
     struct pool *pool = &segment->pool;

@@ -110,7 +110,7 @@ int receive_frames(struct shm_link *link, int most)
     return count;
 }
 
-/* It counts as slot 0, so the frames in the ring cannot overtake it. */
+/* The first frame counts as slot 0, so the frames in the ring cannot overtake it. */
 void receive_first_frame(struct shm_link *link, const char *frame, size_t length)
 {
     link->link.receive(&link->link, frame, length);

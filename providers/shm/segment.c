@@ -188,7 +188,7 @@ void segment_leave(struct shm_link *link)
     link->segment = NULL;
     link->ours = NULL;
     if (segment->channels_used == 0 && segment != shm_port_of(link)->first_segment)
-        pool_request_trim(shm_port_of(link)); /* which destroys it: a poll may be reading its doorbell now */
+        pool_request_trim(shm_port_of(link)); /* the timer destroys it: a poll may be reading its doorbell */
 }
 
 void segments_destroy_unused(struct shm_port *port)

@@ -1,4 +1,4 @@
-/* Writing frames. A small one costs one cache line, and no fence, lock or system call. */
+/* Writing frames. A small frame costs one cache line, and no fence, lock or system call. */
 #include <string.h>
 
 #include "shm.h"
@@ -148,8 +148,8 @@ static void take_frame_chunk(struct shm_link *link, size_t least, size_t best)
         out->end = chunk + (uint32_t)size;
         return;
     }
-    /* Stopped peers may hold the whole pool, so a link whose own peer keeps up has a reserve to go on with.
-     */
+    /* Stopped peers may hold the whole pool. So a link whose own peer has consumed everything goes on in
+     * the link's reserve. */
     send_reclaim(link);
     if (out->consumed == out->sent) {
         out->cursor = segment_reserve_of(link);

@@ -2,9 +2,9 @@
  *
  * Each side offers its segment by name, for the peer to open through /proc/PID/fd. So no descriptor is in
  * flight, where it would count against a limit that all the user's processes share until a busy peer took it.
- * And the kernel lets only those open it who could read this process's shared memory anyway. Any other peer
- * asks for a descriptor, and gets one for a private segment, which holds nothing that is meant for a third
- * party. */
+ * The kernel allows that open only to processes that could read this one's shared memory anyway. Any other
+ * peer asks for a descriptor, and gets one for a private segment, which holds nothing that is meant for
+ * a third party. */
 #include <string.h>
 
 #include "shm.h"
@@ -57,8 +57,8 @@ static void give_up(struct shm_link *link, int error)
 
 void setup_offer_private(struct shm_link *link)
 {
-    /* The host answers only a peer that holds its card. Any other could keep our descriptor in flight for
-     * good. */
+    /* An accepted link waits for the host's first frame, which goes only to a peer that holds our card. A
+     * stranger could keep our descriptor in flight for good. */
     link->segment_owed = link->accepted && link->out.sent == 0;
     if (link->segment_owed)
         return;
@@ -96,8 +96,8 @@ bool setup_take_request(struct shm_link *link)
     return true;
 }
 
-/* Returns false if the offer is nonsense. One that has been withdrawn is ignored: the socket's end follows.
- */
+/* Returns false if the offer is malformed. An offer that the peer has withdrawn is ignored, since the end of
+ * the socket follows. */
 static bool attach(struct shm_link *link, const struct control *offer, int fd)
 {
     size_t size;

@@ -74,7 +74,7 @@ struct outbound {
     uint32_t oldest_retired, newest_retired;   /* those that the peer may still be reading */
     uint32_t held;                             /* bytes in all these chunks */
     uint32_t wanted;                           /* the length that found no room, while the link is blocked */
-    uint32_t sent_at_trim, received_at_commit; /* tell an idle link, and a burst from a reply */
+    uint32_t sent_at_trim, received_at_commit; /* to tell an idle link, and a burst from a reply */
     uint64_t lap_started_ns;
     uint64_t turn, streak; /* see pool_note_use() */
 
@@ -198,8 +198,8 @@ static inline uint64_t now_ns(const struct shm_port *port)
 bool listener_open(struct shm_port *port);
 int link_connect(tp_port *port, const unsigned char *identity, const unsigned char *route, size_t length,
                  unsigned index, tp_link **made);
-/* For an accepted link whose peer has just named itself. Returns false if this link is the one to give way to
- * ours, and has been broken. */
+/* For an accepted link whose peer has just named itself. Returns false, having broken the link, if our own
+ * connection to that peer is to be kept instead. */
 bool link_resolve_crossing(struct shm_link *link);
 /* Closes the socket of a connection that crossed with the peer's, without telling the host. */
 void link_park(struct shm_link *link);
@@ -255,7 +255,7 @@ void control_read(struct shm_link *link);
 
 /* Offers the peer a channel. False with errno. */
 bool setup_offer(struct shm_link *link);
-/* Offers it a private segment instead, by descriptor, now or from the timer. */
+/* Offers the peer a private segment instead, by descriptor, now or from the timer. */
 void setup_offer_private(struct shm_link *link);
 /* Act on CONTROL_OFFER, whose `fd` may be -1, and on CONTROL_ASK. False if the message is out of place. */
 bool setup_take_offer(struct shm_link *link, const struct control *offer, int fd);
@@ -274,19 +274,19 @@ struct segment *segment_create(struct shm_port *port);
 void segment_destroy(struct shm_port *port, struct segment *segment);
 /* Gives a link a channel in a shared segment. False with errno. */
 bool segment_join(struct shm_link *link);
-/* Gives it a segment of its own, and returns a descriptor for the caller to close; or -1 and errno. */
+/* Gives a link a segment of its own, and returns a descriptor for the caller to close; or -1 and errno. */
 int segment_join_private(struct shm_link *link);
 /* Frees the link's channel and chunks, if it has any. */
 void segment_leave(struct shm_link *link);
-/* Destroys those without links, except the first. Not for within a poll of the doorbells. */
+/* Destroys the segments without links, except the first. Must not be called while doorbells are polled. */
 void segments_destroy_unused(struct shm_port *port);
 /* The offset of FRAME_SIZE bytes that only this link uses. */
 uint32_t segment_reserve_of(const struct shm_link *link);
 struct file_name file_name_of(int fd);
 /* Opens a memory file of the peer's, or returns -1. */
 int open_peer_file(const struct shm_link *link, struct file_name name);
-/* Stores the size of a memory file. False with errno if it could shrink, so that a touch might raise SIGBUS.
- */
+/* Stores the size of a memory file. False with errno if the file could shrink, since touching its mapping
+ * might then raise SIGBUS. */
 bool sealed_size(int fd, size_t *size);
 /* Maps a memory file that cannot shrink, and stores its size. NULL with errno. */
 void *map_sealed(int fd, size_t *size);
@@ -367,7 +367,7 @@ void exports_unpin(tp_port *port, void *memory, size_t length);
 const struct buffer *exports_buffer_holding(const struct shm_port *port, const char *memory, size_t length);
 /* Lets the peer map the buffer that holds this memory. False if there is none, or it cannot be passed. */
 bool exports_add(struct shm_link *link, const char *memory, size_t length, struct remote_key *key);
-/* The same for a peer that waits for it, and so will soon take a descriptor. */
+/* As exports_add(), for a peer that is waiting for the key, and so will soon take a descriptor. */
 bool exports_add_awaited(struct shm_link *link, const char *memory, size_t length, struct remote_key *key);
 /* Where these bytes are, in a buffer that we have exported or in one of the peer's; NULL if they are not. */
 char *exports_find_ours(struct shm_link *link, struct remote_key key, size_t length);
@@ -386,7 +386,7 @@ int bulk_get(tp_link *link, void *memory, size_t length, const tp_window *window
 int bulk_put(tp_link *link, const void *memory, size_t length, const tp_window *window, void *token);
 /* Copies to or from an address of the peer's. TP_OK or an error. */
 int bulk_copy_by_cma(struct shm_link *link, char *memory, size_t length, uint64_t address, bool writes);
-/* Whether no sandbox would kill the process for it. */
+/* False if a seccomp filter might kill the process for using cross-memory attach. */
 bool bulk_may_call_cma(const struct shm_port *port);
 /* Ends the peer's access to our memory, and waits for a write that it has begun. */
 void bulk_close(struct shm_link *link);
@@ -403,7 +403,8 @@ int direct_transfer(tp_link *link, void *memory, size_t length, const tp_window 
 
 /* ---- cooperative.c: both processes copy half ---- */
 
-/* `copy` describes the whole of it, and `ours` and `theirs` are its two ends here. Returns as get() does. */
+/* `copy` describes the whole transfer. `ours` and `theirs` are its two buffers, as mapped here. Returns as
+ * the provider's get() does. */
 int cooperative_copy(struct shm_link *link, const struct shared_copy *copy, char *ours, char *theirs,
                      void *token);
 bool cooperative_is_due(const struct shm_link *link);

@@ -36,7 +36,7 @@ static void copy(const struct shm_link *link, enum store_kind kind, void *to, co
         link->link.port->host->copy(to, from, length);
 }
 
-/* Packing makes plain stores, so for the other kinds it goes by way of the first cache. */
+/* `pack` makes plain stores, so for the other kinds it packs into a buffer that fits the L1 cache. */
 static void pack_and_copy(const struct shm_link *link, enum store_kind kind, char *to, struct source from,
                           size_t length)
 {

@@ -25,10 +25,10 @@ socklen_t address_size(const union address *address);
 uint16_t address_port(const union address *address);
 void address_set_port(union address *address, uint16_t number);
 
-/* The IPv4 address that an IPv6 socket shows as ::ffff:A.B.C.D; any other as it is. */
+/* Turns ::ffff:A.B.C.D, as an IPv6 socket shows an IPv4 address, into A.B.C.D. Others are unchanged. */
 union address address_unmapped(const union address *address);
 
-/* As tp_link's place. An IPv4 address and its IPv6 mapping are one place. */
+/* A hash of the IP address, for tp_link's `place`. An IPv4 address and its IPv6 mapping hash alike. */
 uint64_t address_place(const union address *address);
 
 /* Writes "ADDRESS port N" and returns `text`. */

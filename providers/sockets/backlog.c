@@ -1,8 +1,8 @@
 /* Telling a full accept queue from a host that is down: both drop a SYN in silence.
  *
- * Each listener has a second one on the same port, whose queue never fills because it defers accepting until
- * data comes. A filter in the kernel steers a SYN there if it announces PROBE_MSS. A link that gets no answer
- * sends such a probe and resets it at once, so the far process takes no part and may be stopped. */
+ * Each listener has a second socket on the same port, whose queue never fills because it defers accepting
+ * until data comes. A filter in the kernel steers a SYN there if it announces PROBE_MSS. A link that gets no
+ * answer sends such a probe and resets it at once, so the far process takes no part and may be stopped. */
 #include <linux/filter.h>
 #include <netinet/ip6.h>
 #include <netinet/tcp.h>
@@ -16,7 +16,8 @@ static const uint64_t PROBE_DELAY = 20 * TP_MILLISECOND, PROBE_PATIENCE = 400 * 
 
 /* ---- The listening side ---- */
 
-/* The program returns the listener's index. Linux puts the MSS first among a SYN's options. */
+/* Attaches the filter, which returns 1 for the probes' socket and 0 for the real listener. Linux puts the MSS
+ * first among a SYN's options. */
 static bool steer_probes(int fd)
 {
     const uint32_t ip_header = (uint32_t)SKF_NET_OFF;

@@ -50,7 +50,8 @@ static bool shares_subnet(const struct local_address *local, const union address
     return true;
 }
 
-/* Where both hosts have several addresses in one subnet, the peer's go to ours in turn. */
+/* Our address in the far address's subnet, or NULL. Where we have several, takes the interface that the
+ * fewest candidates use so far. */
 static const struct local_address *find_neighbour(const struct ranking *ranking, struct candidate *candidate)
 {
     const struct interfaces *interfaces = ranking->interfaces;
@@ -190,10 +191,10 @@ static void mark(struct ranking *ranking, struct ranked *ranked, uint32_t fastes
     const struct interface *interface = candidate->near->interface;
     marks[BY_OUR_SETTING] = candidate->near->preference;
     marks[BY_KIND] = interface->kind >= KIND_BRIDGE ? interface->kind : 0;
-    /* A route that was set up for the address says as much as a shared subnet. The default route takes any.
-     */
+    /* A specific route to the address is as good a sign as a shared subnet. The default route is no sign,
+     * since it matches any address. */
     marks[BY_SUBNET] = !ranked->on_link && interface->has_default_route;
-    /* An unknown speed ties with the best, and so is measured. */
+    /* An unknown speed ties with the best, so that a race measures it. */
     if (!marks[BY_SUBNET] || candidate->far.speed)
         marks[BY_SPEED] -= speed_limit(candidate) ? speed_limit(candidate) : fastest;
     marks[BY_RACE] = race_mark(interface);

@@ -194,7 +194,7 @@ bool connection_delivered(tp_link *link)
 /* Returns whether more input may come. */
 static bool discard_input(const struct connection *connection)
 {
-    /* With MSG_TRUNC nothing is stored there, but checkers such as valgrind want a real buffer. */
+    /* With MSG_TRUNC nothing is stored in the buffer, but checkers such as valgrind want a real buffer. */
     static char untouched[1 << 20];
     ssize_t count = recv(connection->watch.fd, untouched, sizeof untouched, MSG_TRUNC | MSG_DONTWAIT);
     return count > 0 || (count < 0 && errno == EAGAIN);

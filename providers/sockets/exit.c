@@ -2,7 +2,7 @@
  *
  * Its sends have completed, but once the socket is closed, any input makes the kernel reset the connection
  * and drop that output. So exit() waits here for as long as peers keep taking it. Other threads may still be
- * using their ports, so this only looks at sockets, and has a list and a lock of its own. */
+ * using their ports, so this file only looks at sockets, and has a list and a lock of its own. */
 #include <linux/sockios.h>
 #include <poll.h>
 #include <pthread.h>
@@ -50,8 +50,8 @@ void exit_untrack(struct connection *connection)
     unlock();
 }
 
-/* In all working connections; SIZE_MAX if the lock is taken, which a signal handler's exit() cannot wait for.
- */
+/* The sum over all working connections. SIZE_MAX if the lock is taken: exit() may have been called by a
+ * signal handler that interrupted the holder. */
 static size_t unacknowledged_bytes(void)
 {
     size_t total = 0;

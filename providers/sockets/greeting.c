@@ -1,8 +1,8 @@
 /* The item that follows each side's first frame to another host.
  *
- * It gives the sender's view of the connection, which shows a proxy up (proxy.c). And it fills a whole
- * packet, which shows up a path that loses large packets without a word. Connections then use smaller ones.
- */
+ * The greeting has the port numbers as its sender sees them, so a mismatch reveals a proxy (proxy.c). It also
+ * fills a whole packet, which reveals a path that silently drops large packets. New connections then
+ * use smaller packets. */
 #include <netinet/tcp.h>
 #include <stdio.h>
 #include <string.h>

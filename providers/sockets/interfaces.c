@@ -47,7 +47,7 @@ static void examine(int any_socket, struct interface *interface, unsigned flags)
     struct ethtool_cmd link = {.cmd = ETHTOOL_GSET};
     ask_driver(any_socket, interface, &driver);
     bool physical = strchr(driver.bus_info, ':');
-    /* Other virtual devices make a speed up. */
+    /* Virtual devices other than these report an invented speed. */
     if ((physical || is_like(driver.driver, "@(bonding|team|802.1Q*|macvlan|ipvlan|hv_netvsc)")) &&
         ask_driver(any_socket, interface, &link) && ethtool_cmd_speed(&link) != (uint32_t)SPEED_UNKNOWN)
         interface->speed = ethtool_cmd_speed(&link);
@@ -205,7 +205,7 @@ static void choose_offered(struct interfaces *interfaces)
         bool v6 = address_is_v6(&local->address);
         if (!local->allowed || !is_worth_offering(interfaces, local))
             continue;
-        /* The last place is kept for the other family. */
+        /* The last place in `offered` is kept for an address family that has none yet. */
         if (interfaces->offered_count + (has_family[v6] && !has_family[!v6]) >= OFFERED_MAX) {
             interfaces->more_than_offered |= !address_is_link_local(&local->address);
             continue;

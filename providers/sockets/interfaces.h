@@ -8,7 +8,7 @@
 
 enum { OFFERED_MAX = 25, ADVERTISED_MAX = 4 }; /* a route has room for 25 IPv4 addresses */
 
-/* By how likely it is to lead to other hosts. */
+/* Kinds of interface, from the most likely to lead to other hosts to the least. */
 enum interface_kind { KIND_UPLINK, KIND_VIRTUAL, KIND_BRIDGE, KIND_NO_CARRIER };
 
 struct interface {

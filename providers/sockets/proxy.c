@@ -17,7 +17,7 @@ struct test_connection {
     tp_watch watch;
     tp_port *port;
     bool ended;
-    bool by_icmp; /* which is rationed, and may come from any router, so it cannot be relied on */
+    bool by_icmp; /* ended by ICMP, which is rate-limited and may come from any router, so proves nothing */
     bool works;   /* it has behaved as it should for a live host */
 };
 
@@ -56,7 +56,7 @@ static void test_ended(tp_watch *watch, uint32_t events)
     test_close(test);
 }
 
-/* Returns false if this host cannot make the connection, which says nothing of the other. */
+/* Returns false if this host cannot start the connection, which says nothing about the far host. */
 static bool test_open(struct test_connection *test, union address address, uint16_t port_number)
 {
     test_close(test);
@@ -138,12 +138,12 @@ static void give_up(struct proxied *proxied)
                      "a proxy keeps the connection open, but the host behind it has stopped answering");
 }
 
-/* Finds out which signs work. */
+/* Finds out, while the peer is answering, which of the two test connections behave as for a live host. */
 static void try_signs(struct proxied *proxied)
 {
     if (proxied->asking) {
         proxied->to_listener.works = !proxied->to_listener.ended;
-        /* Where both end, the address may not be the peer's host at all. */
+        /* If both test connections end, the address may not be the peer's host at all. */
         proxied->to_closed_port.works =
             proxied->to_listener.works && proxied->to_closed_port.ended && !proxied->to_closed_port.by_icmp;
         proxied->trials = proxied->to_closed_port.works ? TRIALS_MAX : proxied->trials + 1;

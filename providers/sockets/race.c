@@ -7,8 +7,8 @@
 
 #include "sockets.h"
 
-/* A race ends when a link has carried LONG_RACE, or SHORT_RACE if it is slow. Both outlast a shaper's burst.
- */
+/* A race ends when a link has carried LONG_RACE bytes, or SHORT_RACE once SHORT_RACE_AFTER has passed. Both
+ * are more than a traffic shaper lets through in a burst. */
 enum { LONG_RACE = 4 << 20, SHORT_RACE = 1 << 20, ITEMS_AT_ONCE = 32, MISSES_MAX = 3 };
 static const uint64_t SHORT_RACE_AFTER = 50 * TP_MILLISECOND, RACE_TIME_MAX = TP_SECOND;
 

@@ -14,7 +14,8 @@ enum {
     /* After so many reads an active socket leaves epoll, where each packet costs a wake-up call even with
      * nobody asleep. */
     UNWATCH_READS = 16,
-    /* Polls between looks at the quiet links: while polls are system calls anyway, and while they are not. */
+    /* Polls between looks at the quiet links. SHORT applies while a link is active, when each poll makes a
+     * system call anyway. */
     QUIET_INTERVAL_SHORT = 8,
     QUIET_INTERVAL_LONG = 64,
     READS_MAX = 8,   /* for one link in one poll */

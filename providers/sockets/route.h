@@ -1,7 +1,7 @@
 /* The route that tells peers this host's addresses, and the order in which a peer's are tried.
  *
- * A route is a port number (2 bytes) and then the addresses, best first, each after a byte that describes it
- * (docs/sockets.md). */
+ * A route is a port number (2 bytes) and then the addresses, best first, each after a byte that describes it.
+ * docs/sockets.md has the format. */
 #ifndef SOCKETS_ROUTE_H
 #define SOCKETS_ROUTE_H
 
@@ -25,7 +25,7 @@ struct route {
 
 /* As tp_provider's route(). */
 int route_write(const struct interfaces *interfaces, unsigned char *bytes, size_t room);
-/* Returns false if it is malformed. */
+/* Returns false if the route is malformed. */
 bool route_read(const unsigned char *bytes, size_t length, struct route *route);
 
 /* ---- candidates.c ---- */

@@ -31,8 +31,8 @@ static size_t write_out(struct connection *connection, const void *payload, size
     size_t buffered = out->end - out->start;
     struct iovec pieces[] = {{buffered ? out->bytes + out->start : NULL, buffered},
                              {(void *)payload, length}};
-    /* In a burst of payloads with no poll between them, MSG_MORE lets one's end share a packet with the next.
-     */
+    /* In a burst of payloads with no poll between them, MSG_MORE lets the end of each payload share a packet
+     * with the start of the next. */
     uint64_t polls = sockets_of(connection)->polls;
     connection->corked = length && connection->last_payload_poll == polls;
     if (length)
@@ -41,8 +41,8 @@ static size_t write_out(struct connection *connection, const void *payload, size
     ssize_t result = length ? sendmsg(fd, &(struct msghdr){.msg_iov = pieces, .msg_iovlen = 2}, flags)
                             : send(fd, pieces[0].iov_base, buffered, flags);
     if (result < 0 && errno != EAGAIN && errno != EINTR && errno != ENOBUFS && errno != ENOMEM) {
-        /* Frames that arrived may still be unread, so read_once() reports the error after it has read them.
-         */
+        /* Frames that have arrived may still be unread. So the error is only noted here, and read_once()
+         * reports it after those frames. */
         connection->error = errno;
         shutdown(fd, SHUT_RDWR);
         return 0;

@@ -71,8 +71,8 @@ struct connection {
 
     /* On the port's `unanswered` list, later its `unacknowledged` list, and at last its `closing` list. */
     TAILQ_ENTRY(connection) entry;
-    uint64_t probe_at_ns;  /* 0 unless it is on the first */
-    bool listed;           /* on the second */
+    uint64_t probe_at_ns;  /* 0 unless it is on `unanswered` */
+    bool listed;           /* it is on `unacknowledged` */
     bool suspect;          /* the far host looked silent at the latest check */
     unsigned stuck_checks; /* in a row, that found `acknowledged` unchanged */
     uint64_t acknowledged;
@@ -96,7 +96,7 @@ struct listener {
     int for_probes; /* a second socket, or -1 */
 };
 
-/* Asks whether the accept queue that a connection waits for is full. */
+/* A second connect(), which finds out whether the accept queue that `connection` waits for is full. */
 struct probe {
     tp_watch watch;
     struct connection *connection; /* NULL if it is not in use */
@@ -215,10 +215,11 @@ void connect_finish(struct connection *connection);
 /* Where nobody listens, the kernel may give a connect() to this host the very port number that it asks for,
  * and TCP then connects the socket to itself. */
 bool socket_is_connected_to_itself(int fd, const union address *far);
-/* On for a connect(), and off once connected, or a passing ICMP error would end the connection. */
+/* Sets IP_RECVERR. It is on during a connect(), and must be off afterwards, or a passing ICMP error would
+ * end the connection. */
 void socket_queue_icmp_errors(int fd, const union address *far, bool on);
-/* After such a connect() has failed. A kernel refuses with a reset; an ICMP message to that effect is a
- * firewall's. */
+/* For a failed connect() whose ICMP errors were queued. A kernel refuses a connection with a reset, so a
+ * refusal by ICMP is a firewall's. */
 bool socket_was_rejected_by_firewall(int fd);
 
 /* ---- silence.c ---- */
@@ -244,7 +245,8 @@ void silence_timer(tp_port *port);
 /* Does nothing if the link has no room. */
 void greeting_send(struct connection *connection);
 void greeting_receive(struct connection *connection, const void *bytes, size_t length);
-/* For a link that is stuck: breaks it and returns true if it has lost its greeting, and nothing before it. */
+/* For a link that is stuck. If the greeting was lost and all before it arrived, breaks the link
+ * and returns true. */
 bool greeting_blame_mtu(struct connection *connection);
 void greeting_forget(struct connection *connection);
 void greeting_timer(tp_port *port);
@@ -268,7 +270,7 @@ unsigned race_mark(const struct interface *interface);
 
 /* ---- exit.c ---- */
 
-/* From the one call to the other, exit() waits for the socket's output to be acknowledged. */
+/* Between these two calls, exit() waits for the socket's output to be acknowledged. */
 void exit_track(struct connection *connection);
 void exit_untrack(struct connection *connection);
 
@@ -319,7 +321,7 @@ void receive_deactivate(struct connection *connection);
 
 /* Has the kernel answer probes of this listener until the returned socket is released. -1 if it cannot. */
 int backlog_answer_probes(tp_port *port, int listener, const union address *address);
-/* From the one call to the other, the connection breaks with TP_RETRY if the far accept queue is full. */
+/* Between these two calls, the connection breaks with TP_RETRY if the far accept queue is full. */
 void backlog_suspect(struct connection *connection);
 void backlog_forget(struct connection *connection);
 void backlog_timer(tp_port *port);

@@ -28,7 +28,7 @@ static bool open_pipe(tp_port *port, struct zero_copy *zero_copy)
     if (zero_copy->pipe_open || pipe2(zero_copy->pipe, O_CLOEXEC | O_NONBLOCK) != 0)
         return zero_copy->pipe_open;
     zero_copy->pipe_open = true;
-    /* Another thread may have printed into a pipe that has a standard descriptor. */
+    /* If the write end got the number of stdout or stderr, another thread may have printed into the pipe. */
     bool exposed = zero_copy->pipe[1] <= STDERR_FILENO;
     for (int end = 0; end < 2; end++)
         zero_copy->pipe[end] = tp_adopt(port, zero_copy->pipe[end]);

@@ -181,8 +181,8 @@ int adapters_assess(tp_port *port, struct adapters *adapters)
     return port->host->fail(port, TP_ERR_ABSENT, "this host has no such RDMA adapter or port");
 }
 
-/* Kind and speed come before distance. Otherwise a rank next to a management adapter would choose it over the
- * fabric. */
+/* Kind and speed come before distance. Otherwise a rank next to a management adapter would choose it
+ * over the fabric. */
 static int compare_kinds(const struct adapter *a, const struct adapter *b)
 {
     if (a->infiniband != b->infiniband)

@@ -38,7 +38,7 @@ rlim_t memlock_limit(void)
     return limit.rlim_cur;
 }
 
-/* Those of an entry's ports together leave room for the buffers. */
+/* The shares of all an entry's ports add up to a quarter of the limit, which leaves room for the buffers. */
 rlim_t memlock_share(void)
 {
     rlim_t limit = memlock_limit();

@@ -136,7 +136,7 @@ struct verbs_link {
     uint64_t planned, posted, signalled, completed; /* counts of requests */
     unsigned packets_held, transfers;
     bool exposed;     /* the far side may read and write */
-    bool connected;   /* its queue pair has been */
+    bool connected;   /* its queue pair has been connected */
     bool wants_empty; /* see link_send_empty() */
 
     unsigned credit;              /* sends that the far side has room for */
@@ -251,8 +251,8 @@ void port_break(struct verbs_port *port, const char *why);
 int port_progress(tp_port *outer);
 int port_arm(tp_port *outer);
 void port_timer(tp_port *outer);
-/* Handles every completion that has come. Call it before reporting a broken link, so that no frame is
- * lost. */
+/* Handles every completion that has come. Call it before reporting a broken link, so that no
+ * frame is lost. */
 void port_drain(struct verbs_port *port);
 void port_completion_ready(tp_watch *watch, uint32_t events);
 void port_event_ready(tp_watch *watch, uint32_t events);
@@ -314,13 +314,13 @@ void link_drop_work(struct verbs_link *link);
 
 struct range {
     void *start;
-    size_t length, access; /* the latter as wide, so that a hash key has no padding */
+    size_t length, access; /* `access` is a size_t so that this hash key has no padding */
 };
 
 struct registration {
     struct range range;
     struct ibv_mr *region; /* NULL in the cache's note that a range has been seen once */
-    unsigned users;        /* the cache is one */
+    unsigned users;        /* the cache counts as a user */
     uint64_t version;      /* of watched memory; 0 if it is pinned */
     bool recent;
     bool unwatchable; /* in such a note: finding that out is slow, so it is not tried until the next sweep */

@@ -12,8 +12,8 @@
 
 enum { INLINE_WANTED = 220, READS_WANTED = 8, EAGER_LIMIT = 32 << 10, CLOSE_WAIT_MS = 100 };
 
-/* Inline sends save a DMA read, which Soft-RoCE does not have, and a larger size would double its queue
- * slots. */
+/* Inline sends save a DMA read, which Soft-RoCE does not have. There, a larger inline size would only double
+ * the size of each queue slot. */
 enum { SOFT_ROCE_VENDOR = 0xffffff, SOFT_ROCE_INLINE = 48 };
 
 int port_fail(struct verbs_port *port, const char *what, int error)
@@ -44,8 +44,8 @@ int port_create(tp_port *outer, size_t size, int (*open)(struct verbs_port *, st
     return status;
 }
 
-/* Both the host and libibverbs want to close this descriptor. The host gets the original, and the library a
- * duplicate. */
+/* Both the host and libibverbs want to close this descriptor. The host gets the original, and the
+ * library a duplicate. */
 static void release_keeping_copy(const tp_host *host, int *fd)
 {
     int copy = fcntl(*fd, F_DUPFD_CLOEXEC, 0);
@@ -89,8 +89,8 @@ int port_open_device(struct verbs_port *port, struct adapters *adapters)
     if (!adapter)
         return TP_NONE;
     port->adapter = *adapter;
-    /* From Linux 5.12 on, a child gets copies of registered pages, which ibv_fork_init() would hide from it.
-     */
+    /* From Linux 5.12 on, a forked child gets copies of registered pages. ibv_fork_init() would hide those
+     * pages from the child, so it is called only where needed. */
     port->fork_safe = ibv_is_fork_initialized() != IBV_FORK_DISABLED || ibv_fork_init() == 0;
     if (!port->fork_safe)
         port->outer->host->log(port->outer, TP_LOG_WARN,

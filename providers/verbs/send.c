@@ -157,8 +157,8 @@ static struct work *make_heap_packet(struct verbs_link *link, size_t capacity)
     return NULL;
 }
 
-/* A busy peer can hold its link's buffers indefinitely, so each link may take only a share of those that are
- * left. */
+/* A busy peer can hold its link's buffers indefinitely, so each link may take only a share of the buffers
+ * that are left. */
 bool link_may_take_buffer(const struct verbs_link *link)
 {
     const struct buffers *buffers = &link->port->buffers;

@@ -124,8 +124,8 @@ static struct ibv_ah *find_handle(struct ucm_port *port, const struct address *a
         return handle->ah;
     if (!address_path(&port->local, address, &path) || (!handle && !(handle = add_handle(port, address))))
         return NULL;
-    /* On RoCE, each try of an address that does not answer blocks for a second. One lost lookup proves
-     * nothing. */
+    /* On RoCE, each try of an address that does not answer blocks for a second. One lost
+     * lookup proves nothing. */
     handle->ah = ibv_create_ah(port->base.pd, &path);
     if (!handle->ah)
         port->keep_handles_ns = handle->retry_ns =
@@ -184,7 +184,7 @@ static void refuse(struct ucm_port *port, const struct datagram *received, enum 
                   &received->from);
 }
 
-/* This and the next return 0 or an errno value. */
+/* post_receive() and start_datagrams() return 0 or an errno value. */
 static int post_receive(struct ucm_port *port, uint64_t slot)
 {
     struct ibv_sge piece = {(uintptr_t)&port->slots[slot], sizeof *port->slots,
@@ -471,7 +471,7 @@ static int open_on_adapter(struct verbs_port *base, struct adapters *adapters)
     int status = choose_adapter(port, adapters);
     if (status != TP_OK || (status = port_configure(base)) != TP_OK)
         return status;
-    /* They take a thirty-second of the memory that the buffers may. */
+    /* The datagram slots take a thirty-second of the memory that the port's buffers may. */
     size_t room = base->buffers.most * base->buffers.packet_size / 32 / sizeof *port->slots;
     base->datagram_completions = port->slot_count =
         SEND_SLOTS + (unsigned)MIN(MAX(room, SEND_SLOTS), RECEIVE_SLOTS_MAX);

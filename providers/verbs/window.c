@@ -148,9 +148,8 @@ bool window_credit_is_due(const struct verbs_link *link)
     return 2 * link->credit_owed >= link->window;
 }
 
-/* A link is streaming if half of its window is used before a reply can return the credit. Streams get half of
- * the queue at most.
- */
+/* Grows the window of a link that streams, which is one that uses half of its window before a reply can
+ * return the credit. Streams get half of the queue at most. */
 void window_note_packet(struct verbs_link *link)
 {
     struct receives *receives = &link->port->receives;
