@@ -61,8 +61,8 @@ static void compare_configurations(struct survey *survey)
             continue;
         }
         json_object_foreach (survey->usual, key, value) {
-            /* A node that lacks a provider lacks its settings too. Only the difference in "providers" is
-             * reported. */
+            /* A node that lacks a provider lacks its settings too. Only the difference in
+             * "providers" is reported. */
             const char *own = json_string_value(json_object_get(configuration_of(survey, node), key));
             if (own && strcmp(own, json_string_value(value)) != 0)
                 find(survey, node, "differs", "%s is \"%s\", but on most nodes \"%s\"", key, own,

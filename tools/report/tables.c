@@ -120,7 +120,7 @@ static void list_pairs(json_t *rows, const json_t *job)
                 NUMBER(integer(pair, "messages")), BYTES(integer(pair, "bytes")));
 }
 
-/* Only a small job's. */
+/* Lists the ranks only of a small job. */
 static void list_ranks(json_t *rows, const json_t *job)
 {
     const json_t *ranks = json_object_get(job, "ranks");

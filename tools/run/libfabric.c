@@ -9,7 +9,8 @@ const struct route open_mpi_5_alone = {
     .settings = (const struct setting[]){
         {"OMPI_MCA_btl", "^ofi", TUNING}, {"TRANSPORT_DISABLE", "1", REQUIRED}, {0}}};
 
-/* The component is in the library or in a file of its own. ompi_info knows both, but takes half a second. */
+/* Open MPI's `ofi` MTL is in the library or in a file of its own. ompi_info knows both, but takes
+ * half a second. */
 static bool lacks_libfabric(const struct job *job)
 {
     if (job->launcher != PRRTE || (job->library && file_holds(job->library, "mca_mtl_ofi_component")))

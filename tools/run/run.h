@@ -42,7 +42,7 @@ struct job {
     struct choice *choices;     /* the one that wins comes first */
     bool has_x_option;          /* Open MPI's -x, in the command or in any file */
     const char *file_x_options; /* the arguments of those in parameter and --tune files, with ';' between */
-    bool limits_environment;    /* Hydra is told to forward only part of it */
+    bool limits_environment;    /* Hydra is told to forward only part of the environment */
 };
 
 /* How an MPI loads libtransport. */
@@ -158,7 +158,7 @@ const char *libraries_of_mpi_program(char **command);
 /* The MPI library in such a list, without symbolic links; NULL if there is none. */
 const char *mpi_library_among(const char *libraries);
 
-/* Both of those in one. */
+/* mpi_library_among() for the list that libraries_of_mpi_program() gives. */
 const char *linked_library(char **command);
 
 /* ---- text.c ---- */

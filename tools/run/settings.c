@@ -40,8 +40,8 @@ void set_variable(struct variable **variables, const char *name, const char *val
     (*variables)->value = value;
 }
 
-/* Naming Open MPI's components leaves out all others, so those for monitoring are named if they are wanted.
- */
+/* Naming Open MPI's components leaves out all others, so the monitoring components must be named too if the
+ * user wants them. */
 static bool is_monitored(const struct job *job, const char *name)
 {
     const char *level = chosen_value(job, "OMPI_MCA_pml_monitoring_enable");

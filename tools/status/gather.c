@@ -55,8 +55,8 @@ static void add_tag(json_t *operation, const tp_observation *seen, const tp_tag_
 
 static void add_operation(struct gathering *gathering, const tp_observation *seen)
 {
-    /* The MPI's synchronous send has left, and all that remains of it is the receive of its acknowledgement.
-     */
+    /* A receive of an MPI's acknowledgement counts as a send: it is all that remains of a synchronous send
+     * whose message has left. */
     bool is_send =
         seen->kind == TP_SEEN_RECEIVE && (seen->tag & ~seen->ignore & gathering->format.acknowledgement);
     char key[160];
@@ -119,7 +119,8 @@ static void observe(const tp_observation *seen, void *state)
     }
 }
 
-/* By a signal or a debugger. The state follows the program's name, which may have brackets of its own. */
+/* Whether a signal or a debugger has stopped the process. The state follows the program's name, which may
+ * have brackets of its own. */
 static bool is_stopped(int pid)
 {
     char text[128];

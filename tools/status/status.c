@@ -81,7 +81,7 @@ static void print_status(const json_t *status)
         print_line("! %s", json_string_value(finding));
 }
 
-/* 0 if it is none. */
+/* 0 if the text is not a pid. */
 static int read_pid(const char *text)
 {
     char *end;

@@ -36,8 +36,7 @@ static bool is_long(const json_t *operation)
     return json_real_value(json_object_get(operation, "age")) >= LONG_WAIT_SECONDS;
 }
 
-/* ---- Names. `owners` has, for each endpoint's id, its process if that was asked, and otherwise a peer. ----
- */
+/* ---- Names. `owners` maps an endpoint's id to its process if that was inspected, or else to a peer ---- */
 
 static json_t *name_of(const json_t *owner)
 {
@@ -78,7 +77,7 @@ static void name_peers(const json_t *list, const json_t *owners)
 
 /* ---- Waits ---- */
 
-/* Adds one for each peer. MPIs keep untagged receives from anyone posted at all times. */
+/* Adds a wait for each peer. MPIs keep untagged receives from anyone posted at all times. */
 static void add_waits(json_t *waits, json_t *process, const json_t *owners)
 {
     json_t *listed = json_object();

@@ -61,7 +61,7 @@ struct plan {
     char provider[32];   /* the provider that every route must have */
     uint64_t seed;
     bool small;
-    bool encrypted; /* every link must be */
+    bool encrypted; /* every link must be encrypted */
     unsigned watchdog_seconds;
 };
 

@@ -381,8 +381,8 @@ static void reuses_keys(struct side *side)
     }
 }
 
-/* Replies with the request's bytes, over and over, plus the count of calls so far. Refuses an empty request.
- */
+/* Replies with the request's bytes, over and over, plus the count of calls so far. Refuses
+ * an empty request. */
 static int count_and_echo(void *calls, const void *request, size_t length, void *reply, size_t reply_length)
 {
     if (length == 0)
