@@ -144,6 +144,9 @@ static bool setting_fits_file(struct line *line)
     const tp_setting *setting = setting_named(NULL, line->name);
     if (setting_names_files(line->name))
         return refuse(line->problem, "%s chooses the site files, so set it in the environment", line->name);
+    if (strcmp(line->name, "TRANSPORT_DISABLE") == 0)
+        return refuse(line->problem, "%s is read before any site file, so set it in the environment",
+                      line->name);
     return !setting || !*line->value || setting_accepts(setting, line->value, line->problem);
 }
 

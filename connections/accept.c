@@ -24,6 +24,7 @@ struct accepted {
     enum accepted_stage stage;
     uint64_t last_heard;
     bool demanded;                     /* a KEY_DEMAND or KEY_ANSWER has been sent */
+    bool resumes;                      /* its proposal has HANDSHAKE_RESUMES */
     uint16_t meet_tag;                 /* of a MEET that has yet to be answered */
     struct link_parameters parameters; /* of its proposal */
 };
@@ -223,6 +224,7 @@ static void receive_handshake(tp_link *link, const void *frame, size_t length)
         managed->pairing = message.pairing;
         managed->epoch = message.epoch;
         managed->with_liveness = message.flags & HANDSHAKE_WITH_LIVENESS;
+        accepted->resumes = message.flags & HANDSHAKE_RESUMES;
         break;
     default:
         link_fail(managed, TP_ERR_PROTOCOL, "the peer broke the handshake");
@@ -298,6 +300,10 @@ static void answer_proposal(struct connection *connection, struct accepted *acce
 {
     struct managed_link *link = &accepted->managed;
     struct accepted *liveness = link->with_liveness ? find_liveness(connection, link->pairing) : NULL;
+    /* It would send again the messages that were delivered before tp_peer_remove(). */
+    if (accepted->resumes && !connection->has_accepted)
+        connection_fail(connection->remote, TP_ERR_UNREACHABLE,
+                        "was removed, and has not removed this endpoint");
     if (must_reject(connection, link))
         link_fail(link, TP_ERR_PEER_CLOSED, "another link won");
     if (link->status != TP_OK || (link->with_liveness && !liveness))
@@ -306,6 +312,7 @@ static void answer_proposal(struct connection *connection, struct accepted *acce
     struct handshake acceptance = {.type = HANDSHAKE_ACCEPT, .epoch = link->epoch};
     connection->manager->callbacks->parameters(connection->remote, &link->port->public,
                                                &acceptance.parameters);
+    connection->has_accepted = true;
     link_send(link, &acceptance);
     if (link->status == TP_OK)
         connection_activate(connection, link, liveness ? &liveness->managed : NULL, &accepted->parameters);

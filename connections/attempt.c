@@ -72,6 +72,7 @@ static void receive_handshake(tp_link *link, const void *frame, size_t length)
                             "has given this endpoint up, after a failure of its own to reach it");
     } else if (type == HANDSHAKE_ACCEPT && state->stage == ATTEMPT_PROPOSED) {
         struct attempt *liveness = connector_find(connection, ATTEMPT_LIVENESS);
+        connection->was_accepted = true;
         if (connection->status < 0 || (managed->with_liveness && !liveness))
             link_fail(managed, TP_ERR_PEER_CLOSED, "its liveness socket was lost");
         else

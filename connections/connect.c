@@ -66,9 +66,11 @@ static void propose(struct connection *connection, struct attempt *best)
     link->epoch = MAX(link->epoch, connection->active.epoch) + 1;
     link->with_liveness =
         liveness && (best->state.port_flags & TP_PORT_NEEDS_WITNESS) && !best->state.spares_liveness;
-    struct handshake proposal = {.type = HANDSHAKE_PROPOSE, .epoch = link->epoch};
+    struct handshake proposal = {.type = HANDSHAKE_PROPOSE,
+                                 .flags = connection->was_accepted ? HANDSHAKE_RESUMES : 0,
+                                 .epoch = link->epoch};
     if (link->with_liveness) {
-        proposal.flags = HANDSHAKE_WITH_LIVENESS;
+        proposal.flags |= HANDSHAKE_WITH_LIVENESS;
         randombytes_buf(&proposal.pairing, sizeof proposal.pairing);
         liveness->state.stage = ATTEMPT_LIVENESS;
         link_send(&liveness->managed,

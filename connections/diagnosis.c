@@ -75,8 +75,10 @@ static bool describe_ports(const struct connection *connection, unsigned limit, 
     FOR_EACH_PORT (port, connection->manager->context) {
         const char *entry = port->public.entry;
         struct attempt_state *state;
-        if (port->rank >= limit || port->rail_only)
+        if (port->rank >= limit)
             break;
+        if (port->rail_only)
+            continue;
         if (connection->disabled_ports >> port->rank & 1) {
             add_clause(text,
                        "%s: its links went silent again and again, as behind a wrong MTU or a firewall that "

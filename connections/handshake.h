@@ -28,7 +28,8 @@ enum {
     HANDSHAKE_GIVEN_UP = 1 << 0,      /* WELCOME: the acceptor has marked the connector as failed */
     HANDSHAKE_WITH_LIVENESS = 1 << 1, /* PROPOSE: a LIVENESS message with the same `pairing` belongs to it */
     HANDSHAKE_NO_LIVENESS = 1 << 2,   /* WELCOME: the acceptor would rather probe this link */
-    HANDSHAKE_RAIL = 1 << 3           /* PROPOSE: as a rail beside the link of this `epoch` */
+    HANDSHAKE_RAIL = 1 << 3,          /* PROPOSE: as a rail beside the link of this `epoch` */
+    HANDSHAKE_RESUMES = 1 << 4 /* PROPOSE: the acceptor has accepted a link of the connector's before */
 };
 
 /* What one side needs to know of the other to start or resume on a link. */

@@ -76,8 +76,9 @@ struct connection {
     unsigned silent_links, disabled_ports;
     unsigned damaged_links; /* since a record last got through */
     enum cipher_kind cipher;
-    bool released;         /* the latest link was closed by agreement, and did not break */
-    bool degraded;         /* a better route that both sides have has failed */
+    bool was_accepted, has_accepted; /* the peer has sent us an ACCEPT; we have sent it one */
+    bool released;                   /* the latest link was closed by agreement, and did not break */
+    bool degraded;                   /* a better route that both sides have has failed */
     bool upgrading;        /* that route has answered again, so the link is being closed to make way for it */
     unsigned probe_count;  /* of that route */
     bool on_worse_address; /* an address of the link's own port that is, or may be, better has failed */

@@ -54,6 +54,7 @@ bool dispatch_needs_caller(struct peer_state *state, const struct header *header
     case RECORD_GET:
     case RECORD_ATOMIC:
     case RECORD_INVOKE:
+    case RECORD_MAP:
         return region_needs_caller(state->channel.endpoint, header->tag);
     default:
         return false;

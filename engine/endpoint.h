@@ -74,8 +74,8 @@ struct tp_endpoint {
     tp_peer *peers; /* a hash by identity */
     struct peer_state_list states;
     unsigned link_count;
-    tp_peer *lost_at_close; /* failed during the close, while it may have been alive and lacked a message */
-    tp_region *regions;     /* a hash by key */
+
+    tp_region *regions; /* a hash by key */
     struct allocations allocations;
     struct ages ages;
     struct report *report; /* NULL without TRANSPORT_REPORT */
@@ -95,6 +95,8 @@ int endpoint_close(tp_endpoint *endpoint);
 
 /* Advances the close of one peer: delivers the completed sends, then the goodbye. Returns true when done. */
 bool goodbye_advance(tp_peer *peer);
+/* Afterwards: TP_OK, or TP_ERR_TIMEOUT with an error message if the peer may lack a completed send. */
+int goodbye_outcome(const tp_peer *peer);
 /* Takes leave of every peer, as tp_close() promises, and returns its status. */
 int goodbye_to_all(tp_endpoint *endpoint);
 void goodbye_received(struct channel *channel);

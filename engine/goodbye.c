@@ -42,6 +42,15 @@ bool goodbye_advance(tp_peer *peer)
             (provider->delivered ? provider->delivered(channel->link) : !channel->breakable));
 }
 
+int goodbye_outcome(const tp_peer *peer)
+{
+    if (!peer->lost_sends)
+        return TP_OK;
+    error_set(TP_ERR_TIMEOUT, "some of what was sent may be lost: %s", peer->failure);
+    context_log(&peer->endpoint->context, TP_LOG_ERROR, "%s", error_last());
+    return TP_ERR_TIMEOUT;
+}
+
 void goodbye_received(struct channel *channel)
 {
     if (channel->breakable) {
@@ -88,9 +97,8 @@ int goodbye_to_all(tp_endpoint *endpoint)
                clock_now() - began < (peer->state->channel.link ? GOODBYE_PATIENCE : RECONNECT_PATIENCE))
             wait_a_little(endpoint, began);
     }
-    if (!endpoint->lost_at_close)
-        return TP_OK;
-    error_set(TP_ERR_TIMEOUT, "some of what was sent may be lost: %s", endpoint->lost_at_close->failure);
-    context_log(&endpoint->context, TP_LOG_ERROR, "%s", error_last());
-    return TP_ERR_TIMEOUT;
+    int status = TP_OK;
+    for (peer = endpoint->peers; peer && status == TP_OK; peer = peer_next(endpoint, peer))
+        status = goodbye_outcome(peer);
+    return status;
 }

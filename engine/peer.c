@@ -140,6 +140,7 @@ int peer_remove(tp_peer *peer)
     if ((peer->state && has_callers_request(peer->state)) || receive_names_peer(peer) ||
         receive_has_claimed_from(peer) || completions_name_peer(endpoint, peer) || !goodbye_advance(peer))
         return TP_RETRY;
+    int status = goodbye_outcome(peer);
     if (peer_is_self(peer))
         self_close(endpoint);
     peer->status = TP_ERR_PEER_CLOSED;
@@ -148,7 +149,7 @@ int peer_remove(tp_peer *peer)
     unexpected_discard_from(peer);
     HASH_DEL(endpoint->peers, peer);
     free_peer(peer);
-    return TP_OK;
+    return status;
 }
 
 void peers_free(tp_endpoint *endpoint)

@@ -139,7 +139,8 @@ tp_peer *tp_peer_next(tp_endpoint *endpoint, tp_peer *previous);
 /* Frees a peer, with its messages that were never received; its pointer and its completions' `error` are then
  * dead. TP_RETRY: an operation, a claimed message or a completion still names it, or its goodbye is under
  * way; poll, then call again. A connected peer gets every completed send, and then sees TP_ERR_PEER_CLOSED,
- * so the two can connect again only once both have removed each other. Since 1.1. */
+ * so the two can connect again only once both have removed each other. TP_ERR_TIMEOUT: it is freed, but
+ * became unreachable first, and may lack some. Since 1.1. */
 int tp_peer_remove(tp_peer *peer);
 
 /* Attaches a pointer of the caller's to a peer. */

@@ -62,7 +62,8 @@ bool region_waits_for(const struct request *request)
 {
     return request->rendezvous.transferring ||
            (request->kind == REQUEST_SERVE_GET && request->rendezvous.total > REGION_DATA_SIZE &&
-            request->region && (request->region->spec.flags & TP_DIRECT_ACCESS));
+            request->region && (request->region->spec.flags & TP_DIRECT_ACCESS) &&
+            !request->state->channel.closing); /* a closing channel sends no more DATA */
 }
 
 /* Refuses what is left of each request on the region. Returns false if some must be waited for. */

@@ -75,7 +75,8 @@ bool stripes_progress(struct peer_state *state)
             continue;
         done &= rail->inbound || stripe_answer(rail);
         if (rail->dirty)
-            rail->dirty = rail->provider->flush && rail->provider->flush(rail->link) != TP_OK;
+            rail->dirty =
+                !(rail->link->port->flags & TP_PORT_IMMEDIATE) && rail->provider->flush(rail->link) != TP_OK;
         done &= !rail->dirty;
     }
     return done;

@@ -8,9 +8,8 @@
 #include "tests/support/user.h"
 
 /* The sends complete, but the peer is stopped, and then the fabric goes down. */
-static void close_tells_if_a_completed_send_may_be_lost(void **state)
+static void assert_loss_is_told(bool removes)
 {
-    (void)state;
     struct faults faults = LAST_ROUTE;
     faults.down_after = 50;
     struct child *child = child_start(NULL, be_cut_off, NULL);
@@ -22,10 +21,28 @@ static void close_tells_if_a_completed_send_may_be_lost(void **state)
     for (int i = 0; i < 100; i++)
         assert_true(tp_send(peer, NULL, 0, 1, 0, 0, NULL) >= 0);
     capture_begin();
-    int status = tp_close(endpoint);
+    int status = removes ? TP_RETRY : tp_close(endpoint);
+    for (double end = deadline(); status == TP_RETRY; assert_before(end)) {
+        tp_wait(endpoint, &(tp_completion){0}, 1, 1);
+        status = tp_peer_remove(peer);
+    }
     assert_contains(capture_end(), "may be lost");
     assert_status(status, TP_ERR_TIMEOUT);
     child_kill(child);
+    if (removes)
+        assert_status(tp_close(endpoint), TP_OK);
+}
+
+static void close_tells_if_a_completed_send_may_be_lost(void **state)
+{
+    (void)state;
+    assert_loss_is_told(false);
+}
+
+static void so_does_removing_the_peer(void **state)
+{
+    (void)state;
+    assert_loss_is_told(true);
 }
 
 /* So that what a receiver has not read stays at the sender, where closing can lose it. */
@@ -216,6 +233,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         support_test(close_tells_if_a_completed_send_may_be_lost),
+        support_test(so_does_removing_the_peer),
         user_test(time_spent_suspended_does_not_count_against_a_close, "sockets", "on",
                   SMALL_RECEIVE_BUFFERS),
         user_test(time_spent_suspended_does_not_count_against_a_close, "sockets", "off",
