@@ -54,7 +54,8 @@ void bulk_close(struct shm_link *link)
 {
     const struct shm_port *port = shm_port_of(link);
     *(volatile uint64_t *)&link->token = 0;
-    if (!link->ready || link->broken)
+    /* A link can break on this side alone, while the peer goes on writing. */
+    if (!link->ready || (link->broken && link->socket.fd < 0))
         return;
     atomic_store(&link->ours->token, 0);
     atomic_thread_fence(memory_order_seq_cst);

@@ -84,6 +84,21 @@ static void probe_ready(tp_watch *watch, uint32_t events)
         connection_break(connection, TP_RETRY, "its accept queue is full");
 }
 
+/* From another address or interface, the probe might pass a firewall that stops the connection. */
+static void bind_like(int fd, int model)
+{
+    char device[IF_NAMESIZE];
+    union address near;
+    socklen_t size = sizeof device;
+    if (getsockopt(model, SOL_SOCKET, SO_BINDTODEVICE, device, &size) == 0 && size > 0)
+        setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, device, size);
+    if (getsockname(model, &near.any, &(socklen_t){sizeof near}) != 0)
+        return;
+    address_set_port(&near, 0);
+    socket_set(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+    (void)bind(fd, &near.any, address_size(&near));
+}
+
 static void start_probe(struct probe *probe, struct connection *connection, uint64_t now_ns)
 {
     tp_port *port = connection->link.port;
@@ -94,6 +109,7 @@ static void start_probe(struct probe *probe, struct connection *connection, uint
     *probe = (struct probe){{.ready = probe_ready, .fd = fd}, connection, now_ns + PROBE_PATIENCE};
     socket_set(fd, IPPROTO_TCP, TCP_MAXSEG, PROBE_MSS);
     socket_reset_on_close(fd);
+    bind_like(fd, connection->watch.fd);
     if ((connect(fd, &far->any, address_size(far)) != 0 && errno != EINPROGRESS) ||
         port->host->watch(port, &probe->watch, EPOLLOUT) != TP_OK)
         end_probe(probe);

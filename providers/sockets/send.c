@@ -154,8 +154,10 @@ static bool begin_payload(struct connection *connection, size_t length)
         return false;
     enum send_method method = tp_choose(&sockets_of(connection)->send_choice, &connection->chooser, length);
     connection->timing = (struct timing){method, port->host->now_ns(), length};
-    return (method == SEND_ZERO_COPY && zero_copy_begin(connection, length)) ||
-           send_begin_direct(connection, length);
+    if (method == SEND_ZERO_COPY && zero_copy_begin(connection, length))
+        return true;
+    connection->timing.method = SEND_COPY;
+    return send_begin_direct(connection, length);
 }
 
 size_t send_direct(tp_link *link, const void *bytes, size_t length)

@@ -38,13 +38,6 @@ rlim_t memlock_limit(void)
     return limit.rlim_cur;
 }
 
-/* The shares of all an entry's ports add up to a quarter of the limit, which leaves room for the buffers. */
-rlim_t memlock_share(void)
-{
-    rlim_t limit = memlock_limit();
-    return limit / 4 / (limit >= SIBLINGS_MEMLOCK ? 1 + TP_SIBLINGS_MAX : 1);
-}
-
 static int fail_for_limit(tp_port *outer, rlim_t limit)
 {
     return outer->host->fail(outer, TP_ERR_SYSTEM,

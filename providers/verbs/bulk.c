@@ -66,7 +66,7 @@ int bulk_grant(tp_link *outer, void *memory, size_t length, unsigned access, tp_
     struct verbs_link *link = (struct verbs_link *)outer;
     struct verbs_port *port = link->port;
     struct registration *registration = *handle;
-    if (!is_possible(link) || (!registration && length > memlock_share() - port->granted_size))
+    if (!is_possible(link) || (!registration && length > port->memlock_share - port->granted_size))
         return TP_ERR_SYSTEM;
     if (registration)
         registration->users++;

@@ -106,6 +106,7 @@ struct verbs_port {
     struct ibv_comp_channel *channel;
     tp_watch completion_watch, event_watch;
     struct ibv_port_attr attributes;
+    size_t memlock_share;      /* the most that the cache may keep registered, and likewise the regions */
     bool down, failed, closed; /* `down` may pass; `failed` does not */
     bool has_shared_queues, inline_size_known;
     int most_completions, most_queue_pairs;
@@ -222,10 +223,6 @@ struct work *buffers_take(struct verbs_port *port);
 void buffers_give(struct buffers *buffers, struct work *buffer);
 /* The memlock limit as it binds this process. */
 rlim_t memlock_limit(void);
-/* From this limit on, an entry opens a port on each comparable adapter. */
-enum { SIBLINGS_MEMLOCK = 256 << 20 };
-/* What one port may keep registered in its cache, and as much again for regions. */
-rlim_t memlock_share(void);
 
 /* ---- window.c ---- */
 

@@ -10,7 +10,13 @@
 
 #include "datapath.h"
 
-enum { INLINE_WANTED = 220, READS_WANTED = 8, EAGER_LIMIT = 32 << 10, CLOSE_WAIT_MS = 100 };
+enum {
+    INLINE_WANTED = 220,
+    READS_WANTED = 8,
+    EAGER_LIMIT = 32 << 10,
+    CLOSE_WAIT_MS = 100,
+    SIBLINGS_MEMLOCK = 256 << 20
+};
 
 /* Inline sends save a DMA read, which Soft-RoCE does not have. There, a larger inline size would only double
  * the size of each queue slot. */
@@ -33,13 +39,16 @@ int port_create(tp_port *outer, size_t size, int (*open)(struct verbs_port *, st
     if (!port)
         return outer->host->fail(outer, TP_ERR_MEMORY, "out of memory");
     port->outer = outer;
+    rlim_t limit = memlock_limit();
+    port->memlock_share =
+        limit / 4 / (limit < SIBLINGS_MEMLOCK ? 1 : MIN(MAX(adapters.count, 1), 1 + TP_SIBLINGS_MAX));
     port->claim = -1;
     TAILQ_INIT(&port->cache.pins);
     status = open(port, &adapters);
     /* Under a low memlock limit, another port's buffers would take what this one needs. */
     if (status != TP_OK)
         port_close(outer);
-    else if (outer->size > offsetof(tp_port, siblings) && memlock_limit() >= SIBLINGS_MEMLOCK)
+    else if (outer->size > offsetof(tp_port, siblings) && limit >= SIBLINGS_MEMLOCK)
         adapters_name_siblings(&adapters, &port->adapter, outer->siblings);
     return status;
 }

@@ -47,7 +47,7 @@ void cache_open(struct verbs_port *port)
 {
     struct cache *cache = &port->cache;
     const tp_host *host = port->outer->host;
-    cache->limit = MIN(host->number(port->outer, "TRANSPORT_VERBS_CACHE"), memlock_share());
+    cache->limit = MIN(host->number(port->outer, "TRANSPORT_VERBS_CACHE"), port->memlock_share);
     /* Where a child does not get registered pages, a kept registration would hide them from it. */
     cache->may_watch = host->size > offsetof(tp_host, memory_unchanged) && host->watch_memory &&
                        ibv_is_fork_initialized() == IBV_FORK_UNNEEDED;
