@@ -128,6 +128,8 @@ static const char *find_other_choice(const struct setting *settings)
             agrees = agrees_with(setting, chosen = parameter);
         } else if (chosen && strstr(setting->name, "provider_include")) {
             agrees = list_admits(chosen, setting->value);
+        } else if (chosen && *chosen && (setting->rule == REQUIRED || setting->rule == GUARDED)) {
+            agrees = strcmp(chosen, setting->value) == 0;
         }
         if (!agrees) {
             snprintf(reason, sizeof reason, "%s=%s is set, in the environment or in a parameter file",
@@ -154,6 +156,19 @@ static bool is_selected_already(void)
 {
     const char *pml = getenv("OMPI_MCA_pml");
     return pml && *pml != '^' && list_has(pml, ',', "transport");
+}
+
+static bool holds_components(const char *path)
+{
+    for (const char *folder = path; *folder; folder += strspn(folder, ":")) {
+        char file[PATH_MAX];
+        int length = (int)strcspn(folder, ":");
+        snprintf(file, sizeof file, "%.*s/mca_pml_transport.so", length, folder);
+        if (access(file, R_OK) == 0)
+            return true;
+        folder += length;
+    }
+    return false;
 }
 
 /* Takes back the settings of a job script's `transportctl run --print`. */
@@ -241,7 +256,8 @@ static const char *select_route(void)
         withdraw_components();
         return "TRANSPORT_DISABLE is set";
     }
-    if (own_path && is_selected_already()) {
+    /* A spawned rank may inherit its parent's choice without the path to the components. */
+    if (own_path && holds_components(own_path) && is_selected_already()) {
         log_verdict(SELECTED, "what `transportctl run` has set");
         return NULL;
     }

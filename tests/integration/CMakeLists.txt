@@ -67,11 +67,11 @@ set(mpi_jobs ${CMAKE_CURRENT_SOURCE_DIR}/mpi-jobs)
 transport_add_test(installed_example COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/installed-example ${PROJECT_BINARY_DIR} ${jobs}
   LABELS mpi ENVIRONMENT ${for_jobs} ${no_site_file} CC=${CMAKE_C_COMPILER} ${sanitizer_flags})
 if(jobs)
+  pkg_check_modules(OPENMPI REQUIRED QUIET IMPORTED_TARGET ompi-c)
   transport_add_test(mpi_over_scif COMMAND ${mpi_jobs} scif scif ${jobs}
     LABELS mpi ENVIRONMENT ${for_jobs} ${no_site_file} ${on_scif_mock})
 endif()
 if(jobs AND NOT TRANSPORT_SANITIZE) # valgrind cannot run a sanitized program
-  pkg_check_modules(OPENMPI REQUIRED QUIET IMPORTED_TARGET ompi-c)
   add_executable(fresh_buffers fresh_buffers.c)
   target_link_libraries(fresh_buffers PRIVATE PkgConfig::OPENMPI)
   transport_add_test(mpi_under_valgrind COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/under-valgrind
@@ -80,6 +80,9 @@ endif()
 if(jobs AND TARGET transport-psm)
   transport_add_test(mpi_over_psm COMMAND ${with_fake_hfi} ${mpi_jobs} psm2 psm ${jobs}
     LABELS mpi ENVIRONMENT ${for_jobs} TRANSPORT_CONF=${PROJECT_SOURCE_DIR}/tests/providers/psm/tmi.conf)
+endif()
+# Open MPI 5 links the real libpsm2 itself, so the stand-in cannot take its place.
+if(jobs AND TARGET transport-psm AND OPENMPI_VERSION VERSION_LESS 5)
   transport_add_test(mpi_over_psm_hosts COMMAND ${with_fake_hfi} ${mpi_jobs} psm psm ${jobs}
     LABELS mpi ENVIRONMENT ${for_jobs} ${no_site_file} LD_LIBRARY_PATH=$<TARGET_FILE_DIR:psm_mock>)
 endif()

@@ -19,9 +19,10 @@ static void destroy(struct window *window)
 static int free_window(ompi_win_t *win)
 {
     struct window *window = window_of(win);
-    int error = is_finalizing() ? MPI_SUCCESS : window->module.osc_fence(MPI_MODE_NOSUCCEED, win);
-    if (error)
-        return error;
+    /* After an error Open MPI would keep the window, and a second try would wait for ranks that have freed
+     * theirs. */
+    if (!is_finalizing() && window->module.osc_fence(MPI_MODE_NOSUCCEED, win) != MPI_SUCCESS)
+        pml_report("an operation on a window that is being freed has failed");
     pending_await(&window->pending[ALL_ACCESSES]);
     destroy(window);
     win->w_osc_module = NULL;

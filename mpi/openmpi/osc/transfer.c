@@ -362,7 +362,7 @@ void transfer_start(ompi_win_t *win, struct target *target, const struct access 
      * put that was copied does not wait, as happens until the target has granted direct access. */
     while (holds_buffer && target->locks && !transfer->has_invocation && transfer->references > 1)
         pml_spin();
-    if (request && holds_buffer && transfer->references > 1)
+    if (request && (transfer->error || (holds_buffer && transfer->references > 1)))
         *request = transfer->request = request_new(win);
     transfer_release(transfer);
 }

@@ -51,7 +51,7 @@ static void put_copies_in_place(void)
         if (block->copy != MAP_FAILED)
             mremap(block->copy, block->size, block->size, MREMAP_MAYMOVE | MREMAP_FIXED, block->memory);
     }
-    block_count = 0;
+    block_count = spare_size = 0;
     total_size = TOTAL_MAX; /* no more blocks, since the endpoint is the parent's */
     pthread_mutex_unlock(&lock);
 }

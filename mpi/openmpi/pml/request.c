@@ -3,7 +3,7 @@
 
 #include <ompi/mca/pml/base/pml_base_bsend.h>
 
-enum { COMPLETIONS_PER_POLL = 64, POOL_GROWTH = 64, CALLBACK_POLL_LIMIT = 4096 };
+enum { COMPLETIONS_PER_POLL = 64, POOL_GROWTH = 64 };
 
 opal_free_list_t pml_request_pool;
 pml_request *pml_free_requests;
@@ -92,23 +92,20 @@ static void describe_failure(pml_request *request, const tp_completion *completi
         status->MPI_ERROR = pml_failure(completion->peer, completion->status, completion->error);
 }
 
-/* Returns whether the request had a callback. */
-ALWAYS_INLINE bool complete(pml_request *request, bool threads)
+ALWAYS_INLINE void complete(pml_request *request, bool threads)
 {
     ompi_request_t *base = &request->base;
     if (OPAL_LIKELY(!threads && request->references == 2 && !base->req_complete_cb &&
                     base->req_complete == REQUEST_PENDING)) {
         base->req_complete = REQUEST_COMPLETED; /* nobody is waiting for a signal */
         request->references = 1;
-        return false;
+        return;
     }
-    bool has_callback = base->req_complete_cb;
     ompi_request_complete(base, true);
     request_release(request);
-    return has_callback;
 }
 
-ALWAYS_INLINE int poll_once(bool *called_back)
+int pml_progress(void)
 {
     tp_completion completions[COMPLETIONS_PER_POLL];
     int count = tp_poll(pml_endpoint, completions, COMPLETIONS_PER_POLL);
@@ -126,23 +123,9 @@ ALWAYS_INLINE int poll_once(bool *called_back)
             describe_failure(request, &completions[i]);
         else
             continue; /* the sender of a discarded message has failed */
-        *called_back |= complete(request, threads);
+        complete(request, threads);
     }
     return count;
-}
-
-/* Polls again after a request's callback has run. In Open MPI's message-based windows, the callback posts the
- * receive for the next operation, which may be waiting already, so one MPI call serves them all.
- * CALLBACK_POLL_LIMIT lets the caller return while operations keep coming. */
-int pml_progress(void)
-{
-    int total = 0;
-    bool called_back = true;
-    for (int polls = 0; called_back && polls < CALLBACK_POLL_LIMIT; polls++) {
-        called_back = false;
-        total += poll_once(&called_back);
-    }
-    return total;
 }
 
 int pml_persistent(const struct operation *operation,
