@@ -123,8 +123,9 @@ static void closes(struct side *side)
         return;
     }
     struct op never;
-    POST(side, &never, tp_recv(side->endpoint, side->peer, NULL, 0, ANY_TAG, 0, 0, &never));
-    await_status(side, &never, TP_ERR_PEER_CLOSED);
+    require_failure(side, &never,
+                    CALL(side, tp_recv(side->endpoint, side->peer, NULL, 0, ANY_TAG, 0, 0, &never)),
+                    TP_ERR_PEER_CLOSED);
     for (size_t i = 0; i < count; i++)
         receive_filled(side, side->peer, i % TP_INJECT_MAX, i);
     require_gone(side, TP_ERR_PEER_CLOSED);
