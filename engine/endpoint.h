@@ -23,6 +23,7 @@ struct poll_state {
 
 /* wait.c: how an idle caller yields and sleeps. */
 struct wait_state {
+    uint64_t spin_began;       /* about when the present run of idle polls began */
     atomic_uint spin_polls;    /* idle polls between yields: a power of two */
     atomic_bool spin_rewarded; /* since the last yield, work has come while we spun */
     _Atomic uint64_t time_off_cpu, time_off_cpu_until;
@@ -144,7 +145,7 @@ void progress_thread_stop(tp_endpoint *endpoint);
 
 void wait_init(tp_endpoint *endpoint);
 /* With the lock held, after a poll: whether the caller should wait_yield() once it has let go of the lock. */
-bool wait_should_yield(const tp_endpoint *endpoint);
+bool wait_should_yield(tp_endpoint *endpoint);
 void wait_yield(tp_endpoint *endpoint);
 /* How long the caller may have to wait for its CPU, judging by its recent yields; 0 if no other task
  * shares that CPU. */

@@ -1,5 +1,8 @@
 /* What a caller does when its polls find nothing: spin, yield, and at last sleep. */
 #include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/sysinfo.h>
 
 #include "engine/endpoint.h"
 
@@ -17,6 +20,8 @@ enum {
 static const uint64_t LONG_TIME_SLICE = 500 * MICROSECOND;
 static const uint64_t CONTENTION_MEMORY = 100 * MILLISECOND;
 static const uint64_t TIME_OFF_CPU_MAX = 90 * MILLISECOND;
+/* Well under LONG_TIME_SLICE, or ranks that spin would take each other for tasks that never yield. */
+static const uint64_t SPIN_TIME_MAX = 200 * MICROSECOND;
 static const uint64_t YIELD_AFTER = 20 * MICROSECOND;
 static const uint64_t SLEEP_AFTER = 250 * MICROSECOND;
 
@@ -31,11 +36,22 @@ void wait_init(tp_endpoint *endpoint)
 
 /* ---- Yielding ---- */
 
-bool wait_should_yield(const tp_endpoint *endpoint)
+bool wait_should_yield(tp_endpoint *endpoint)
 {
+    enum { POLLS_PER_CLOCK = 32 };
+    struct wait_state *wait = &endpoint->wait;
     unsigned idle = endpoint->poll.idle_polls;
-    return idle > 0 &&
-           (idle & (atomic_load_explicit(&endpoint->wait.spin_polls, memory_order_relaxed) - 1)) == 0;
+    if (idle == 0)
+        return false;
+    if ((idle & (atomic_load_explicit(&wait->spin_polls, memory_order_relaxed) - 1)) == 0)
+        return true;
+    if (idle % POLLS_PER_CLOCK != 0)
+        return false;
+    /* Polls that are system calls count up slowly, so time limits a spin too. */
+    uint64_t now = clock_now();
+    if (idle == POLLS_PER_CLOCK)
+        wait->spin_began = now;
+    return now - wait->spin_began >= SPIN_TIME_MAX;
 }
 
 uint64_t wait_time_off_cpu(const tp_endpoint *endpoint, uint64_t now)
@@ -61,6 +77,20 @@ static long involuntary_switches(void)
     return getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_nivcsw : 0;
 }
 
+/* How many others want each CPU of this host just now; at least 1. */
+static uint64_t rivals_per_cpu(void)
+{
+    static _Thread_local uint64_t cpus;
+    char runnable[16] = "0";
+    FILE *load = fopen("/proc/loadavg", "re");
+    if (load) {
+        if (fscanf(load, "%*s %*s %*s %15[0-9]", runnable) == 1 && !cpus)
+            cpus = (uint64_t)get_nprocs();
+        fclose(load);
+    }
+    return cpus ? MAX(strtoull(runnable, NULL, 10) / cpus, 2) - 1 : 1;
+}
+
 /* The kernel's count of context switches around a yield tells whether another task took the CPU. */
 __attribute__((noinline)) void wait_yield(tp_endpoint *endpoint)
 {
@@ -80,7 +110,8 @@ __attribute__((noinline)) void wait_yield(tp_endpoint *endpoint)
         return;
     bool shared = (involuntary_switches() - sample.switches) * 4 >= (long)sample.yields;
     uint64_t now = clock_now(), per_yield = (now - sample.time) / sample.yields;
-    bool contended = shared && per_yield > LONG_TIME_SLICE;
+    /* Many ranks' short turns also add up to a long yield. Spinning beside them would lengthen it further. */
+    bool contended = shared && per_yield > LONG_TIME_SLICE && per_yield > LONG_TIME_SLICE * rivals_per_cpu();
     /* Time off the CPU counts only from the second sample in a row that finds the CPU shared. */
     note_time_off_cpu(endpoint, shared && spin != SPIN_ALONE ? per_yield : 0, now);
     sample.yields = 0;
