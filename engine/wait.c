@@ -11,9 +11,9 @@ enum {
     SPIN_ALONE = 1024,
     SPIN_SHARED = 4, /* others that poll, and so yield soon */
     /* Beside tasks that keep the CPU for a whole time slice, a yield is costly. So spin long, as long as
-     * spinning finds work. */
+     * spinning finds work or costs little beside their turns. */
     SPIN_CONTENDED_LEAST = 128,
-    SPIN_CONTENDED_MOST = 8192,
+    SPIN_CONTENDED_MOST = 32768,
     YIELDS_PER_SAMPLE = 32
 };
 
@@ -111,15 +111,16 @@ __attribute__((noinline)) void wait_yield(tp_endpoint *endpoint)
     bool shared = (involuntary_switches() - sample.switches) * 4 >= (long)sample.yields;
     uint64_t now = clock_now(), per_yield = (now - sample.time) / sample.yields;
     /* Many ranks' short turns also add up to a long yield. Spinning beside them would lengthen it further. */
-    bool contended = shared && per_yield > LONG_TIME_SLICE && per_yield > LONG_TIME_SLICE * rivals_per_cpu();
+    uint64_t turn = shared && per_yield > LONG_TIME_SLICE ? per_yield / rivals_per_cpu() : 0;
     /* Time off the CPU counts only from the second sample in a row that finds the CPU shared. */
     note_time_off_cpu(endpoint, shared && spin != SPIN_ALONE ? per_yield : 0, now);
     sample.yields = 0;
     bool rewarded = atomic_exchange_explicit(&wait->spin_rewarded, false, memory_order_relaxed);
-    if (contended) {
-        spin = rewarded ? SPIN_CONTENDED_MOST : MAX(spin / 2, SPIN_CONTENDED_LEAST);
+    if (turn > LONG_TIME_SLICE) {
+        spin =
+            rewarded || turn > 12 * SPIN_TIME_MAX ? SPIN_CONTENDED_MOST : MAX(spin / 2, SPIN_CONTENDED_LEAST);
         atomic_store_explicit(&wait->contended_until, now + CONTENTION_MEMORY, memory_order_relaxed);
-    } else {
+    } else if (shared || now >= atomic_load_explicit(&wait->contended_until, memory_order_relaxed)) {
         spin = shared ? SPIN_SHARED : SPIN_ALONE;
     }
     atomic_store_explicit(&wait->spin_polls, spin, memory_order_relaxed);
