@@ -44,11 +44,11 @@ H 0 0.757 0.587
 H 0 -0.757 0.587
 end
 basis
-* library cc-pvdz
+* library 6-31g*
 end
 tce
 ccsd
-tilesize 8
+tilesize 12
 end
 task tce energy
 END"""
@@ -56,14 +56,14 @@ END"""
 OPENFOAM = """
 cp -r /usr/share/doc/openfoam-examples/examples/incompressible/icoFoam/cavity/cavity/* .
 sed -i 's/(20 20 1)/(100 100 1)/' system/blockMeshDict
-sed -i 's/^deltaT.*/deltaT 0.0005;/; s/^endTime.*/endTime 0.04;/; s/^writeInterval.*/writeInterval 1000;/' system/controlDict
+sed -i 's/^deltaT.*/deltaT 0.0005;/; s/^endTime.*/endTime 0.02;/; s/^writeInterval.*/writeInterval 1000;/' system/controlDict
 echo "FoamFile { version 2.0; format ascii; class dictionary; object decomposeParDict; }
 numberOfSubdomains $RANKS; method simple; coeffs { n ($((RANKS / 2)) 2 1); }" >system/decomposeParDict
 blockMesh && decomposePar
 """
 
 # Lines 6, 11 and 12 are the problem's size and the grid.
-HPCC = 'sed "6s/^[0-9]*/2000/; 11s/^[0-9]*/$((RANKS > 2 ? 2 : 1))/; 12s/^[0-9]*/$((RANKS > 2 ? RANKS / 2 : RANKS))/" '
+HPCC = 'sed "6s/^[0-9]*/1000/; 11s/^[0-9]*/$((RANKS > 2 ? 2 : 1))/; 12s/^[0-9]*/$((RANKS > 2 ? RANKS / 2 : RANKS))/" '
 HPCC += "/usr/share/doc/hpcc/examples/_hpccinf.txt >hpccinf.txt"
 
 PETSC = "mpicc.openmpi -O2 /usr/share/petsc/*/share/petsc/examples/src/ksp/ksp/tutorials/ex2.c -o ex2 $(pkg-config --cflags --libs PETSc)"
@@ -73,7 +73,7 @@ COARRAYS = """cat >heat.f90 <<END
 program heat
   real(8) :: u(0:101, 0:33)[*], total
   u = this_image()
-  do step = 1, 200000 / num_images()**2
+  do step = 1, 100000 / num_images()**2
     sync all
     if (this_image() > 1) u(:, 0) = u(:, 32)[this_image() - 1]
     if (this_image() < num_images()) u(:, 33) = u(:, 1)[this_image() + 1]

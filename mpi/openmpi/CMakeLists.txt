@@ -32,6 +32,8 @@ function(add_components openmpi version suffix)
   target_compile_options(${target} PRIVATE -fopenmp-simd) # only the pragma: no threads, and no library
   # Some kernels have no vector form, and under a sanitizer none has.
   target_compile_options(${target} PRIVATE $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>)
+  # A loop of one vector runs at half speed where it crosses a cache line.
+  set_source_files_properties(common/reduce.c PROPERTIES COMPILE_OPTIONS -falign-loops=64)
   transport_optimise(${target})
   target_link_options(${target} PRIVATE LINKER:-z,nodelete)
   set_target_properties(${target} PROPERTIES

@@ -14,8 +14,10 @@ enum {
 };
 
 static const char ALONE_ON_NODES[] = "each rank is alone on its node";
+static const char UNABLE_RANK[] = "a rank has no shared memory, uses a GPU, or has too many communicators";
 
 static atomic_int segments;
+static atomic_bool lacks_shared_memory; /* so that each new communicator need not find that out */
 
 /* What each rank tells the others. */
 struct place {
@@ -77,7 +79,7 @@ static void find_nodes(struct nodes *nodes, ompi_communicator_t *comm, const str
 }
 
 /* NULL, or why the communicator stays with Open MPI's collectives. */
-static const char *join(coll_module *module, ompi_communicator_t *comm, struct place *places, bool is_allowed)
+static const char *join(coll_module *module, ompi_communicator_t *comm, struct place *places)
 {
     const struct node *node = &module->segment.node;
     size_t ranks = (size_t)ompi_comm_size(comm);
@@ -87,14 +89,16 @@ static const char *join(coll_module *module, ompi_communicator_t *comm, struct p
         module->nodes.leaders = calloc(ranks, sizeof(int));
         module->nodes.of_rank = calloc(ranks, sizeof(int));
         own = (struct place){0, node->ranks[0], first_on_cache(comm, node)};
-        if (is_allowed && module->groups.members && module->nodes.leaders && module->nodes.of_rank)
+        if (module->groups.members && module->nodes.leaders && module->nodes.of_rank)
             randombytes_buf(&own.id, sizeof own.id);
+    } else {
+        lacks_shared_memory = true;
     }
     if (CALL_STOCK(module, allgather, &own, sizeof own, MPI_BYTE, places, sizeof own, MPI_BYTE, comm))
         return "a rank has failed";
     for (size_t rank = 0; rank < ranks; rank++)
         if (!places[rank].id)
-            return "a rank has no shared memory, uses a GPU, or has too many communicators";
+            return UNABLE_RANK;
     module->id = places[0].id;
     find_groups(&module->groups, node, places);
     find_nodes(&module->nodes, comm, places);
@@ -148,7 +152,7 @@ static uint64_t hash_members(ompi_communicator_t *comm)
     return chain.hash;
 }
 
-enum agreement { SET_UP, REUSE_SPARE, ALL_ALONE };
+enum agreement { SET_UP, REUSE_SPARE, ALL_ALONE, NOT_ALL_ABLE };
 
 /* Collective. A spare is reused only if every rank offers the same spare. All ranks retired it after the same
  * step, so they are still in step. */
@@ -161,12 +165,13 @@ static enum agreement agree(coll_module *module, ompi_communicator_t *comm, bool
             swap_set_ups(module, &spares[i]);
     OPAL_THREAD_UNLOCK(&spares_lock);
     module->segment.comm = comm;
-    uint64_t common[] = {module->id, ~module->id, ompi_group_count_local_peers(comm->c_local_group) == 1};
-    int error = CALL_STOCK(module, allreduce, MPI_IN_PLACE, common, 3, MPI_UINT64_T, MPI_BAND, comm);
+    uint64_t common[] = {module->id, ~module->id, ompi_group_count_local_peers(comm->c_local_group) == 1,
+                         is_allowed};
+    int error = CALL_STOCK(module, allreduce, MPI_IN_PLACE, common, 4, MPI_UINT64_T, MPI_BAND, comm);
     if (!error && common[0] && common[0] == ~common[1])
         return REUSE_SPARE;
     tear_down(module);
-    return !error && common[2] ? ALL_ALONE : SET_UP;
+    return error || !common[3] ? NOT_ALL_ABLE : common[2] ? ALL_ALONE : SET_UP;
 }
 
 void coll_retire(coll_module *module)
@@ -197,12 +202,14 @@ void coll_set_up(coll_module *module, ompi_communicator_t *comm)
 {
     int ranks = ompi_comm_size(comm);
     module->state = STOCK_ONLY; /* also for the collectives that setting up needs */
-    bool is_allowed = ++segments <= SEGMENTS_MAX && !devices_in_use;
+    bool is_allowed = ++segments <= SEGMENTS_MAX && !devices_in_use && !lacks_shared_memory;
     enum agreement agreement = agree(module, comm, is_allowed);
-    const char *obstacle = agreement == ALL_ALONE ? ALONE_ON_NODES : NULL;
+    const char *obstacle = agreement == ALL_ALONE      ? ALONE_ON_NODES
+                           : agreement == NOT_ALL_ABLE ? UNABLE_RANK
+                                                       : NULL;
     if (agreement == SET_UP) {
         struct place *places = allocate_or_abort(comm, (size_t)ranks * sizeof *places);
-        obstacle = join(module, comm, places, is_allowed);
+        obstacle = join(module, comm, places);
         free(places);
     }
     if (obstacle) {
