@@ -135,6 +135,7 @@ static void a_malformed_line_gets_its_cause_and_spares_the_others(void **state)
         {"TRANSPORT_PORT_RANGE=50-40", "FIRST-LAST"},
         {"TRANSPORT_PORT_RNAGE=40-50", "did you mean TRANSPORT_PORT_RANGE?"},
         {"TRANSPORT_CONF=/etc/other.conf", "set it in the environment"},
+        {"TRANSPORT_DISABLE=1", "set it in the environment"},
         {"TRANSPORT_PROVIDERS=shm,psm2,elsewhere,sokets", "did you mean sockets?"},
         {"PATH=/bin", "PATH is not a setting"},
     };
