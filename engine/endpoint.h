@@ -23,7 +23,7 @@ struct poll_state {
 
 /* wait.c: how an idle caller yields and sleeps. */
 struct wait_state {
-    uint64_t spin_began;       /* about when the present run of idle polls began */
+    uint64_t spin_began;       /* about when the present spin began */
     atomic_uint spin_polls;    /* idle polls between yields: a power of two */
     atomic_bool spin_rewarded; /* since the last yield, work has come while we spun */
     _Atomic uint64_t time_off_cpu, time_off_cpu_until;

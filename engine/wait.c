@@ -49,9 +49,10 @@ bool wait_should_yield(tp_endpoint *endpoint)
         return false;
     /* Polls that are system calls count up slowly, so time limits a spin too. */
     uint64_t now = clock_now();
-    if (idle == POLLS_PER_CLOCK)
+    bool is_over = idle > POLLS_PER_CLOCK && now - wait->spin_began >= SPIN_TIME_MAX;
+    if (is_over || idle == POLLS_PER_CLOCK)
         wait->spin_began = now;
-    return now - wait->spin_began >= SPIN_TIME_MAX;
+    return is_over;
 }
 
 uint64_t wait_time_off_cpu(const tp_endpoint *endpoint, uint64_t now)
