@@ -100,6 +100,7 @@ static void persistent(struct rank *rank)
 {
     memset(rank->out, ++rank->stamp, rank->n);
     MPI_Startall(2, persistent_requests);
+    // NOLINTNEXTLINE(clang-analyzer-optin.mpi.MPI-Checker): it does not know persistent requests
     MPI_Waitall(2, persistent_requests, MPI_STATUSES_IGNORE);
     check_stamps(rank, rank->n);
 }

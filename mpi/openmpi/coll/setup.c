@@ -85,19 +85,18 @@ static const char *join(coll_module *module, ompi_communicator_t *comm, struct p
     size_t ranks = (size_t)ompi_comm_size(comm);
     struct place own = {0};
     if (segment_open(&module->segment, comm) == MPI_SUCCESS && module->segment.failed) {
-        module->groups.members = calloc((size_t)node->size, sizeof(int));
-        module->nodes.leaders = calloc(ranks, sizeof(int));
-        module->nodes.of_rank = calloc(ranks, sizeof(int));
+        module->groups.members = allocate_or_abort(comm, (size_t)node->size * sizeof(int));
+        module->nodes.leaders = allocate_or_abort(comm, ranks * sizeof(int));
+        module->nodes.of_rank = allocate_or_abort(comm, ranks * sizeof(int));
         own = (struct place){0, node->ranks[0], first_on_cache(comm, node)};
-        if (module->groups.members && module->nodes.leaders && module->nodes.of_rank)
-            randombytes_buf(&own.id, sizeof own.id);
+        randombytes_buf(&own.id, sizeof own.id);
     } else {
         lacks_shared_memory = true;
     }
     if (CALL_STOCK(module, allgather, &own, sizeof own, MPI_BYTE, places, sizeof own, MPI_BYTE, comm))
         return "a rank has failed";
     for (size_t rank = 0; rank < ranks; rank++)
-        if (!places[rank].id)
+        if (!own.id || !places[rank].id)
             return UNABLE_RANK;
     module->id = places[0].id;
     find_groups(&module->groups, node, places);
