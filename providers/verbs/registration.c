@@ -178,6 +178,7 @@ struct registration *cache_find(struct verbs_port *port, void *memory, size_t le
     struct cache *cache = &port->cache;
     struct range range = {memory, length, access};
     struct registration *kept;
+    // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the key has no padding
     HASH_FIND(hh, cache->kept, &range, sizeof range, kept);
     bool seen = kept && !kept->region;
     if (kept && is_current(port, kept)) {

@@ -69,6 +69,7 @@ static void read_endpoint(struct endpoint *endpoint, char *line)
     endpoint->closed = take_number(&line, 10);
     endpoint->pid = take_int(&line);
     endpoint->host = strdup(take_text(&line));
+    free(endpoint->job_name); /* of an earlier line, whose host could not be copied */
     endpoint->job_name = strdup(take_text(&line));
 }
 
