@@ -18,10 +18,11 @@ static void assert_loss_is_told(bool removes)
     finish(endpoint, tp_peer_connect(peer, NULL));
     assert_status(await_outcome(endpoint, tp_send(peer, NULL, 0, 1, 0, TP_DELIVERED, NULL)).status, TP_OK);
     child_stop(child);
+    /* A pending send would hold the removal up, and then tell of the failure itself. */
     for (int i = 0; i < 100; i++)
-        assert_true(tp_send(peer, NULL, 0, 1, 0, 0, NULL) >= 0);
+        assert_true(tp_send(peer, NULL, 0, 1, 0, removes ? TP_INJECT : 0, NULL) >= 0);
     capture_begin();
-    int status = removes ? TP_RETRY : tp_close(endpoint);
+    int status = removes ? tp_peer_remove(peer) : tp_close(endpoint);
     for (double end = deadline(); status == TP_RETRY; assert_before(end)) {
         tp_wait(endpoint, &(tp_completion){0}, 1, 1);
         status = tp_peer_remove(peer);
