@@ -11,14 +11,15 @@ struct exchange {
     bool allocated;     /* the buffers come from tp_alloc() */
 };
 
-static void assert_method_was_used(tp_peer *peer, const char *method, uint64_t received_above_limit)
+static void assert_method_was_used(tp_peer *peer, const char *method, tp_counters before, uint64_t received)
 {
-    tp_counters counters = query_peer(peer).counters;
-    assert_in_range(counters.pushed + counters.fetched, received_above_limit, counters.messages_received);
+    tp_counters now = query_peer(peer).counters;
+    uint64_t pushed = now.pushed - before.pushed, fetched = now.fetched - before.fetched;
+    assert_int_equal(pushed + fetched, received);
     if (strcmp(method, "push") == 0)
-        assert_int_equal(counters.fetched, 0);
+        assert_int_equal(fetched, 0);
     if (strcmp(method, "fetch") == 0)
-        assert_int_equal(counters.pushed, 0);
+        assert_int_equal(pushed, 0);
 }
 
 static void exchange_large(struct child *other, void *argument)
@@ -28,7 +29,6 @@ static void exchange_large(struct child *other, void *argument)
     char method[64];
     snprintf(method, sizeof method, "TRANSPORT_RENDEZVOUS=%s", exchange->method);
     tp_endpoint *endpoint = open_endpoint(SETTINGS(ONLY_SHM, method));
-    uint64_t received_above_limit = 0;
     tp_peer *peer = swap_cards(other, endpoint);
     finish(endpoint, tp_peer_connect(peer, NULL));
     /* On both sides of the eager limit, and of the sizes from which a copy is shared between the two
@@ -42,6 +42,8 @@ static void exchange_large(struct child *other, void *argument)
     char *bytes = allocated ? memory : test_malloc(LARGEST + 128);
     for (size_t i = 0; i < sizeof large_sizes / sizeof *large_sizes; i++) {
         size_t size = large_sizes[i];
+        tp_counters before = query_peer(peer).counters;
+        uint64_t received = 0;
         for (size_t round = 0; round < (size < 4 << 20 ? ROUNDS : 2); round++) {
             char *at = bytes + round * 5 % 64;
             if ((round % 2 == 0) == (other->pid == 0)) {
@@ -53,10 +55,12 @@ static void exchange_large(struct child *other, void *argument)
             finish(endpoint, tp_recv(endpoint, peer, at, size + 1, round, 0, 0, NULL));
             assert_pattern(at, size, round);
             assert_int_equal(at[size], 'x');
-            received_above_limit += size > limit;
+            received++;
         }
+        /* Within the limit, the way depends on the sender's credit too. */
+        if (size > limit)
+            assert_method_was_used(peer, exchange->method, before, received);
     }
-    assert_method_was_used(peer, exchange->method, received_above_limit);
     assert_status(tp_close(endpoint), TP_OK);
     if (!allocated)
         test_free(bytes);
