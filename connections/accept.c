@@ -300,10 +300,8 @@ static void answer_proposal(struct connection *connection, struct accepted *acce
 {
     struct managed_link *link = &accepted->managed;
     struct accepted *liveness = link->with_liveness ? find_liveness(connection, link->pairing) : NULL;
-    /* It would send again the messages that were delivered before tp_peer_remove(). */
-    if (accepted->resumes && !connection->has_accepted)
-        connection_fail(connection->remote, TP_ERR_UNREACHABLE,
-                        "was removed, and has not removed this endpoint");
+    if (accepted->resumes)
+        connection_peer_resumes(connection);
     if (must_reject(connection, link))
         link_fail(link, TP_ERR_PEER_CLOSED, "another link won");
     if (link->status != TP_OK || (link->with_liveness && !liveness))
@@ -312,7 +310,7 @@ static void answer_proposal(struct connection *connection, struct accepted *acce
     struct handshake acceptance = {.type = HANDSHAKE_ACCEPT, .epoch = link->epoch};
     connection->manager->callbacks->parameters(connection->remote, &link->port->public,
                                                &acceptance.parameters);
-    connection->has_accepted = true;
+    connection->has_offered_link = true;
     link_send(link, &acceptance);
     if (link->status == TP_OK)
         connection_activate(connection, link, liveness ? &liveness->managed : NULL, &accepted->parameters);

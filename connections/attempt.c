@@ -70,9 +70,10 @@ static void receive_handshake(tp_link *link, const void *frame, size_t length)
         if (message.flags & HANDSHAKE_GIVEN_UP)
             connection_fail(connection->remote, TP_ERR_UNREACHABLE,
                             "has given this endpoint up, after a failure of its own to reach it");
+        if (message.epoch > 0)
+            connection_peer_resumes(connection);
     } else if (type == HANDSHAKE_ACCEPT && state->stage == ATTEMPT_PROPOSED) {
         struct attempt *liveness = connector_find(connection, ATTEMPT_LIVENESS);
-        connection->was_accepted = true;
         if (connection->status < 0 || (managed->with_liveness && !liveness))
             link_fail(managed, TP_ERR_PEER_CLOSED, "its liveness socket was lost");
         else

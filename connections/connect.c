@@ -67,7 +67,7 @@ static void propose(struct connection *connection, struct attempt *best)
     link->with_liveness =
         liveness && (best->state.port_flags & TP_PORT_NEEDS_WITNESS) && !best->state.spares_liveness;
     struct handshake proposal = {.type = HANDSHAKE_PROPOSE,
-                                 .flags = connection->was_accepted ? HANDSHAKE_RESUMES : 0,
+                                 .flags = connection->active.epoch > 0 ? HANDSHAKE_RESUMES : 0,
                                  .epoch = link->epoch};
     if (link->with_liveness) {
         proposal.flags |= HANDSHAKE_WITH_LIVENESS;
@@ -77,6 +77,7 @@ static void propose(struct connection *connection, struct attempt *best)
                   &(struct handshake){.type = HANDSHAKE_LIVENESS, .pairing = proposal.pairing});
     }
     connection->manager->callbacks->parameters(connection->remote, &link->port->public, &proposal.parameters);
+    connection->has_offered_link = true;
     link_send(link, &proposal);
 }
 

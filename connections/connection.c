@@ -75,6 +75,13 @@ void connection_learn(struct connection *connection, const struct handshake *mes
     diagnosis_name(connection->remote, message, connection->name);
 }
 
+void connection_peer_resumes(struct connection *connection)
+{
+    if (!connection->has_offered_link)
+        connection_fail(connection->remote, TP_ERR_UNREACHABLE,
+                        "was removed, and has not removed this endpoint");
+}
+
 void connection_activate(struct connection *connection, struct managed_link *link,
                          struct managed_link *liveness, const struct link_parameters *theirs)
 {

@@ -29,7 +29,7 @@ enum {
     HANDSHAKE_WITH_LIVENESS = 1 << 1, /* PROPOSE: a LIVENESS message with the same `pairing` belongs to it */
     HANDSHAKE_NO_LIVENESS = 1 << 2,   /* WELCOME: the acceptor would rather probe this link */
     HANDSHAKE_RAIL = 1 << 3,          /* PROPOSE: as a rail beside the link of this `epoch` */
-    HANDSHAKE_RESUMES = 1 << 4 /* PROPOSE: the acceptor has accepted a link of the connector's before */
+    HANDSHAKE_RESUMES = 1 << 4        /* PROPOSE: the connector has had a link to the acceptor before */
 };
 
 /* What one side needs to know of the other to start or resume on a link. */

@@ -76,9 +76,9 @@ struct connection {
     unsigned silent_links, disabled_ports;
     unsigned damaged_links; /* since a record last got through */
     enum cipher_kind cipher;
-    bool was_accepted, has_accepted; /* the peer has sent us an ACCEPT; we have sent it one */
-    bool released;                   /* the latest link was closed by agreement, and did not break */
-    bool degraded;                   /* a better route that both sides have has failed */
+    bool has_offered_link; /* we have sent the peer a PROPOSE or an ACCEPT */
+    bool released;         /* the latest link was closed by agreement, and did not break */
+    bool degraded;         /* a better route that both sides have has failed */
     bool upgrading;        /* that route has answered again, so the link is being closed to make way for it */
     unsigned probe_count;  /* of that route */
     bool on_worse_address; /* an address of the link's own port that is, or may be, better has failed */
@@ -166,6 +166,9 @@ void connection_schedule(struct connection *connection, bool has_news);
 void connection_advance(struct connection *connection);
 /* Notes the peer's name and routes from a HELLO or a WELCOME. */
 void connection_learn(struct connection *connection, const struct handshake *message);
+/* The peer says that it has had a link to us. If we know of none, tp_peer_remove() has erased it, and the
+ * peer fails: it would send again what has been delivered. */
+void connection_peer_resumes(struct connection *connection);
 /* Takes over a link that both sides have agreed on, and stops connecting. `liveness` may be NULL. */
 void connection_activate(struct connection *connection, struct managed_link *link,
                          struct managed_link *liveness, const struct link_parameters *theirs);

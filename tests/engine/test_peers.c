@@ -81,6 +81,64 @@ static void peers_that_removed_each_other_can_start_anew(void)
     close_pair(&pair);
 }
 
+struct estrangement {
+    bool remover_connects_first, remover_connects_again;
+};
+
+/* It outlasts the partition, and so still has the link that the parent has forgotten. */
+static void remember_the_link(struct child *parent, void *argument)
+{
+    const struct estrangement *estrangement = argument;
+    tp_endpoint *endpoint = open_endpoint(SETTINGS(ONLY_SOCKETS, "TRANSPORT_TIMEOUT=600"));
+    tp_peer *peer = swap_cards(parent, endpoint);
+    if (estrangement->remover_connects_first)
+        serve_until_step(parent, endpoint);
+    send_pattern(endpoint, peer, 8, 1);
+    serve_until_step(parent, endpoint);
+    if (!estrangement->remover_connects_again)
+        assert_true(await_outcome(endpoint, tp_send(peer, NULL, 0, 2, 0, TP_DELIVERED, NULL)).status < 0);
+    signal_step(parent);
+    serve_until_step(parent, endpoint);
+}
+
+static void assert_no_link_resumes(int node_number, struct estrangement estrangement)
+{
+    struct node *node = node_create(node_number);
+    struct child *child = child_start(node, remember_the_link, &estrangement);
+    tp_endpoint *endpoint = open_endpoint(SETTINGS(ONLY_SOCKETS, "TRANSPORT_TIMEOUT=2"));
+    tp_card card;
+    tell_card(child, endpoint);
+    hear(child, &card, sizeof card);
+    tp_peer *peer = add_peer(endpoint, &card);
+    if (estrangement.remover_connects_first) {
+        finish(endpoint, tp_peer_connect(peer, NULL));
+        signal_step(child);
+    }
+    receive_pattern(endpoint, peer, 8, 1);
+    node_set_connected(node, false);
+    assert_true(await_outcome(endpoint, tp_send(peer, NULL, 0, 2, 0, TP_DELIVERED, NULL)).status < 0);
+    assert_int_not_equal(tp_peer_remove(peer), TP_RETRY);
+    node_set_connected(node, true);
+
+    peer = add_peer(endpoint, &card);
+    if (estrangement.remover_connects_again)
+        assert_status(await_outcome(endpoint, tp_peer_connect(peer, NULL)).status, TP_ERR_UNREACHABLE);
+    signal_step(child);
+    serve_until_step(child, endpoint);
+    assert_contains(query_peer(peer).detail, "was removed, and has not removed this endpoint");
+    assert_int_equal(query_peer(peer).counters.messages_received, 0);
+    child_kill(child);
+    assert_status(tp_close(endpoint), TP_OK);
+}
+
+/* It would send again the messages that were delivered before the removal. */
+static void a_removed_peer_cannot_resume_its_link(void **state)
+{
+    (void)state;
+    for (int i = 0; i < 4; i++)
+        assert_no_link_resumes(i + 1, (struct estrangement){i & 1, i & 2});
+}
+
 /* Returns the peer once its echo of an empty message with UNUSED_TAG + 1 has arrived, unreceived. */
 static tp_peer *add_peer_with_unreceived_message(tp_endpoint *endpoint, struct echo *echo)
 {
@@ -201,6 +259,7 @@ int main(int argc, char **argv)
         support_test(a_card_costs_under_256_bytes),
         with_thread(a_peer_is_removed_once_nothing_names_it),
         with_thread(peers_that_removed_each_other_can_start_anew),
+        support_test(a_removed_peer_cannot_resume_its_link),
         with_thread(a_dead_peers_messages_go_with_it),
         with_thread(removed_clients_leave_nothing_behind),
         with_thread(departed_clients_cost_little_until_removed),
