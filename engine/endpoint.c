@@ -56,8 +56,9 @@ int endpoint_close(tp_endpoint *endpoint)
     if (event_loop_check(&endpoint->context.events) != TP_OK)
         return TP_ERR_SYSTEM;
     progress_thread_stop(endpoint);
-    report_finish(endpoint);
+    report_pause(endpoint);
     int status = goodbye_to_all(endpoint);
+    report_finish(endpoint);
     directory_remove(endpoint);
     peers_log_counters(endpoint);
     connections_close(&endpoint->connections);

@@ -101,7 +101,10 @@ int inspect_process(int pid, tp_observer *observe, void *state);
 
 /* Failure is a warning, as no job should end for want of its report. */
 void report_start(tp_endpoint *endpoint);
-/* Writes the report for the last time. The lock must not be held. */
+/* Writes the report, as the process may be killed during a long goodbye, and then keeps the report's thread
+ * off the endpoint, as the goodbye takes no lock. The lock must not be held. */
+void report_pause(tp_endpoint *endpoint);
+/* Writes the report for the last time. Must follow report_pause(). */
 void report_finish(tp_endpoint *endpoint);
 /* With the lock held: the counters may change from here on. */
 void report_wake(tp_endpoint *endpoint);

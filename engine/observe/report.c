@@ -41,7 +41,8 @@ struct report {
     pthread_t thread;
     pthread_mutex_t mutex; /* guards the next three members */
     pthread_cond_t signalled;
-    bool woken, stopping;
+    bool woken, closing;
+    pthread_barrier_t goodbye; /* the closing thread meets ours before the goodbye, and again after it */
 
     /* The thread's. */
     struct report_file file;
@@ -231,32 +232,37 @@ static void warn(const tp_endpoint *endpoint)
                 endpoint->context.settings.report_folder);
 }
 
-/* Sleeps until the thread has been woken and `earliest` has come. Returns true, at once, if it is to stop. */
+/* Sleeps until the thread has been woken and `earliest` has come. Returns true, at once, on a close. */
 static bool await_turn(struct report *report, uint64_t earliest)
 {
     struct timespec until = clock_timespec(earliest);
     pthread_mutex_lock(&report->mutex);
-    while (!report->stopping && !report->woken)
+    while (!report->closing && !report->woken)
         pthread_cond_wait(&report->signalled, &report->mutex);
-    while (!report->stopping && pthread_cond_timedwait(&report->signalled, &report->mutex, &until) == 0) {
+    while (!report->closing && pthread_cond_timedwait(&report->signalled, &report->mutex, &until) == 0) {
     }
     report->woken = false;
-    bool stopping = report->stopping;
+    bool closing = report->closing;
     pthread_mutex_unlock(&report->mutex);
-    return stopping;
+    return closing;
 }
 
 static void run(void *argument)
 {
     tp_endpoint *endpoint = argument;
-    for (bool last = false;;) {
+    struct report *report = endpoint->report;
+    for (bool closing = false;;) {
         uint64_t next = clock_now() + INTERVAL;
-        if (!write_snapshot(endpoint, endpoint->report, last))
+        if (!write_snapshot(endpoint, report, false))
             warn(endpoint);
-        if (last)
-            return;
-        last = await_turn(endpoint->report, next);
+        if (closing)
+            break;
+        closing = await_turn(report, next);
     }
+    pthread_barrier_wait(&report->goodbye);
+    pthread_barrier_wait(&report->goodbye);
+    if (!write_snapshot(endpoint, report, true))
+        warn(endpoint);
 }
 
 /* ---- Starting and finishing ---- */
@@ -277,6 +283,7 @@ static void free_report(tp_endpoint *endpoint)
     endpoint->report = NULL;
     endpoint->connections.incidents = NULL;
     report_file_close(&report->file);
+    pthread_barrier_destroy(&report->goodbye);
     free(report->written);
     free(report->rows);
     free(report);
@@ -305,6 +312,7 @@ void report_start(tp_endpoint *endpoint)
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
     pthread_cond_init(&report->signalled, &monotonic);
     pthread_mutex_init(&report->mutex, NULL);
+    pthread_barrier_init(&report->goodbye, NULL, 2);
     if (report_file_create(&report->file, folder, endpoint->rank,
                            identity_number(endpoint->context.identity)) &&
         (errno = thread_start(&report->thread, "tp-report", run, endpoint)) == 0)
@@ -313,12 +321,21 @@ void report_start(tp_endpoint *endpoint)
     free_report(endpoint);
 }
 
+void report_pause(tp_endpoint *endpoint)
+{
+    struct report *report = endpoint->report;
+    if (!report)
+        return;
+    tell_thread(report, &report->closing);
+    pthread_barrier_wait(&report->goodbye);
+}
+
 void report_finish(tp_endpoint *endpoint)
 {
     struct report *report = endpoint->report;
     if (!report)
         return;
-    tell_thread(report, &report->stopping);
+    pthread_barrier_wait(&report->goodbye);
     pthread_join(report->thread, NULL);
     free_report(endpoint);
 }

@@ -133,6 +133,29 @@ static void killed_rank_has_left_its_counters(void **state)
           "(.peer | contains(\"rank 1\")) and (.cause | contains(\"has died\")))");
 }
 
+static void receive_once(struct child *parent, void *unused)
+{
+    (void)unused;
+    tp_endpoint *endpoint = open_endpoint(SETTINGS(ONLY_SOCKETS));
+    receive_pattern(endpoint, swap_cards(parent, endpoint), 0, 1);
+    serve_until_step(parent, endpoint);
+}
+
+static void failure_during_the_close_is_reported(void **state)
+{
+    (void)state;
+    struct child *child = child_start(NULL, receive_once, NULL);
+    tp_endpoint *endpoint = open_endpoint(SETTINGS(IN_FOLDER, ONLY_SOCKETS, NO_THREAD));
+    tp_peer *peer = swap_cards(child, endpoint);
+    finish(endpoint, tp_send(peer, NULL, 0, 1, 0, TP_SYNC, NULL));
+    child_kill(child);
+    assert_status(tp_send(peer, NULL, 0, 1, 0, TP_INJECT, NULL), TP_OK); /* which the close must wait for */
+    assert_true(query_peer(peer).status >= 0);
+    assert_status(tp_close(endpoint), TP_OK);
+    holds(".jobs[0] | .ranks[0].closed and "
+          "any(.incidents[]; .kind == \"failure\" and (.cause | contains(\"has died\")))");
+}
+
 static void fallback_splits_traffic_and_has_its_cause(void **state)
 {
     (void)state;
@@ -308,8 +331,10 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {report_test(counts_every_size_and_outlives_peers),
                                        report_test(killed_rank_has_left_its_counters),
+                                       report_test(failure_during_the_close_is_reported),
                                        report_test(fallback_splits_traffic_and_has_its_cause),
                                        report_test(job_goes_on_without_its_folder),
+
                                        report_test(text_stays_text),
                                        report_test(jobs_in_one_folder_stay_apart),
                                        report_test(damaged_and_foreign_files_are_left_out),
