@@ -253,8 +253,10 @@ static void run(void *argument)
     struct report *report = endpoint->report;
     for (bool closing = false;;) {
         uint64_t next = clock_now() + INTERVAL;
-        if (!write_snapshot(endpoint, report, false))
+        if (!write_snapshot(endpoint, report, false)) {
             warn(endpoint);
+            tell_thread(report, &report->woken); /* to retry even if the endpoint stays idle */
+        }
         if (closing)
             break;
         closing = await_turn(report, next);

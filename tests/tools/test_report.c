@@ -206,6 +206,33 @@ static void job_goes_on_without_its_folder(void **state)
     assert_contains(run(1, "transportctl report reports")->err, "it is empty");
 }
 
+static void idle_after_a_failed_write(struct child *parent, void *unused)
+{
+    (void)unused;
+    capture_begin();
+    tp_endpoint *endpoint = open_endpoint(SETTINGS(IN_FOLDER, NO_THREAD));
+    for (double end = deadline(); !strstr(captured_so_far(), "No space left"); assert_before(end))
+        sleep_ms(10);
+    capture_end();
+    signal_step(parent);
+    await_step(parent);
+    assert_status(tp_close(endpoint), TP_OK);
+}
+
+static void idle_rank_retries_a_failed_write(void **state)
+{
+    (void)state;
+    run(0, "mkdir reports; mount -t tmpfs -o size=4k tmpfs reports; echo >reports/filler");
+    struct child *child = child_start(NULL, idle_after_a_failed_write, NULL);
+    await_step(child);
+    run(0, "rm reports/filler");
+    for (double end = deadline();
+         !*run(0, "transportctl report reports 2>&- | grep 'did not close' || :")->out; assert_before(end))
+        sleep_ms(100);
+    signal_step(child);
+    child_join(child);
+}
+
 #define HOSTILE "<script>\"&'\t\n\033[2J\xc2\x9b"
 
 static void open_with_hostile_names(struct child *parent, void *unused)
@@ -334,7 +361,7 @@ int main(int argc, char **argv)
                                        report_test(failure_during_the_close_is_reported),
                                        report_test(fallback_splits_traffic_and_has_its_cause),
                                        report_test(job_goes_on_without_its_folder),
-
+                                       report_test(idle_rank_retries_a_failed_write),
                                        report_test(text_stays_text),
                                        report_test(jobs_in_one_folder_stay_apart),
                                        report_test(damaged_and_foreign_files_are_left_out),
