@@ -21,7 +21,7 @@ struct connection *connection_of(struct connections *manager, struct remote *rem
     connection->remote = remote;
     TAILQ_INIT(&connection->accepted);
     card_routes(&remote->card, &connection->routes);
-    diagnosis_name(remote, NULL, connection->name);
+    describe_name(remote, NULL, connection->name);
     TAILQ_INSERT_TAIL(&manager->all, connection, in_all);
     return remote->connection = connection;
 }
@@ -72,7 +72,7 @@ void connection_learn(struct connection *connection, const struct handshake *mes
                                           strcmp(message->host, host) == 0;
     if (!connection->remote->rank_plus_1)
         connection->remote->rank_plus_1 = message->rank_plus_1;
-    diagnosis_name(connection->remote, message, connection->name);
+    describe_name(connection->remote, message, connection->name);
 }
 
 void connection_peer_resumes(struct connection *connection)

@@ -1,5 +1,4 @@
 /* What people are told about routes: which one was taken, why not a better one, and why none. */
-#include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,21 +7,6 @@
 
 enum { TEXT_SIZE = ERROR_SIZE * 3 / 4 };
 #define add_clause(text, ...) text_append(text, TEXT_SIZE, "; ", __VA_ARGS__)
-
-void diagnosis_name(const struct remote *remote, const struct handshake *message, char name[NAME_SIZE])
-{
-    char digits[9], rank[20] = "";
-    sodium_bin2hex(digits, sizeof digits, remote->identity, sizeof digits / 2);
-    if (remote_rank(remote) >= 0)
-        snprintf(rank, sizeof rank, "rank %d, ", remote_rank(remote));
-    if (message)
-        snprintf(name, NAME_SIZE, "%.*s:%u (%s%s)", *rank ? 52 : HANDSHAKE_HOST_SIZE, message->host,
-                 message->pid, rank, digits);
-    else if (*rank)
-        snprintf(name, NAME_SIZE, "%s (rank %d)", digits, remote_rank(remote));
-    else
-        snprintf(name, NAME_SIZE, "%s", digits);
-}
 
 /* The link's two ends or, from a provider that cannot tell them, its port's description. */
 static const char *describe_link(const struct managed_link *managed, char text[REASON_SIZE])
@@ -204,23 +188,4 @@ void diagnosis_new_route(struct connection *connection, const struct managed_lin
     if (fallback)
         context_log(port->context, TP_LOG_WARN, "falling back to %s, which is slower, for peer %s: %s",
                     port->provider.name, connection->name, passed);
-}
-
-void connection_describe(const struct remote *remote, tp_peer_info *info)
-{
-    const struct connection *connection = remote->connection;
-    info->card = remote->card;
-    diagnosis_name(remote, NULL, info->name);
-    if (!connection)
-        return;
-    memcpy(info->name, connection->name, NAME_SIZE);
-    if (connection->active.port) {
-        snprintf(info->provider, sizeof info->provider, "%s", connection->active.port->provider.name);
-        snprintf(info->entry, sizeof info->entry, "%s", connection->active.port->public.entry);
-    }
-    info->status = connection_link_status(connection);
-    snprintf(info->detail, sizeof info->detail, "%s", connection->passed_over ? connection->passed_over : "");
-    snprintf(info->cipher, sizeof info->cipher, "%s", cipher_name(connection->cipher));
-    info->counters.reconnects = connection->reconnects;
-    info->counters.fallbacks = connection->fallbacks;
 }

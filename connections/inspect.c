@@ -6,7 +6,7 @@ void connection_describe_in(int memory, const struct remote *remote, tp_peer_inf
 {
     struct connection connection;
     const char *provider;
-    diagnosis_name(remote, NULL, info->name);
+    describe_name(remote, NULL, info->name);
     if (!PROCESS_READ(memory, remote->connection, &connection))
         return;
     snprintf(info->name, sizeof info->name, "%.*s", NAME_SIZE - 1, connection.name);

@@ -238,10 +238,13 @@ unsigned shortage_unauthenticated_max(void);
 /* Starts closing some idle links, if a shortage has been reported. */
 void shortage_relieve(struct connections *manager, uint64_t now);
 
-/* ---- diagnosis.c ---- */
+/* ---- describe.c ---- */
 
 /* `message` is the peer's HELLO or WELCOME, or NULL. */
-void diagnosis_name(const struct remote *remote, const struct handshake *message, char name[NAME_SIZE]);
+void describe_name(const struct remote *remote, const struct handshake *message, char name[NAME_SIZE]);
+
+/* ---- diagnosis.c ---- */
+
 /* Gives the peer up, naming every route that was tried and why it failed. */
 void diagnosis_give_up(struct connection *connection, int status);
 /* Logs the route of the link that is about to be activated, and warns if it is a fallback. */
