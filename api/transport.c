@@ -164,7 +164,7 @@ void tp_peer_set_context(tp_peer *peer, void *context)
 void tp_peer_set_rank(tp_peer *peer, int rank)
 {
     endpoint_lock(peer->endpoint);
-    peer->remote.rank_plus_1 = rank < 0 ? 0 : (uint32_t)rank + 1;
+    connection_set_rank(&peer->remote, rank);
     endpoint_unlock(peer->endpoint);
 }
 

@@ -72,7 +72,9 @@ void connection_learn(struct connection *connection, const struct handshake *mes
                                           strcmp(message->host, host) == 0;
     if (!connection->remote->rank_plus_1)
         connection->remote->rank_plus_1 = message->rank_plus_1;
-    describe_name(connection->remote, message, connection->name);
+    memcpy(connection->process.host, message->host, sizeof connection->process.host);
+    connection->process.pid = message->pid;
+    describe_name(connection->remote, &connection->process, connection->name);
 }
 
 void connection_peer_resumes(struct connection *connection)

@@ -124,6 +124,8 @@ void connection_drop_rail(tp_link *link, const char *why);
 bool connection_shares_path(tp_link *rail);
 /* Whether idle rails should be dropped, to leave room for other peers'. */
 bool connections_are_short_of_rails(const struct connections *manager);
+/* As tp_peer_set_rank(). */
+void connection_set_rank(struct remote *remote, int rank);
 /* Fills in the card and the name and, if there is a connection, what is known of it. */
 void connection_describe(const struct remote *remote, tp_peer_info *info);
 /* As connection_describe(), without the card, for a copy of another process's `remote`. `memory` is

@@ -5,19 +5,26 @@
 
 #include "connections/internal.h"
 
-void describe_name(const struct remote *remote, const struct handshake *message, char name[NAME_SIZE])
+void describe_name(const struct remote *remote, const struct peer_process *process, char name[NAME_SIZE])
 {
     char digits[9], rank[20] = "";
     sodium_bin2hex(digits, sizeof digits, remote->identity, sizeof digits / 2);
     if (remote_rank(remote) >= 0)
         snprintf(rank, sizeof rank, "rank %d, ", remote_rank(remote));
-    if (message)
-        snprintf(name, NAME_SIZE, "%.*s:%u (%s%s)", *rank ? 52 : HANDSHAKE_HOST_SIZE, message->host,
-                 message->pid, rank, digits);
+    if (process && process->pid)
+        snprintf(name, NAME_SIZE, "%.*s:%u (%s%s)", *rank ? 52 : HANDSHAKE_HOST_SIZE, process->host,
+                 process->pid, rank, digits);
     else if (*rank)
         snprintf(name, NAME_SIZE, "%s (rank %d)", digits, remote_rank(remote));
     else
         snprintf(name, NAME_SIZE, "%s", digits);
+}
+
+void connection_set_rank(struct remote *remote, int rank)
+{
+    remote->rank_plus_1 = rank < 0 ? 0 : (uint32_t)rank + 1;
+    if (remote->connection)
+        describe_name(remote, &remote->connection->process, remote->connection->name);
 }
 
 void connection_describe(const struct remote *remote, tp_peer_info *info)

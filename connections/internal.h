@@ -54,6 +54,12 @@ struct rails {
     uint64_t round_start, due, next_round, pause;
 };
 
+/* As a peer's handshake gives it; zero before that. */
+struct peer_process {
+    char host[HANDSHAKE_HOST_SIZE];
+    uint32_t pid;
+};
+
 /* All that the manager knows of one peer. */
 struct connection {
     struct connections *manager;
@@ -68,6 +74,7 @@ struct connection {
     struct accepted_list accepted; /* authenticated, and still in the handshake */
     struct routes routes;
     bool routes_complete; /* from the peer itself, and not only from its card */
+    struct peer_process process;
     char name[NAME_SIZE];
 
     /* The latest link. `active` keeps its port and epoch after it has closed; the epoch is 0
@@ -240,8 +247,8 @@ void shortage_relieve(struct connections *manager, uint64_t now);
 
 /* ---- describe.c ---- */
 
-/* `message` is the peer's HELLO or WELCOME, or NULL. */
-void describe_name(const struct remote *remote, const struct handshake *message, char name[NAME_SIZE]);
+/* `process` may be NULL. */
+void describe_name(const struct remote *remote, const struct peer_process *process, char name[NAME_SIZE]);
 
 /* ---- diagnosis.c ---- */
 

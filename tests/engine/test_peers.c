@@ -1,6 +1,8 @@
 /* A peer's life: what it costs, how it is removed, and what its close means for receives. */
 #include <sodium.h>
+#include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "tests/support/echo.h"
 #include "tests/support/endpoint.h"
@@ -253,10 +255,30 @@ static void ignoring_closes_does_not_hide_a_death(void)
     assert_status(tp_probe(endpoint, peer, UNUSED_TAG, 0, 0, &(tp_completion){0}, NULL), TP_ERR_PEER_DEAD);
 }
 
+static void a_connected_peers_name_follows_its_rank(void **state)
+{
+    (void)state;
+    struct pair pair = link_over_shm(0);
+    tp_peer_info unranked = query_peer(pair.them);
+    char process[32];
+    snprintf(process, sizeof process, ":%d (rank 7, ", getpid());
+    tp_peer_set_rank(pair.them, 7);
+    assert_contains(query_peer(pair.them).name, process);
+    tp_peer_set_rank(pair.them, -1);
+    assert_string_equal(query_peer(pair.them).name, unranked.name);
+
+    tp_peer_set_rank(pair.them, 8);
+    assert_status(tp_recv(pair.ours, pair.them, NULL, 0, UNUSED_TAG, 0, 0, NULL), TP_PENDING);
+    assert_status(tp_close(pair.theirs), TP_OK);
+    assert_contains(await_completion(pair.ours).error, "(rank 8, ");
+    assert_status(tp_close(pair.ours), TP_OK);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         support_test(a_card_costs_under_256_bytes),
+        support_test(a_connected_peers_name_follows_its_rank),
         with_thread(a_peer_is_removed_once_nothing_names_it),
         with_thread(peers_that_removed_each_other_can_start_anew),
         support_test(a_removed_peer_cannot_resume_its_link),
