@@ -131,5 +131,7 @@ void connection_describe(const struct remote *remote, tp_peer_info *info);
 /* As connection_describe(), without the card, for a copy of another process's `remote`. `memory` is
  * as in process_read(). */
 void connection_describe_in(int memory, const struct remote *remote, tp_peer_info *info);
+/* The size of the private struct that connection_describe_in() reads. */
+size_t connection_size(void);
 
 #endif

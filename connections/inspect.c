@@ -2,6 +2,11 @@
 #include "base/process_memory.h"
 #include "connections/internal.h"
 
+size_t connection_size(void)
+{
+    return sizeof(struct connection);
+}
+
 void connection_describe_in(int memory, const struct remote *remote, tp_peer_info *info)
 {
     struct connection connection;

@@ -8,12 +8,25 @@
 
 enum { DATA_SIZE_MAX = 16 << 20 };
 
-static struct directory directory = {
-    .magic = "libtransport endpoints",
-    .address = &directory,
-    .layout = {TP_VERSION_MAJOR, TP_VERSION_MINOR, TP_VERSION_PATCH, sizeof(tp_endpoint), sizeof(tp_peer),
-               sizeof(struct peer_state), sizeof(struct request), sizeof(tp_message)}};
+static struct directory directory = {.magic = "libtransport endpoints", .address = &directory};
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+
+__attribute__((constructor)) static void record_layout(void)
+{
+    const uint32_t layout[] = {TP_VERSION_MAJOR,
+                               TP_VERSION_MINOR,
+                               TP_VERSION_PATCH,
+                               (uint32_t)connection_size(),
+                               sizeof(struct port),
+                               sizeof(tp_endpoint),
+                               sizeof(tp_peer),
+                               sizeof(struct peer_state),
+                               sizeof(struct peer_summary),
+                               sizeof(struct request),
+                               sizeof(tp_message)};
+    _Static_assert(sizeof layout == sizeof directory.layout, "struct directory must hold the whole layout");
+    memcpy(directory.layout, layout, sizeof layout);
+}
 
 static void forget_parents_endpoints(void)
 {

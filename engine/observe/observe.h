@@ -83,7 +83,7 @@ void ages_stamp(tp_endpoint *endpoint);
 struct directory {
     char magic[24];
     const struct directory *address; /* points to itself, unlike a stray copy of the magic */
-    uint32_t layout[8];              /* the release, and the sizes of what tp_inspect() reads */
+    uint32_t layout[11];             /* the release, and the sizes of what tp_inspect() reads */
     LIST_HEAD(, tp_endpoint) endpoints;
 };
 

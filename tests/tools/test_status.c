@@ -5,6 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "connections/internal.h"
+#include "engine/endpoint.h"
 #include "tests/support/bare_host.h"
 #include "tests/support/pair.h"
 
@@ -192,10 +194,36 @@ static void busy_rank_is_not_disturbed(void **state)
     child_join(child);
 }
 
+static void pretend_connections_are_larger(struct child *parent, void *unused)
+{
+    (void)unused;
+    tp_endpoint *endpoint = open_endpoint(NULL);
+    struct directory *directory =
+        TP_CONTAINER_OF(endpoint->in_directory.le_prev, struct directory, endpoints);
+    for (size_t i = 0; i < COUNT_OF(directory->layout); i++) {
+        if (directory->layout[i] == sizeof(struct connection))
+            directory->layout[i] += 8;
+    }
+    signal_step(parent);
+    await_step(parent);
+    assert_status(tp_close(endpoint), TP_OK);
+}
+
+static void build_with_other_connections_is_refused(void **state)
+{
+    (void)state;
+    struct child *child = child_start(NULL, pretend_connections_are_larger, NULL);
+    await_step(child);
+    assert_contains(run(1, "transportctl status %d", child->pid)->err, "runs another build of libtransport");
+    signal_step(child);
+    child_join(child);
+}
+
 int main(int argc, char **argv)
 {
-    const struct CMUnitTest tests[] = {host_test(rank_with_thread), host_test(rank_without_thread),
-                                       host_test(refusals_name_their_cause), host_test(rank_in_pid_namespace),
-                                       host_test(busy_rank_is_not_disturbed)};
+    const struct CMUnitTest tests[] = {
+        host_test(rank_with_thread),           host_test(rank_without_thread),
+        host_test(refusals_name_their_cause),  host_test(rank_in_pid_namespace),
+        host_test(busy_rank_is_not_disturbed), host_test(build_with_other_connections_is_refused)};
     return run_tests_matching(tests, argc, argv);
 }
