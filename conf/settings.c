@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/boolean.h"
 #include "conf/interfaces.h"
 #include "conf/text.h"
 
@@ -135,9 +136,9 @@ static const char *read_digits(const char *text, uint64_t *number)
 
 bool setting_number(const char *text, uint64_t *number)
 {
-    int truth = word_index(text, "off on no yes false true disable enable");
+    int truth = boolean_parse(text);
     if (truth >= 0) {
-        *number = (uint64_t)truth % 2;
+        *number = (uint64_t)truth;
         return true;
     }
     const char *unit = read_digits(text, number);

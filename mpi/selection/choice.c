@@ -6,16 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../../base/boolean.h"
 #include "settings.h"
 
 bool is_disabled(void)
 {
-    static const char *const words[] = {"1", "on", "yes", "true", "enable"};
-    const char *value = getenv("TRANSPORT_DISABLE");
-    for (size_t i = 0; value && i < sizeof words / sizeof *words; i++)
-        if (strcasecmp(value, words[i]) == 0)
-            return true;
-    return false;
+    return boolean_parse(getenv("TRANSPORT_DISABLE")) == 1;
 }
 
 bool list_has(const char *list, char separator, const char *item)

@@ -34,6 +34,15 @@ static void values_are_converted(void **state)
     assert_int_equal(values->first_port, 40000);
     assert_int_equal(values->last_port, 40999);
     assert_int_equal(conf_values(load("TRANSPORT_PORT_RANGE=7"))->last_port, 7);
+    static const char *const words[][2] = {
+        {"0", "1"}, {"off", "ON"}, {"No", "yes"}, {"false", "True"}, {"disable", "enable"}};
+    for (size_t i = 0; i < sizeof words / sizeof *words; i++) {
+        for (int on = 0; on < 2; on++) {
+            char setting[32];
+            snprintf(setting, sizeof setting, "TRANSPORT_PROGRESS=%s", words[i][on]);
+            assert_int_equal(conf_values(load(setting))->progress_thread, on);
+        }
+    }
 }
 
 static void a_bad_value_is_refused_by_name(void **state)

@@ -205,6 +205,7 @@ static void old_intel_mpi_settings_get_their_equivalent(void **state)
         {"I_MPI_FABRICS_LIST=tmi,ofa,dapl,tcp", "set TRANSPORT_PROVIDERS=shm,psm,verbs-ucm,verbs-cm,sockets"},
         {"I_MPI_DAPL_PROVIDER=ofa-v2-ib0", "set TRANSPORT_PROVIDERS=shm,ofa-v2-ib0,sockets"},
         {"I_MPI_TMI_PROVIDER=psm2", "set TRANSPORT_PROVIDERS=shm,psm2,sockets"},
+        {"I_MPI_FALLBACK=true", "fallback is the default"},
         {"I_MPI_FALLBACK=disable", "TRANSPORT_PROVIDERS, which turns fallback off"},
         {"I_MPI_TCP_NETMASK=ib0:10.1.0.0/16", "set TRANSPORT_INTERFACES=ib0,10.1.0.0/16"},
     };

@@ -1,6 +1,7 @@
 /* The variables by which old Intel MPI chose a fabric, and their equivalents here. */
 #include <string.h>
 
+#include "base/boolean.h"
 #include "doctor.h"
 
 /* Our providers for one of its fabrics or devices, or NULL. */
@@ -73,16 +74,10 @@ static bool translate_device(const char *value, char *remedy)
     return true;
 }
 
-static bool is_on(const char *value)
-{
-    return !strcmp(value, "1") || !strcasecmp(value, "on") || !strcasecmp(value, "yes") ||
-           !strcasecmp(value, "enable");
-}
-
 static bool translate_fallback(const char *value, char *remedy)
 {
     snprintf(remedy, LINE_SIZE, "%s",
-             is_on(value)
+             boolean_parse(value) == 1
                  ? "fallback is the default: leave TRANSPORT_PROVIDERS unset, or end it with sockets"
                  : "list only the wanted providers in TRANSPORT_PROVIDERS, which turns fallback off");
     return true;
@@ -90,7 +85,7 @@ static bool translate_fallback(const char *value, char *remedy)
 
 static bool translate_ud(const char *value, char *remedy)
 {
-    return is_on(value) && translate_provider("verbs-ucm", remedy);
+    return boolean_parse(value) == 1 && translate_provider("verbs-ucm", remedy);
 }
 
 static bool translate_netmask(const char *value, char *remedy)
