@@ -10,7 +10,8 @@ static const char usage[] =
     "Usage: transportctl status [--json] PID...\n\n"
     "Shows what live ranks on this host wait for: their peers and routes, posted receives, unexpected\n"
     "messages and pending sends, by MPI rank and tag, with their age. Given several ranks, it names who\n"
-    "waits for whom. A rank may be computing or stopped, and is not disturbed. Only its owner may ask.\n\n"
+    "waits for whom. A rank may be computing or stopped, and is not disturbed. Only its owner or root\n"
+    "may ask.\n\n"
     "  --json   print it as JSON, with longer lists\n";
 
 enum { LINES_MAX = 32 };
