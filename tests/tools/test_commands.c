@@ -86,6 +86,23 @@ static void text_from_a_file_stays_text(void **state)
     assert_lacks(run(1, "TRANSPORT_CONF=$(echo caf*) transportctl info")->out, "\x1b");
 }
 
+/* U+009B, which a terminal takes for ESC [. */
+#define CSI "\xc2\x9b"
+
+static void check_prints_no_c1_control(void **state)
+{
+    (void)state;
+    write_file("site",
+               "entry" CSI "2J 1.0 x\nTRANSPORT_REPORT=value" CSI "2J\nTRANSPORT_LOG=wrong" CSI "2J\n");
+    const char *out = run(1, "transportctl check site 2>&1")->out;
+    assert_lacks(out, CSI);
+    assert_contains(out, "entry??2J");
+    assert_contains(out, "value??2J");
+    assert_contains(out, "wrong??2J");
+    assert_lacks(run(1, "transportctl check --json site 2>&1")->out, CSI);
+    reported("entries", "name", "entry" CSI "2J");
+}
+
 static void info_folds_stale_entries(void **state)
 {
     (void)state;
@@ -234,6 +251,7 @@ int main(void)
         host_test(check_reports_entries_and_problems),
         host_test(check_knows_the_settings_of_installed_providers),
         host_test(text_from_a_file_stays_text),
+        host_test(check_prints_no_c1_control),
         host_test(info_folds_stale_entries),
         host_test(info_gives_each_settings_origin),
         host_test(ping_reports_its_route_and_speed),
