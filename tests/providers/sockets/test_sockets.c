@@ -348,6 +348,30 @@ static void any_route_has_an_end(void)
     }
 }
 
+static uint32_t source_of(int fd)
+{
+    union address source = {0};
+    assert_int_equal(getsockname(fd, &source.any, &(socklen_t){sizeof source}), 0);
+    return ntohl(source.v4.sin_addr.s_addr);
+}
+
+/* The kernel would choose eth0's address. Without ARP, nothing tells that the far address is unused. */
+static void a_backlog_probe_has_its_connections_source_address(void)
+{
+    add_interface("eth0", "veth peer name end0", "10.0.0.100/24");
+    add_interface("eth1", "veth peer name end1", "10.0.0.101/24");
+    shell("for n in 0 1; do ip link set eth$n arp off && ip link set end$n up || exit; done");
+    shell("ip route add 10.0.0.2 dev eth0 src 10.0.0.100");
+    host_interfaces = "eth1";
+    assert_int_equal(host_open(&near), TP_OK);
+    const unsigned char route[] = {80, 0, 0, 10, 0, 0, 2};
+    outgoing = host_connect_route(&near, route, sizeof route, 0);
+    assert_int_equal(source_of(watch_of(outgoing)->fd), 0x0a000065);
+    const struct probe *probe = ((const struct sockets *)near.state)->probes;
+    POLL_UNTIL(probe->connection);
+    assert_int_equal(source_of(probe->watch.fd), source_of(watch_of(outgoing)->fd));
+}
+
 static void confined_listeners_share_one_port(void)
 {
     add_interface("wanted", "bridge", "10.1.0.1/24");
@@ -511,6 +535,7 @@ int main(void)
 #endif
         TEST(addresses_are_tried_by_speed_and_then_by_subnet),
         TEST(any_route_has_an_end),
+        TEST(a_backlog_probe_has_its_connections_source_address),
         TEST(confined_listeners_share_one_port),
         TEST(flushed_data_outlives_disconnect),
         TEST(output_outlives_an_exit),
