@@ -44,6 +44,7 @@ foreach(provider shm sockets)
   endif()
   add_scenario(jobs two_jobs ${provider})
   add_scenario(jobs killed_rank ${provider})
+  add_scenario(jobs killed_target ${provider})
   add_scenario(jobs finalizing ${provider})
   if(NOT TRANSPORT_SANITIZE) # a stock program cannot load a sanitized component
     add_scenario(jobs netpipe ${provider})

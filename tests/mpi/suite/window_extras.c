@@ -1,4 +1,6 @@
 /* What the windows of our Open MPI component do beyond the standard. */
+#include <signal.h>
+#include <stdio.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -438,4 +440,36 @@ static void put_under_lock_all(void)
 void test_lock_all(void)
 {
     on_window(CREATED, put_under_lock_all);
+}
+
+/* The origin learns of the death first, so each access fails within its call. The request must still carry
+ * the error. */
+static void requests_to_a_dead_target_fail(void)
+{
+    int victim = ranks - 1;
+    MPI_Request request;
+    MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    MPI_Win_lock_all(MPI_MODE_NOCHECK, win);
+    if (rank == victim) {
+        for (int survivor = 0; survivor < victim; survivor++)
+            MPI_Recv(NULL, 0, MPI_BYTE, survivor, 13, WORLD, MPI_STATUS_IGNORE);
+        raise(SIGKILL);
+    }
+    CHECK(MPI_Rget(scratch, 1, MPI_BYTE, victim, 0, 1, MPI_BYTE, win, &request) == MPI_SUCCESS);
+    CHECK(MPI_Wait(&request, MPI_STATUS_IGNORE) == MPI_SUCCESS);
+    MPI_Send(NULL, 0, MPI_BYTE, victim, 13, WORLD);
+    CHECK(MPI_Recv(NULL, 0, MPI_BYTE, victim, 13, WORLD, MPI_STATUS_IGNORE) != MPI_SUCCESS);
+    for (int size = 1; size <= WINDOW_SIZE; size *= 1024) {
+        CHECK(MPI_Rget(scratch, size, MPI_BYTE, victim, 0, size, MPI_BYTE, win, &request) == MPI_SUCCESS);
+        CHECK(class_of(MPI_Wait(&request, MPI_STATUS_IGNORE)) == MPI_ERR_OTHER);
+    }
+    printf("rank %d got errors\n", rank);
+    fflush(stdout);
+    raise(SIGKILL);
+}
+
+void test_window_death(void)
+{
+    on_window(CREATED, requests_to_a_dead_target_fail);
 }
