@@ -1,6 +1,8 @@
 /* Gives a communicator its segment, and finds how its ranks lie on nodes and caches. */
 #include "coll.h"
 
+#include "../pml/pml.h"
+
 #include <ompi/mca/coll/base/base.h>
 #include <ompi/proc/proc.h>
 #include <sodium.h>
@@ -85,9 +87,9 @@ static const char *join(coll_module *module, ompi_communicator_t *comm, struct p
     size_t ranks = (size_t)ompi_comm_size(comm);
     struct place own = {0};
     if (segment_open(&module->segment, comm) == MPI_SUCCESS && module->segment.failed) {
-        module->groups.members = allocate_or_abort(comm, (size_t)node->size * sizeof(int));
-        module->nodes.leaders = allocate_or_abort(comm, ranks * sizeof(int));
-        module->nodes.of_rank = allocate_or_abort(comm, ranks * sizeof(int));
+        module->groups.members = allocate_or_abort((size_t)node->size * sizeof(int));
+        module->nodes.leaders = allocate_or_abort(ranks * sizeof(int));
+        module->nodes.of_rank = allocate_or_abort(ranks * sizeof(int));
         own = (struct place){0, node->ranks[0], first_on_cache(comm, node)};
         randombytes_buf(&own.id, sizeof own.id);
     } else {
@@ -207,7 +209,7 @@ void coll_set_up(coll_module *module, ompi_communicator_t *comm)
                            : agreement == NOT_ALL_ABLE ? UNABLE_RANK
                                                        : NULL;
     if (agreement == SET_UP) {
-        struct place *places = allocate_or_abort(comm, (size_t)ranks * sizeof *places);
+        struct place *places = allocate_or_abort((size_t)ranks * sizeof *places);
         obstacle = join(module, comm, places);
         free(places);
     }

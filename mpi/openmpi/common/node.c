@@ -8,23 +8,13 @@
 /* Collectives on one communicator never overlap, so a collective's tag is free here. */
 enum { TAG = MCA_COLL_BASE_TAG_SCATTER };
 
-void *allocate_or_abort(ompi_communicator_t *comm, size_t size)
-{
-    void *memory = calloc(1, size);
-    if (!memory) {
-        ompi_mpi_abort(comm, MPI_ERR_NO_MEM);
-        abort();
-    }
-    return memory;
-}
-
 /* Ranks compare names, because Open MPI's own record of locality can differ between two connected jobs. */
 int node_find(ompi_communicator_t *comm, struct node *node)
 {
     static const unsigned char key[crypto_shorthash_KEYBYTES];
     const char *name = opal_process_info.nodename;
     int ranks = ompi_comm_size(comm);
-    uint64_t host, *hosts = allocate_or_abort(comm, (size_t)ranks * sizeof *hosts);
+    uint64_t host, *hosts = allocate_or_abort((size_t)ranks * sizeof *hosts);
     crypto_shorthash((unsigned char *)&host, (const unsigned char *)name, strlen(name), key);
     *node = (struct node){0};
     int error = PMPI_Allgather(&host, 1, MPI_UINT64_T, hosts, 1, MPI_UINT64_T, comm);
@@ -32,7 +22,7 @@ int node_find(ompi_communicator_t *comm, struct node *node)
     for (int rank = 0; !error && rank < ranks; rank++)
         count += hosts[rank] == host && rank != ompi_comm_rank(comm);
     if (!error)
-        node->ranks = allocate_or_abort(comm, count * sizeof *node->ranks);
+        node->ranks = allocate_or_abort(count * sizeof *node->ranks);
     for (int rank = 0; !error && rank < ranks; rank++) {
         if (rank == ompi_comm_rank(comm))
             node->index = node->size;

@@ -11,9 +11,6 @@ struct node {
     int *ranks;      /* in rising order; the first is the leader */
 };
 
-/* Zeroed memory for a collective. Without it the job ends, since the other ranks would wait for this one. */
-void *allocate_or_abort(ompi_communicator_t *comm, size_t size);
-
 /* Collective over an intracommunicator. Returns an MPI error code. node_free() undoes it either way. */
 int node_find(ompi_communicator_t *comm, struct node *node);
 void node_free(struct node *node);

@@ -56,7 +56,7 @@ static void reduce_padded(MPI_Op op, ompi_datatype_t *element, const void *opera
                           size_t size)
 {
     size_t count = size / element->super.size, array_size = count * element_extent(element);
-    char *arrays = osc_allocate(2 * array_size);
+    char *arrays = allocate_or_abort(2 * array_size);
     struct typed_buffer left = {arrays, count, element}, right = {arrays + array_size, count, element};
     buffer_unpack(left, operands, size);
     buffer_unpack(right, values, size);

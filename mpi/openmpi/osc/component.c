@@ -65,7 +65,7 @@ static int query_mapping(ompi_win_t *win, int rank, size_t *size, int *unit, voi
 static int create_window(ompi_win_t *win, void **base, size_t size, int unit, ompi_communicator_t *comm,
                          opal_info_t *info, int flavor, int *model)
 {
-    struct window *window = osc_allocate(sizeof *window);
+    struct window *window = allocate_or_abort(sizeof *window);
     *window = (struct window){
         {.osc_win_attach = window_attach, .osc_win_detach = window_detach, .osc_free = free_window},
         .base = flavor == MPI_WIN_FLAVOR_CREATE ? *base : NULL,

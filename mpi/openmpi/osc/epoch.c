@@ -151,7 +151,7 @@ static int unlock_all(ompi_win_t *win)
 /* The group's ranks in the window, for the caller to free; or NULL if one is not in it. */
 static int *ranks_in_window(const struct window *window, ompi_group_t *group)
 {
-    int count = ompi_group_size(group), *ranks = osc_allocate((2 * (size_t)count + 1) * sizeof *ranks);
+    int count = ompi_group_size(group), *ranks = allocate_or_abort((2 * (size_t)count + 1) * sizeof *ranks);
     int *members = ranks + count;
     for (int i = 0; i < count; i++)
         members[i] = i;
@@ -213,7 +213,7 @@ static int post(ompi_group_t *group, int assertions, ompi_win_t *win)
     if (!ranks)
         return MPI_ERR_GROUP;
     ompi_request_t **next = window->exposure =
-        osc_allocate((2 * (size_t)ompi_group_size(group) + 1) * sizeof(MPI_Request));
+        allocate_or_abort((2 * (size_t)ompi_group_size(group) + 1) * sizeof(MPI_Request));
     for (int i = 0; i < ompi_group_size(group) && !error; i++) {
         error = pml_irecv(NULL, 0, MPI_BYTE, ranks[i], COMPLETE_TAG, window->comm, next);
         next += !error;

@@ -68,7 +68,7 @@ static void reduce_into_segments(const struct job *job, MPI_Op op, ompi_datatype
         return;
     }
     _Alignas(max_align_t) char small[SMALL_SCRATCH];
-    char *values = size <= sizeof small ? small : osc_allocate(size);
+    char *values = size <= sizeof small ? small : allocate_or_abort(size);
     copy_segments(job, values, size, true);
     accumulate_packed(op, element, invocation->operands, values, size);
     copy_segments(job, values, size, false);

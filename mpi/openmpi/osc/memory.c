@@ -5,16 +5,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-void *osc_allocate(size_t size)
-{
-    void *memory = malloc(size);
-    if (memory)
-        return memory;
-    pml_report("out of memory in a window operation");
-    ompi_mpi_abort(MPI_COMM_WORLD, MPI_ERR_NO_MEM);
-    abort();
-}
-
 static struct extent extent_of(const struct window *window, int rank)
 {
     return window->extents ? window->extents[rank] : window->common_extent;
@@ -22,7 +12,7 @@ static struct extent extent_of(const struct window *window, int rank)
 
 static struct target *describe_target(struct window *window, int rank)
 {
-    struct target *target = osc_allocate(sizeof *target);
+    struct target *target = allocate_or_abort(sizeof *target);
     struct extent extent = extent_of(window, rank);
     *target = (struct target){
         .size = (ptrdiff_t)extent.size, .unit = (ptrdiff_t)extent.unit, .window = window, .rank = rank};
@@ -72,7 +62,7 @@ static int agree(struct window *window, struct extent own, size_t *alignment)
     window->common_extent = own;
     if (error || (greatest[SIZE] == -greatest[LEAST_SIZE] && greatest[UNIT] == -greatest[LEAST_UNIT]))
         return error;
-    window->extents = osc_allocate((size_t)window->ranks * sizeof *window->extents);
+    window->extents = allocate_or_abort((size_t)window->ranks * sizeof *window->extents);
     return PMPI_Allgather(&own, 2, MPI_UINT64_T, window->extents, 2, MPI_UINT64_T, window->comm);
 }
 
@@ -81,7 +71,7 @@ static int agree(struct window *window, struct extent own, size_t *alignment)
 static size_t lay_out_parts(struct window *window, size_t start, size_t alignment)
 {
     size_t page = (size_t)getpagesize(), end = start;
-    window->part_offsets = osc_allocate((size_t)window->node.size * sizeof *window->part_offsets);
+    window->part_offsets = allocate_or_abort((size_t)window->node.size * sizeof *window->part_offsets);
     for (int index = 0; index < window->node.size; index++) {
         size_t size = extent_of(window, window->node.ranks[index]).size;
         window->part_offsets[index] = roundup(end, size >= page ? page : MAX(alignment, CACHE_LINE));

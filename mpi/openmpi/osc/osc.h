@@ -127,9 +127,6 @@ static inline char *byte_at(const char *base, ptrdiff_t offset)
 
 /* ---- memory.c ---- */
 
-/* Ends the job if there is no memory, since an access that is half done cannot be refused. */
-void *osc_allocate(size_t size);
-
 /* Collective: exchanges the sizes, finds or makes the memory, and opens it to the other ranks. */
 int memory_open(struct window *window, struct extent extent, size_t alignment);
 /* Undoes memory_open(), however far that got. */

@@ -89,7 +89,7 @@ static struct transfer *transfer_new(struct target *target, size_t space_size, b
 {
     while (target->window->bytes_pending > BYTES_PENDING_MAX)
         pml_spin();
-    struct transfer *transfer = osc_allocate(sizeof *transfer + space_size);
+    struct transfer *transfer = allocate_or_abort(sizeof *transfer + space_size);
     *transfer = (struct transfer){
         .target = target, .references = 1, .holds_buffer = holds_buffer, .space_size = space_size};
     target->window->bytes_pending += space_size;
@@ -135,7 +135,7 @@ static struct piece *piece_new(struct transfer *transfer, size_t size)
     struct window *window = transfer->target->window;
     while (window->bytes_pending > BYTES_PENDING_MAX + transfer->space_size && transfer->references > 1)
         pml_spin();
-    struct piece *piece = osc_allocate(sizeof *piece + size);
+    struct piece *piece = allocate_or_abort(sizeof *piece + size);
     *piece = (struct piece){{finish_piece}, transfer, size};
     window->bytes_pending += size + PIECE_OVERHEAD;
     transfer->references++;
@@ -308,7 +308,7 @@ static int free_request(ompi_request_t **request)
 /* One reference is the caller's, and one the transfer's. */
 static ompi_request_t *request_new(ompi_win_t *win)
 {
-    ompi_request_t *request = osc_allocate(sizeof *request);
+    ompi_request_t *request = allocate_or_abort(sizeof *request);
     OBJ_CONSTRUCT(request, ompi_request_t);
     OBJ_RETAIN(request);
     OMPI_REQUEST_INIT(request, false);

@@ -32,6 +32,16 @@ int pml_failure(tp_peer *peer, int status, const char *sentence)
     return status == TP_ERR_MEMORY ? MPI_ERR_NO_MEM : MPI_ERR_OTHER;
 }
 
+void *allocate_or_abort(size_t size)
+{
+    void *memory = malloc(size);
+    if (memory)
+        return memory;
+    pml_report("out of memory in a collective or a window operation");
+    ompi_mpi_abort(MPI_COMM_WORLD, MPI_ERR_NO_MEM);
+    abort();
+}
+
 static int add_processes(ompi_proc_t **processes, size_t count)
 {
     return mca_pml_base_pml_check_selected("transport", processes, count);

@@ -43,6 +43,10 @@ void pml_report(const char *sentence);
 /* Prints the sentence, once for each peer (which may be NULL), and returns the MPI error. */
 int pml_failure(tp_peer *peer, int status, const char *sentence);
 
+/* As malloc(), but ends the job if there is no memory. For work that cannot be refused: a collective, whose
+ * other ranks would wait for this one, or an access that is half done. */
+void *allocate_or_abort(size_t size);
+
 /* ---- memory.c ---- */
 
 void pml_memory_close(void);
