@@ -244,6 +244,8 @@ void transfer_start(ompi_win_t *win, struct target *target, const struct access 
 int transfer_add(struct target *target, size_t word, uint64_t addend, uint64_t *previous,
                  struct waiter *waiter);
 
+/* ---- completion.c ---- */
+
 /* Notes the failure of one of the library's operations, for the next synchronisation. */
 void window_fail(struct window *window, tp_peer *peer, int status, const char *sentence);
 

@@ -1,5 +1,5 @@
-/* The origin's side: cuts an access into the library's operations, and keeps count until they complete. */
-#include "osc.h"
+/* The origin's side: cuts an access into the library's operations, and posts them. */
+#include "completion.h"
 
 enum {
     LONG_RUN = 8 << 10, /* a run of this length is worth a put or get of its own */
@@ -7,148 +7,8 @@ enum {
     COPIED_PUT_MAX =
         8 << 10,        /* a put that has to wait is copied up to this length, to complete locally at once */
     SEGMENTS_MAX = 512, /* in one invocation */
-    OPERANDS_MAX = 48 << 10,     /* bytes in one invocation */
-    BYTES_PENDING_MAX = 8 << 20, /* for one window; it bounds the memory that a long epoch takes */
-    PIECE_OVERHEAD = 1 << 10     /* the bytes that a piece takes beyond its data, here and in the library */
+    OPERANDS_MAX = 48 << 10 /* bytes in one invocation */
 };
-
-/* An access under way. It is freed once it is wholly posted and its last piece is complete. */
-struct transfer {
-    struct target *target;
-    atomic_int references, error;
-    bool holds_buffer; /* it uses a buffer of the program's until it is complete */
-    bool has_invocation;
-    bool ignores_errors;               /* nobody waits for a lock's release, so its rank may have finalized */
-    unsigned halves[2][PENDING_KINDS]; /* the half that counts it: [0] at the target, [1] at the window */
-    const char *operands;              /* packed; NULL if there are none */
-    size_t operand_size;
-    char *results;                   /* packed; NULL if there are none */
-    struct typed_buffer unpack_into; /* has a type, retained, if the results are in `space` */
-    size_t result_size, space_size;
-    ompi_request_t *request;
-    _Alignas(max_align_t) char space[];
-};
-
-/* One of the library's operations. */
-struct piece {
-    struct callback callback;
-    struct transfer *transfer;
-    size_t size;
-    _Alignas(max_align_t) char invocation[];
-};
-
-static int error_of(tp_peer *peer, int status, const char *sentence)
-{
-    return status == TP_ERR_ACCESS ? MPI_ERR_RMA_RANGE : pml_failure(peer, status, sentence);
-}
-
-void window_fail(struct window *window, tp_peer *peer, int status, const char *sentence)
-{
-    window->error = error_of(peer, status, sentence);
-}
-
-/* ---- Counting ---- */
-
-static unsigned pending_add(struct pending *pending)
-{
-    unsigned half = atomic_load_explicit(&pending->growing, memory_order_relaxed);
-    pending->halves[half]++;
-    return half;
-}
-
-__attribute__((noinline)) void pending_await_slowly(struct pending *pending)
-{
-    for (bool emptied[2] = {false, false};; pml_spin()) {
-        emptied[0] |= pending->halves[0] == 0;
-        emptied[1] |= pending->halves[1] == 0;
-        if (emptied[0] && emptied[1])
-            return;
-        if (emptied[0] != emptied[1])
-            atomic_store_explicit(&pending->growing, emptied[1], memory_order_relaxed);
-    }
-}
-
-static void start_counting(struct transfer *transfer)
-{
-    for (int kind = transfer->holds_buffer ? WITH_BUFFER : ALL_ACCESSES; kind >= ALL_ACCESSES; kind--) {
-        transfer->halves[0][kind] = pending_add(&transfer->target->pending[kind]);
-        transfer->halves[1][kind] = pending_add(&transfer->target->window->pending[kind]);
-    }
-}
-
-/* The window's count of all accesses comes last, because at zero the window may be freed. */
-static void stop_counting(const struct transfer *transfer)
-{
-    for (int kind = transfer->holds_buffer ? WITH_BUFFER : ALL_ACCESSES; kind >= ALL_ACCESSES; kind--) {
-        transfer->target->pending[kind].halves[transfer->halves[0][kind]]--;
-        transfer->target->window->pending[kind].halves[transfer->halves[1][kind]]--;
-    }
-}
-
-static struct transfer *transfer_new(struct target *target, size_t space_size, bool holds_buffer)
-{
-    while (target->window->bytes_pending > BYTES_PENDING_MAX)
-        pml_spin();
-    struct transfer *transfer = allocate_or_abort(sizeof *transfer + space_size);
-    *transfer = (struct transfer){
-        .target = target, .references = 1, .holds_buffer = holds_buffer, .space_size = space_size};
-    target->window->bytes_pending += space_size;
-    start_counting(transfer);
-    return transfer;
-}
-
-static void transfer_release(struct transfer *transfer)
-{
-    if (--transfer->references > 0)
-        return;
-    struct window *window = transfer->target->window;
-    if (transfer->unpack_into.type) {
-        if (!transfer->error)
-            buffer_unpack(transfer->unpack_into, transfer->results, transfer->result_size);
-        OBJ_RELEASE(transfer->unpack_into.type);
-    }
-    if (transfer->request) {
-        transfer->request->req_status.MPI_ERROR = transfer->error;
-        ompi_request_complete(transfer->request, true);
-        OBJ_RELEASE(transfer->request);
-    } else if (transfer->error) {
-        window->error = transfer->error;
-    }
-    window->bytes_pending -= transfer->space_size;
-    stop_counting(transfer);
-    free(transfer);
-}
-
-static void finish_piece(struct callback *callback, const tp_completion *completion)
-{
-    struct piece *piece = (struct piece *)callback;
-    struct transfer *transfer = piece->transfer;
-    if (completion->status != TP_OK && !transfer->ignores_errors)
-        transfer->error = error_of(completion->peer, completion->status, completion->error);
-    transfer->target->window->bytes_pending -= piece->size + PIECE_OVERHEAD;
-    free(piece);
-    transfer_release(transfer);
-}
-
-static struct piece *piece_new(struct transfer *transfer, size_t size)
-{
-    struct window *window = transfer->target->window;
-    while (window->bytes_pending > BYTES_PENDING_MAX + transfer->space_size && transfer->references > 1)
-        pml_spin();
-    struct piece *piece = allocate_or_abort(sizeof *piece + size);
-    *piece = (struct piece){{finish_piece}, transfer, size};
-    window->bytes_pending += size + PIECE_OVERHEAD;
-    transfer->references++;
-    return piece;
-}
-
-static void piece_posted(struct piece *piece, tp_peer *peer, int status)
-{
-    if (status != TP_PENDING)
-        finish_piece(
-            &piece->callback,
-            &(tp_completion){.peer = peer, .status = status, .error = status ? tp_last_error() : NULL});
-}
 
 /* NULL, with the cause printed, if the rank's card cannot be had. The library's calls refuse a NULL peer, so
  * callers need not check. */
@@ -297,29 +157,6 @@ static void post_all(struct transfer *transfer, const struct access *access, siz
     cursor_close(&cursor);
 }
 
-static int free_request(ompi_request_t **request)
-{
-    OMPI_REQUEST_FINI(*request);
-    OBJ_RELEASE(*request);
-    *request = MPI_REQUEST_NULL;
-    return OMPI_SUCCESS;
-}
-
-/* One reference is the caller's, and one the transfer's. */
-static ompi_request_t *request_new(ompi_win_t *win)
-{
-    ompi_request_t *request = allocate_or_abort(sizeof *request);
-    OBJ_CONSTRUCT(request, ompi_request_t);
-    OBJ_RETAIN(request);
-    OMPI_REQUEST_INIT(request, false);
-    request->req_type = OMPI_REQUEST_WIN;
-    request->req_state = OMPI_REQUEST_ACTIVE;
-    request->req_status = ompi_status_empty;
-    request->req_mpi_object.win = win;
-    request->req_free = free_request;
-    return request;
-}
-
 static bool is_plain(struct typed_buffer buffer)
 {
     return is_plain_memory(buffer.base, buffer.count, buffer.type);
@@ -363,6 +200,6 @@ void transfer_start(ompi_win_t *win, struct target *target, const struct access 
     while (holds_buffer && target->locks && !transfer->has_invocation && transfer->references > 1)
         pml_spin();
     if (request && (transfer->error || (holds_buffer && transfer->references > 1)))
-        *request = transfer->request = request_new(win);
+        *request = transfer_add_request(transfer, win);
     transfer_release(transfer);
 }
