@@ -119,11 +119,13 @@ bool is_attached(struct window *window, const struct segment *segment)
     return covered == segment->count;
 }
 
-uint64_t attached_region(struct window *window, uintptr_t start, size_t length)
+struct region attached_region(struct window *window, uintptr_t address)
 {
+    struct region region = {0};
     pthread_mutex_lock(&window->attachments.mutex);
-    const struct attachment *holder = find_holder(&window->attachments, start);
-    uint64_t key = holder && length <= holder->end - start ? holder->key : 0;
+    const struct attachment *holder = find_holder(&window->attachments, address);
+    if (holder && holder->region)
+        region = (struct region){holder->key, holder->start, holder->end};
     pthread_mutex_unlock(&window->attachments.mutex);
-    return key;
+    return region;
 }

@@ -115,8 +115,8 @@ int invocation_serve(void *target, const void *request, size_t length, void *rep
     if (!check(&job, length))
         return TP_ERR_ACCESS;
     const struct invocation *invocation = request;
-    if (invocation->kind == FIND_REGION && reply_length == sizeof(uint64_t)) {
-        *(uint64_t *)reply = attached_region(job.target->window, (uintptr_t)job.segments->offset, job.size);
+    if (invocation->kind == FIND_REGION && reply_length == sizeof(struct region)) {
+        *(struct region *)reply = attached_region(job.target->window, (uintptr_t)job.segments->offset);
         return TP_OK;
     }
     if (reply_length > job.size ||

@@ -148,8 +148,13 @@ struct segment {
     uint32_t length, count;
 };
 
+/* The offsets in the target's part that tp_put() and tp_get() reach with `key`. All 0 if there are none. */
+struct region {
+    uint64_t key, start, end;
+};
+
 /* The segments follow the operands, at a multiple of their alignment. The reply is the bytes that were there
- * before or, to FIND_REGION, a key. COMPARE_SWAP has the new value and then the expected one. */
+ * before or, to FIND_REGION, a struct region. COMPARE_SWAP has the new value and then the expected one. */
 struct invocation {
     uint8_t kind, op, element;
     uint32_t segment_count, operand_size;
@@ -207,8 +212,8 @@ int window_attach(ompi_win_t *win, void *base, size_t size);
 int window_detach(ompi_win_t *win, const void *base);
 void detach_all(struct window *window);
 bool is_attached(struct window *window, const struct segment *segment);
-/* The key of a region that holds these bytes, and names them by address; or 0. */
-uint64_t attached_region(struct window *window, uintptr_t start, size_t length);
+/* The region, if any, that holds this address. */
+struct region attached_region(struct window *window, uintptr_t address);
 
 /* ---- segments.c ---- */
 

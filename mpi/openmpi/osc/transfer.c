@@ -49,21 +49,21 @@ static void post_run(struct transfer *transfer, uint64_t key, size_t position, s
     piece_posted(piece, peer, status);
 }
 
-/* The key of the region in a dynamic window that holds the run, or 0. */
-static uint64_t find_region(struct target *target, struct segment run)
+/* Asks the target of a dynamic window for the region that holds this address. */
+static struct region find_region(struct target *target, ptrdiff_t address)
 {
     struct {
         _Alignas(max_align_t) char header[sizeof(struct invocation)];
         struct segment run;
-    } request = {.run = run};
+    } request = {.run = {.offset = address, .length = 1, .count = 1}};
     memcpy(request.header, &(struct invocation){.kind = FIND_REGION, .segment_count = 1},
            sizeof request.header);
-    uint64_t key = 0;
+    struct region region = {0};
     struct waiter waiter;
-    pml_await(&waiter,
-              tp_invoke(peer_at(target), target->window->key + CONTROL_REGION, &request,
-                        sizeof request.header + sizeof run, &key, sizeof key, 0, waiter_context(&waiter)));
-    return key;
+    pml_await(&waiter, tp_invoke(peer_at(target), target->window->key + CONTROL_REGION, &request,
+                                 sizeof request.header + sizeof request.run, &region, sizeof region, 0,
+                                 waiter_context(&waiter)));
+    return region;
 }
 
 /* ---- Invocations ---- */
@@ -134,21 +134,27 @@ static size_t least_run(const struct target *target, const struct access *access
                : MIN(target->locks ? howmany(size, FEW_RUNS) : size, LONG_RUN);
 }
 
+/* A dynamic window's region is remembered for this access only, since the target may detach it afterwards.
+ * Once a run has no region, invocations carry the rest without further round trips. */
 static void post_all(struct transfer *transfer, const struct access *access, size_t size, size_t least)
 {
-    struct window *window = transfer->target->window;
+    const struct window *window = transfer->target->window;
+    struct region region = {0};
+    if (window->flavor != MPI_WIN_FLAVOR_DYNAMIC)
+        region = (struct region){window->key + MEMORY_REGION, 0, UINT64_MAX};
     struct segment_cursor cursor;
     cursor_open(&cursor, access->remote);
     for (size_t position = 0; position < size && !transfer->error;) {
         size_t length = MIN(MIN(cursor_run_length(&cursor), size - position), INT32_MAX);
-        uint64_t key =
-            length < least ? 0
-            : window->flavor != MPI_WIN_FLAVOR_DYNAMIC
-                ? window->key + MEMORY_REGION
-                : find_region(transfer->target, (struct segment){cursor.offset + (ptrdiff_t)cursor.used, 0,
-                                                                 (uint32_t)length, 1});
-        if (key) {
-            post_run(transfer, key, position, cursor_take(&cursor, length));
+        uint64_t offset = (uint64_t)cursor.offset + cursor.used;
+        if (length >= least && (offset < region.start || offset >= region.end)) {
+            region = find_region(transfer->target, (ptrdiff_t)offset);
+            if (offset >= region.end)
+                least = SIZE_MAX;
+        }
+        if (length >= least) {
+            length = MIN(length, region.end - offset);
+            post_run(transfer, region.key, position, cursor_take(&cursor, length));
             position += length;
         } else {
             position += post_invocation(transfer, access, &cursor, position, size - position);

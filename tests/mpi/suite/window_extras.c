@@ -65,6 +65,37 @@ static void access_across_attachments(void)
     MPI_Type_free(&around_a_hole);
 }
 
+/* The same memory is attached in other parts each round: whole, in parts that are regions, and in parts too
+ * short for that. */
+static void long_accesses_follow_reattachment(void)
+{
+    enum { BLOCK = WINDOW_SIZE / 4, USED = BLOCK - 8 };
+    static const int part_sizes[] = {WINDOW_SIZE, WINDOW_SIZE / 2, WINDOW_SIZE / 8, 4096, WINDOW_SIZE};
+    char *fetched = allocate(WINDOW_SIZE);
+    MPI_Datatype falling;
+    MPI_Type_vector(4, USED, -BLOCK, MPI_BYTE, &falling);
+    MPI_Type_commit(&falling);
+    MPI_Win_detach(win, memory);
+    for (int round = 0; round < COUNT_OF(part_sizes); round++) {
+        for (int at = 0; at < WINDOW_SIZE; at += part_sizes[round])
+            MPI_Win_attach(win, (char *)memory + at, part_sizes[round]);
+        fill(scratch, WINDOW_SIZE, round * ranks + rank);
+        MPI_Win_fence(0, win);
+        MPI_Put(scratch, WINDOW_SIZE, MPI_BYTE, next, starts[next], WINDOW_SIZE, MPI_BYTE, win);
+        MPI_Win_fence(0, win);
+        MPI_Get(fetched, 4 * USED, MPI_BYTE, next, starts[next] + 3 * BLOCK, 1, falling, win);
+        MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
+        CHECK(is_filled(memory, WINDOW_SIZE, round * ranks + previous));
+        for (int i = 0; i < 4; i++)
+            CHECK(memcmp(fetched + i * USED, scratch + (3 - i) * BLOCK, USED) == 0);
+        for (int at = 0; at < WINDOW_SIZE; at += part_sizes[round])
+            MPI_Win_detach(win, (char *)memory + at);
+    }
+    MPI_Win_attach(win, memory, WINDOW_SIZE);
+    MPI_Type_free(&falling);
+    free(fetched);
+}
+
 static int error_of_bare_put(void)
 {
     return class_of(MPI_Put(scratch, 1, MPI_BYTE, next, starts[next], 1, MPI_BYTE, win));
@@ -413,6 +444,7 @@ static void checks_and_conveniences(void)
 void test_window_extras(void)
 {
     access_across_attachments();
+    on_window(DYNAMIC, long_accesses_follow_reattachment);
     odd_sizes_leave_parts_aligned();
     if (is_on_shared_memory()) {
         on_window(ALLOCATED, a_get_on_one_host_needs_no_flush);
