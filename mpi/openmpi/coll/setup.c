@@ -153,11 +153,10 @@ static uint64_t hash_members(ompi_communicator_t *comm)
     return chain.hash;
 }
 
-enum agreement { SET_UP, REUSE_SPARE, ALL_ALONE, NOT_ALL_ABLE };
-
 /* Collective. A spare is reused only if every rank offers the same spare. All ranks retired it after the same
- * step, so they are still in step. */
-static enum agreement agree(coll_module *module, ompi_communicator_t *comm, bool is_allowed)
+ * step, so they are still in step. Returns NULL, or why the communicator stays with Open MPI's collectives.
+ * The module has an id afterwards only if it reuses a spare. */
+static const char *agree(coll_module *module, ompi_communicator_t *comm, bool is_allowed)
 {
     module->members = hash_members(comm);
     OPAL_THREAD_LOCK(&spares_lock);
@@ -170,9 +169,11 @@ static enum agreement agree(coll_module *module, ompi_communicator_t *comm, bool
                          is_allowed};
     int error = CALL_STOCK(module, allreduce, MPI_IN_PLACE, common, 4, MPI_UINT64_T, MPI_BAND, comm);
     if (!error && common[0] && common[0] == ~common[1])
-        return REUSE_SPARE;
+        return NULL;
     tear_down(module);
-    return error || !common[3] ? NOT_ALL_ABLE : common[2] ? ALL_ALONE : SET_UP;
+    if (error || !common[3])
+        return UNABLE_RANK;
+    return common[2] ? ALONE_ON_NODES : NULL;
 }
 
 void coll_retire(coll_module *module)
@@ -204,11 +205,9 @@ void coll_set_up(coll_module *module, ompi_communicator_t *comm)
     int ranks = ompi_comm_size(comm);
     module->state = STOCK_ONLY; /* also for the collectives that setting up needs */
     bool is_allowed = ++segments <= SEGMENTS_MAX && !devices_in_use && !lacks_shared_memory;
-    enum agreement agreement = agree(module, comm, is_allowed);
-    const char *obstacle = agreement == ALL_ALONE      ? ALONE_ON_NODES
-                           : agreement == NOT_ALL_ABLE ? UNABLE_RANK
-                                                       : NULL;
-    if (agreement == SET_UP) {
+    const char *obstacle = agree(module, comm, is_allowed);
+    bool reuses_spare = module->id;
+    if (!obstacle && !reuses_spare) {
         struct place *places = allocate_or_abort((size_t)ranks * sizeof *places);
         obstacle = join(module, comm, places);
         free(places);
@@ -220,6 +219,6 @@ void coll_set_up(coll_module *module, ompi_communicator_t *comm)
         return;
     }
     EXPLAIN("%d of %d ranks %s memory, in %d groups", module->segment.node.size, ranks,
-            agreement == REUSE_SPARE ? "reuse" : "share", MAX(module->groups.count, 1));
+            reuses_spare ? "reuse" : "share", MAX(module->groups.count, 1));
     module->state = READY;
 }
