@@ -10,6 +10,7 @@
 enum {
     SEGMENTS_MAX = 64, /* in a process */
     SPARES = 4,
+    BACKOFF_MAX = 63, /* communicators */
     UNSPLIT_MAX = 16, /* ranks in a node */
     GROUP_LEAST = 8,  /* the limit on a group's size, until the groups would outnumber twice that */
     NO_CACHE = -1
@@ -19,7 +20,22 @@ static const char ALONE_ON_NODES[] = "each rank is alone on its node";
 static const char UNABLE_RANK[] = "a rank has no shared memory, uses a GPU, or has too many communicators";
 
 static atomic_int segments;
-static atomic_bool lacks_shared_memory; /* so that each new communicator need not find that out */
+
+/* A failure to share memory is costly, and does not say whether it will last. So each failure in a row makes
+ * this rank skip more communicators before it tries again. agree() tells the other ranks of a skip. */
+static atomic_int backoff, skips_left;
+
+static void note_sharing(bool succeeded)
+{
+    int skips = succeeded ? 0 : backoff;
+    skips_left = skips;
+    backoff = succeeded ? 0 : MIN(2 * skips + 1, BACKOFF_MAX);
+}
+
+static bool take_skip(void)
+{
+    return skips_left > 0 && skips_left-- > 0;
+}
 
 /* What each rank tells the others. */
 struct place {
@@ -86,14 +102,14 @@ static const char *join(coll_module *module, ompi_communicator_t *comm, struct p
     const struct node *node = &module->segment.node;
     size_t ranks = (size_t)ompi_comm_size(comm);
     struct place own = {0};
-    if (segment_open(&module->segment, comm) == MPI_SUCCESS && module->segment.failed) {
+    bool has_memory = segment_open(&module->segment, comm) == MPI_SUCCESS && module->segment.failed;
+    note_sharing(has_memory);
+    if (has_memory) {
         module->groups.members = allocate_or_abort((size_t)node->size * sizeof(int));
         module->nodes.leaders = allocate_or_abort(ranks * sizeof(int));
         module->nodes.of_rank = allocate_or_abort(ranks * sizeof(int));
         own = (struct place){0, node->ranks[0], first_on_cache(comm, node)};
         randombytes_buf(&own.id, sizeof own.id);
-    } else {
-        lacks_shared_memory = true;
     }
     if (CALL_STOCK(module, allgather, &own, sizeof own, MPI_BYTE, places, sizeof own, MPI_BYTE, comm))
         return "a rank has failed";
@@ -204,7 +220,7 @@ void coll_set_up(coll_module *module, ompi_communicator_t *comm)
 {
     int ranks = ompi_comm_size(comm);
     module->state = STOCK_ONLY; /* also for the collectives that setting up needs */
-    bool is_allowed = ++segments <= SEGMENTS_MAX && !devices_in_use && !lacks_shared_memory;
+    bool is_allowed = ++segments <= SEGMENTS_MAX && !devices_in_use && !take_skip();
     const char *obstacle = agree(module, comm, is_allowed);
     bool reuses_spare = module->id;
     if (!obstacle && !reuses_spare) {

@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/resource.h>
 
 #include "suite.h"
 
@@ -92,6 +93,25 @@ void test_collective_extras(void)
     check_sums(comm, 1);
     MPI_Comm_free(&comm);
     free(data);
+}
+
+/* The limit on a file's size also holds for the memory that ranks share. The pairs are linked beforehand,
+ * since links need such memory too. */
+void test_collective_shortage(void)
+{
+    struct rlimit usual;
+    test_wildcard();
+    getrlimit(RLIMIT_FSIZE, &usual);
+    for (int i = 0; i < 6; i++) {
+        MPI_Comm comm;
+        MPI_Comm_dup(WORLD, &comm);
+        if (rank == 0 && i < 2)
+            CHECK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, usual.rlim_max}) == 0);
+        warm_up(comm);
+        CHECK(setrlimit(RLIMIT_FSIZE, &usual) == 0);
+        check_sums(comm, 1);
+        MPI_Comm_free(&comm);
+    }
 }
 
 void test_collective_death(void)

@@ -52,6 +52,7 @@ static const struct group {
     {"collective-lifetimes", test_collective_lifetimes, ON_REQUEST,
      "communicators freed, leaked and in threads"},
     {"collective-extras", test_collective_extras, ON_REQUEST, "our Open MPI collectives with unequal counts"},
+    {"collective-shortage", test_collective_shortage, ON_REQUEST, "rank 0 lacks shared memory for a while"},
     {"collective-death", test_collective_death, ON_REQUEST, "the last rank is killed before a reduction"},
     {"wildcard", test_wildcard, ON_REQUEST, "every rank receives from all by MPI_ANY_SOURCE"},
     {"unreceived", test_unreceived, ON_REQUEST, "a message left on a freed communicator stays there"},

@@ -48,6 +48,7 @@ void test_small_reductions(void);
 void test_same_bits(void);
 void test_collective_lifetimes(void);
 void test_collective_extras(void);
+void test_collective_shortage(void);
 void test_collective_death(void);
 void test_windows(void);
 void test_shared_windows(void);
