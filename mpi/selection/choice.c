@@ -32,6 +32,17 @@ bool list_admits(const char *list, const char *item)
     return *list == '^' ? !list_has(list + 1, ',', item) : list_has(list, ',', item);
 }
 
+bool setting_allows(const struct setting *setting, const char *value)
+{
+    if (setting->rule == TUNING || setting->rule == FOLDER)
+        return true;
+    if (setting->rule == FILTER)
+        return list_admits(value, setting->value);
+    size_t length = strlen(setting->value);
+    return list_has(setting->value, '|', value) ||
+           (strncmp(value, setting->value, length) == 0 && strcmp(value + length, "," MONITORING) == 0);
+}
+
 bool is_user_variable(const char *entry)
 {
     char patterns[] = USER_VARIABLES;

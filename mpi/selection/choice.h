@@ -20,6 +20,12 @@ bool list_has(const char *list, char separator, const char *item);
  * "" admit everything. */
 bool list_admits(const char *list, const char *item);
 
+struct setting;
+
+/* Whether the setting's rule accepts a user's value. Callers judge a FOLDER's order, and lists of exclusions
+ * other than a FILTER's, since those depend on what each caller can override. */
+bool setting_allows(const struct setting *setting, const char *value);
+
 /* Whether an entry of the environment, NAME=VALUE, is one of USER_VARIABLES. */
 bool is_user_variable(const char *entry);
 

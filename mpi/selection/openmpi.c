@@ -104,15 +104,14 @@ static bool names_components(const struct setting *setting)
     return list_has("OMPI_MCA_pml OMPI_MCA_mtl OMPI_MCA_osc OMPI_MCA_btl", ' ', setting->name);
 }
 
-/* Whether the user's list of components equals the setting's, or is a list of exclusions that does
- * not name `transport`. */
+/* Beyond what the setting allows, a site default overrules the lists that let libtransport through: a list of
+ * excluded components, and any list of providers. */
 static bool agrees_with(const struct setting *setting, const char *chosen)
 {
-    char needed[64];
-    snprintf(needed, sizeof needed, "%s," MONITORING, setting->value);
-    if (*chosen && *chosen != '^')
-        return strcmp(chosen, setting->value) == 0 || strcmp(chosen, needed) == 0;
-    return list_admits(chosen, "transport");
+    if (!chosen || !*chosen || setting_allows(setting, chosen))
+        return true;
+    return ((names_components(setting) && *chosen == '^') || strstr(setting->name, "provider_include")) &&
+           list_admits(chosen, "transport");
 }
 
 /* NULL, or the choice of the user's that these settings would overrule. */
@@ -122,16 +121,11 @@ static const char *find_other_choice(const struct setting *settings)
     for (const struct setting *setting = settings; setting->name; setting++) {
         char parameter[REASON_SIZE];
         const char *chosen = getenv(setting->name);
-        bool agrees = setting->rule != FILTER || list_admits(chosen, setting->value);
         if (names_components(setting)) {
             read_parameter(setting->name + strlen(MCA_PREFIX), NULL, NULL, VAR_TYPE_STRING, parameter);
-            agrees = agrees_with(setting, chosen = parameter);
-        } else if (chosen && strstr(setting->name, "provider_include")) {
-            agrees = list_admits(chosen, setting->value);
-        } else if (chosen && *chosen && (setting->rule == REQUIRED || setting->rule == GUARDED)) {
-            agrees = strcmp(chosen, setting->value) == 0;
+            chosen = parameter;
         }
-        if (!agrees) {
+        if (!agrees_with(setting, chosen)) {
             snprintf(reason, sizeof reason, "%s=%s is set, in the environment or in a parameter file",
                      setting->name, chosen);
             return reason;

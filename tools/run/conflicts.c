@@ -15,25 +15,17 @@ static bool only_excludes(const char *value, const char *needed)
     return true;
 }
 
-static bool is_allowed(const struct setting *setting, const char *value)
-{
-    if (setting->rule == FILTER)
-        return list_admits(value, setting->value);
-    return list_has(setting->value, '|', value) ||
-           strcmp(value, list_with(setting->value, ',', MONITORING)) == 0;
-}
-
 static int check(const struct choice *choice, const struct setting *setting, const char *folder)
 {
     bool replaced = choice->origin == ENVIRONMENT;
-    if (choice->origin == PARAMETER_FILE || setting->rule == TUNING || (replaced && !*choice->value))
+    if (choice->origin == PARAMETER_FILE || (replaced && !*choice->value))
         return EXIT_GOOD;
     if (setting->rule == FOLDER)
         return replaced || starts_with_folder(choice->value, folder)
                    ? EXIT_GOOD
                    : command_failed("%s=%s in %s hides libtransport: set it in the environment instead",
                                     choice->name, choice->value, choice->place);
-    if (is_allowed(setting, choice->value) ||
+    if (setting_allows(setting, choice->value) ||
         ((replaced || setting->rule == UNUSED) && only_excludes(choice->value, setting->value)))
         return EXIT_GOOD;
     return command_failed(
