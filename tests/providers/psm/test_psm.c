@@ -66,10 +66,12 @@ static void frames_take_over_where_attaching_is_refused(void **state)
     child_join(child_start(NULL, echo_without_privilege, NULL));
 }
 
+/* Without a progress thread, which would answer the connect. It could also be killed while it writes, and
+ * that blocks the parent's queue in libpsm2 for good. */
 static void poll_when_told(struct child *parent, void *unused)
 {
     (void)unused;
-    tp_endpoint *endpoint = open_endpoint(only_psm);
+    tp_endpoint *endpoint = open_endpoint(SETTINGS("TRANSPORT_PROVIDERS=psm", "TRANSPORT_PROGRESS=off"));
     tell_card(parent, endpoint);
     for (;;) {
         await_step(parent);
