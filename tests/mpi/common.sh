@@ -14,6 +14,9 @@ TMPDIR=$(mktemp -d)
 export TMPDIR
 trap 'rm -rf "$TMPDIR"' EXIT
 cd "$TMPDIR"
+# Input that never ends. MPICH's launcher dies of SIGPIPE if it passes on the end to a job that is already over.
+silent_input=$TMPDIR/silent-input
+mkfifo "$silent_input"
 
 fail() {
     echo "FAILED: $*; the output was:" >&2
@@ -24,7 +27,7 @@ fail() {
 # exits STATUS COMMAND...: leaves both its streams in the file "output".
 exits() {
     local status=0
-    "${@:2}" >output 2>&1 </dev/null || status=$?
+    "${@:2}" >output 2>&1 <>"$silent_input" || status=$?
     [ "$status" = "$1" ] || fail "status $status, not $1, from: ${*:2}"
 }
 
