@@ -2,8 +2,8 @@
 #include "engine/endpoint.h"
 
 enum {
-    /* Idle polls after which the kernel's tick is read on every poll. */
-    TICK_AFTER = 128,
+    /* Even the coarse clock would add a third to an idle poll, so a caller that polls often skips it. */
+    POLLS_PER_TICK_READ = 8,
     /* Idle polls after which the kernel is asked about descriptors, and between such questions. */
     DESCRIPTORS_AFTER = 512,
     DESCRIPTOR_INTERVAL = 128,
@@ -102,8 +102,7 @@ int progress_poll(tp_endpoint *endpoint, tp_completion *completions, int capacit
         poll->idle_polls - 1 < atomic_load_explicit(&endpoint->wait.spin_polls, memory_order_relaxed) - 1)
         atomic_store_explicit(&endpoint->wait.spin_rewarded, true, memory_order_relaxed);
     unsigned idle = poll->idle_polls = busy ? 0 : poll->idle_polls + 1;
-    /* Even the coarse clock is too slow to read on every poll while messages are arriving. */
-    bool reads_tick = idle >= TICK_AFTER || poll->infrequent || endpoint->polls % 8 == 0;
+    bool reads_tick = poll->infrequent || endpoint->polls % POLLS_PER_TICK_READ == 0;
     bool asks = idle >= DESCRIPTORS_AFTER && idle % DESCRIPTOR_INTERVAL == 0;
     if (UNLIKELY(asks || (reads_tick && tick_has_passed(poll))) && poll_thoroughly(endpoint) > 0)
         poll->idle_polls = 0;

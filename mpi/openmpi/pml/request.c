@@ -105,10 +105,9 @@ ALWAYS_INLINE void complete(pml_request *request, bool threads)
     request_release(request);
 }
 
-int pml_progress(void)
+/* Out of line, so that a poll that finds nothing saves no registers. */
+__attribute__((noinline)) static int complete_all(const tp_completion *completions, int count)
 {
-    tp_completion completions[COMPLETIONS_PER_POLL];
-    int count = tp_poll(pml_endpoint, completions, COMPLETIONS_PER_POLL);
     bool threads = opal_using_threads();
     for (int i = 0; i < count; i++) {
         pml_request *request = completions[i].context;
@@ -126,6 +125,13 @@ int pml_progress(void)
         complete(request, threads);
     }
     return count;
+}
+
+int pml_progress(void)
+{
+    tp_completion completions[COMPLETIONS_PER_POLL];
+    int count = tp_poll(pml_endpoint, completions, COMPLETIONS_PER_POLL);
+    return count ? complete_all(completions, count) : 0;
 }
 
 int pml_persistent(const struct operation *operation,
