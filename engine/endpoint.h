@@ -14,7 +14,7 @@
 /* progress.c: when to ask the kernel for events. */
 struct poll_state {
     unsigned idle_polls;
-    int64_t until_clock_read; /* polls until the next progress_thread_postpone() */
+    int64_t until_clock_read; /* polls until the next takeover_postpone() */
     bool infrequent;    /* the kernel's tick had moved when it was last read, so the caller polls seldom */
     bool caller_polled; /* since the last sweep */
     uint64_t tick;
@@ -34,7 +34,7 @@ struct wait_state {
     atomic_uint wakes;
 };
 
-/* progress_thread.c */
+/* progress_thread.c and takeover.c */
 struct progress_thread {
     bool running;
     atomic_bool awake; /* the thread has come for the lock since the caller last took it back */
@@ -126,20 +126,31 @@ static inline void progress_count_bytes(tp_endpoint *endpoint, size_t bytes)
     endpoint->poll.until_clock_read -= (int64_t)(bytes / BYTES_PER_POLL);
 }
 
-/* ---- progress_thread.c: all but the first and last need the lock, and do nothing without a thread ---- */
+/* ---- progress_thread.c ---- */
 
 /* Failure is no error: the endpoint then works without a thread. */
 void progress_thread_start(tp_endpoint *endpoint);
+void progress_thread_stop(tp_endpoint *endpoint);
+
+/* ---- takeover.c, for the thread ---- */
+
+void takeover_start(struct progress_thread *thread);
+void takeover_now(struct progress_thread *thread);
+bool takeover_is_due(struct progress_thread *thread);
+/* Counts this expiry of the timer as useless, until the thread clears `useless_takeovers`. */
+void takeover_count(struct progress_thread *thread);
+
+/* ---- takeover.c, for the caller: these need the lock, and do nothing without a thread ---- */
+
 /* The caller is polling, so the thread need not take over yet. */
-void progress_thread_postpone(tp_endpoint *endpoint);
+void takeover_postpone(tp_endpoint *endpoint);
 /* The caller has sent by a system call. A run of those takes long enough to look like an absence, so they
  * postpone the thread too, but only for one period after the latest poll, since they read no input. */
-void progress_thread_note_send(tp_endpoint *endpoint);
+void takeover_note_send(tp_endpoint *endpoint);
 /* For work that should not wait long: the thread takes over within 200 us unless the caller polls. */
-void progress_thread_hurry(tp_endpoint *endpoint);
+void takeover_hurry(tp_endpoint *endpoint);
 /* Stops the thread's timer while the caller sleeps on the event loop. The caller's next poll restarts it. */
-void progress_thread_stand_by(tp_endpoint *endpoint);
-void progress_thread_stop(tp_endpoint *endpoint);
+void takeover_stand_by(tp_endpoint *endpoint);
 
 /* ---- wait.c ---- */
 

@@ -40,7 +40,7 @@ __attribute__((noinline)) int peer_need_link(tp_peer *peer, uint64_t delay)
                      : connection_request(&endpoint->connections, &peer->remote, delay, optional);
     }
     if (!delay)
-        progress_thread_hurry(endpoint);
+        takeover_hurry(endpoint);
     return status == TP_OK ? TP_OK : error_set(status, "no memory for another connection");
 }
 
@@ -136,7 +136,7 @@ static struct remote *find(struct connections *manager, const tp_card *card)
 static void parameters(struct remote *remote, const tp_port *port, struct link_parameters *ours)
 {
     channel_parameters(&peer_of(remote)->state->channel, port, ours);
-    ours->eager_limit = send_eager_limit(peer_of(remote)->endpoint, port);
+    ours->eager_limit = protocol_eager_limit(peer_of(remote)->endpoint, port);
 }
 
 static void link_up(struct remote *remote, tp_link *link, const tp_provider *provider,
@@ -145,7 +145,7 @@ static void link_up(struct remote *remote, tp_link *link, const tp_provider *pro
     tp_peer *peer = peer_of(remote);
     struct peer_state *state = peer->state;
     report_route(state, provider->name);
-    size_t eager_limit = MIN(send_eager_limit(peer->endpoint, link->port), theirs->eager_limit);
+    size_t eager_limit = MIN(protocol_eager_limit(peer->endpoint, link->port), theirs->eager_limit);
     if (!channel_link_up(&state->channel, link, provider, theirs, MAX(eager_limit, SMALL_MESSAGE_MAX)))
         return;
     if (!state->channel.closing)

@@ -107,7 +107,7 @@ int progress_poll(tp_endpoint *endpoint, tp_completion *completions, int capacit
     if (UNLIKELY(asks || (reads_tick && tick_has_passed(poll))) && poll_thoroughly(endpoint) > 0)
         poll->idle_polls = 0;
     if (UNLIKELY(--poll->until_clock_read <= 0))
-        progress_thread_postpone(endpoint);
+        takeover_postpone(endpoint);
     return completions_end(endpoint, completions);
 }
 

@@ -102,7 +102,7 @@ static void detach(struct request *request)
     rendezvous_withdraw_key(request);
     TAILQ_REMOVE(list_of(request), request, entry);
     if (request->awaits_reply)
-        send_reply_arrived(request->state);
+        protocol_reply_arrived(request->state);
     request->state->direct.served -= request->is_served;
     request->is_served = false;
     request->state = NULL;

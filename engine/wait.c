@@ -22,6 +22,8 @@ static const uint64_t CONTENTION_MEMORY = 100 * MILLISECOND;
 static const uint64_t TIME_OFF_CPU_MAX = 90 * MILLISECOND;
 /* Well under LONG_TIME_SLICE, or ranks that spin would take each other for tasks that never yield. */
 static const uint64_t SPIN_TIME_MAX = 200 * MICROSECOND;
+/* Beside turns this long, even the longest spin wastes under a tenth of the CPU. */
+static const uint64_t VERY_LONG_TIME_SLICE = 2400 * MICROSECOND;
 static const uint64_t YIELD_AFTER = 20 * MICROSECOND;
 static const uint64_t SLEEP_AFTER = 250 * MICROSECOND;
 
@@ -118,8 +120,8 @@ __attribute__((noinline)) void wait_yield(tp_endpoint *endpoint)
     sample.yields = 0;
     bool rewarded = atomic_exchange_explicit(&wait->spin_rewarded, false, memory_order_relaxed);
     if (turn > LONG_TIME_SLICE) {
-        spin =
-            rewarded || turn > 12 * SPIN_TIME_MAX ? SPIN_CONTENDED_MOST : MAX(spin / 2, SPIN_CONTENDED_LEAST);
+        spin = rewarded || turn > VERY_LONG_TIME_SLICE ? SPIN_CONTENDED_MOST
+                                                       : MAX(spin / 2, SPIN_CONTENDED_LEAST);
         atomic_store_explicit(&wait->contended_until, now + CONTENTION_MEMORY, memory_order_relaxed);
     } else if (shared || now >= atomic_load_explicit(&wait->contended_until, memory_order_relaxed)) {
         spin = shared ? SPIN_SHARED : SPIN_ALONE;
@@ -161,7 +163,7 @@ static int arm(tp_endpoint *endpoint, bool for_descriptor)
     if (!idle && others_may_sleep)
         event_loop_wake(&endpoint->context.events);
     if (idle && !for_descriptor)
-        progress_thread_stand_by(endpoint);
+        takeover_stand_by(endpoint);
     wait->descriptor_armed |= for_descriptor;
     endpoint->ages.caller_asleep = idle;
     wait->armed = idle && (endpoint->flags & TP_THREAD_SAFE);

@@ -35,7 +35,7 @@ static struct record *next_ordered(struct channel *channel)
 {
     struct record *record = STAILQ_FIRST(&channel->ordered);
     if (!record || channel->sent >= channel->send_limit || record_awaits_caller(channel, record) ||
-        !send_choose_protocol(state_of(channel), record))
+        !protocol_choose(state_of(channel), record))
         return NULL;
     STAILQ_REMOVE_HEAD(&channel->ordered, entry);
     /* Without a copy to retransmit from, the request waits for the acknowledgement instead. */
@@ -302,15 +302,15 @@ void channel_send_ordered(struct channel *channel, struct record *record)
     } else if (coalesces && write_records(channel)) {
         channel_schedule(channel);
         if (!holding)
-            progress_thread_hurry(channel->endpoint);
+            takeover_hurry(channel->endpoint);
         /* A direct send has pushed out all that was held before it. */
         else if (direct && TAILQ_FIRST(&channel->endpoint->sending) == channel &&
                  !TAILQ_NEXT(channel, in_scheduled))
-            progress_thread_postpone(channel->endpoint);
+            takeover_postpone(channel->endpoint);
     } else {
         channel_progress(channel);
         if (!channel->immediate)
-            progress_thread_note_send(channel->endpoint);
+            takeover_note_send(channel->endpoint);
     }
 }
 
@@ -357,5 +357,5 @@ void channel_finish_inline(struct channel *channel, const struct header *header,
     if (record)
         retransmit_keep(channel, record);
     if (!channel->immediate)
-        progress_thread_note_send(channel->endpoint);
+        takeover_note_send(channel->endpoint);
 }

@@ -79,7 +79,7 @@ void rendezvous_prepare(struct record *record, bool fetch)
         request_expect(request, EXPECT_CTS | EXPECT_FIN);
         /* The CTS is a round trip away, and the caller may be about to compute. */
         if (!channel->provider->expose && !channel->endpoint->in_background)
-            progress_thread_hurry(channel->endpoint);
+            takeover_hurry(channel->endpoint);
     }
     size_t total = request->rendezvous.total;
     if (!channel->provider->expose || !request->payload.bytes || total == 0 ||

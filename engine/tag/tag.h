@@ -93,10 +93,17 @@ struct rendezvous_state {
     uint64_t last_arrival;                           /* when the latest timed payload ended */
 };
 
-/* ---- send.c ---- */
+/* ---- protocol.c ---- */
 
 /* The eager limit that we would like on this port. A link uses the lower of its two ends' limits. */
-size_t send_eager_limit(const tp_endpoint *endpoint, const tp_port *port);
+size_t protocol_eager_limit(const tp_endpoint *endpoint, const tp_port *port);
+/* Chooses eager or rendezvous for a queued record whose turn has come. False if it must wait for replies. */
+bool protocol_choose(struct peer_state *state, struct record *record);
+/* A one-sided request that was on the wire has finished. */
+void protocol_reply_arrived(struct peer_state *state);
+
+/* ---- send.c ---- */
+
 /* The short path: writes the message straight onto a link that needs neither a flush nor a copy to
  * retransmit. Returns false, with the payload untouched, if it must take send_message(). */
 bool send_short(tp_peer *peer, const struct payload *payload, uint64_t tag, uint32_t data, unsigned flags);
@@ -111,10 +118,6 @@ int send_request_from(tp_peer *peer, enum request_kind kind, struct header *head
 /* Queues a new record for a one-sided request whose first try has failed. Without memory: false, and the
  * request is to fail. */
 bool send_again(struct request *request, const struct header *header);
-/* Chooses eager or rendezvous for a queued record whose turn has come. False if it must wait for replies. */
-bool send_choose_protocol(struct peer_state *state, struct record *record);
-/* A one-sided request that was on the wire has finished. */
-void send_reply_arrived(struct peer_state *state);
 
 /* ---- receive.c ---- */
 

@@ -1,0 +1,122 @@
+/* When the progress thread takes over.
+ *
+ * The caller's polls keep pushing a timer forward, so the thread sleeps undisturbed for as long as they go
+ * on. */
+#include <sys/timerfd.h>
+
+#include "engine/endpoint.h"
+
+/* Setting the timer costs microseconds, so a polling caller does it once a period, with a margin to spare.
+ * Their sum is the longest absence before the thread takes over. Periods start at whole multiples of their
+ * length, so that ranks that wait for each other pay at the same moment and not in turn. */
+static const uint64_t PERIOD = 750 * MICROSECOND, MARGIN = 75 * MICROSECOND;
+/* The period and margin while sends are being coalesced, and how long that lasts after each burst. */
+static const uint64_t HURRIED_PERIOD = 125 * MICROSECOND, HURRIED_MARGIN = 60 * MICROSECOND,
+                      HURRY_LENGTH = MILLISECOND;
+/* A takeover costs the caller tens of microseconds. When several come in quick succession and help nobody, as
+ * in a program of short steps, the thread allows a long absence for a while. */
+static const uint64_t QUICK_SUCCESSION = 4 * MILLISECOND, LONG_ABSENCE = 6 * MILLISECOND,
+                      BACK_OFF_LENGTH = 128 * MILLISECOND;
+enum { USELESS_TAKEOVERS_MAX = 8 };
+/* The caller looks at the clock about this often, and at least once in so many polls. */
+static const uint64_t CLOCK_READ_INTERVAL = 15 * MICROSECOND;
+enum { POLLS_PER_CLOCK_READ_MAX = 1024 };
+
+static void set_timer(struct progress_thread *thread, uint64_t time)
+{
+    atomic_store_explicit(&thread->takeover_time, time, memory_order_relaxed);
+    struct itimerspec timer = {.it_value = clock_timespec(time == NEVER ? 0 : time)};
+    timerfd_settime(thread->timer, TFD_TIMER_ABSTIME, &timer, NULL);
+}
+
+void takeover_start(struct progress_thread *thread)
+{
+    set_timer(thread, clock_now() + PERIOD);
+}
+
+void takeover_now(struct progress_thread *thread)
+{
+    set_timer(thread, 1);
+}
+
+/* Returns what is left of the present period. */
+static uint64_t push_timer(tp_endpoint *endpoint, uint64_t now)
+{
+    struct progress_thread *thread = &endpoint->thread;
+    uint64_t period = PERIOD, margin = MARGIN;
+    if (now < thread->hurried_until) {
+        period = HURRIED_PERIOD;
+        margin = HURRIED_MARGIN;
+    } else {
+        bool backed_off = now < atomic_load_explicit(&thread->backed_off_until, memory_order_relaxed);
+        /* A caller that waits for its turn on a shared CPU is not away, and waking one more thread would only
+         * slow everyone. So lengthen the period. */
+        uint64_t patience = MAX(backed_off ? LONG_ABSENCE : 0, wait_time_off_cpu(endpoint, now));
+        while (period < patience)
+            margin = period *= 2;
+    }
+    uint64_t left = period - now % period;
+    if (now + left + margin != atomic_load_explicit(&thread->takeover_time, memory_order_relaxed))
+        set_timer(thread, now + left + margin);
+    return left;
+}
+
+__attribute__((noinline)) void takeover_postpone(tp_endpoint *endpoint)
+{
+    struct progress_thread *thread = &endpoint->thread;
+    endpoint->poll.until_clock_read = POLLS_PER_CLOCK_READ_MAX;
+    if (!thread->running)
+        return;
+    uint64_t now = clock_now(), left = push_timer(endpoint, now);
+    uint64_t fitting =
+        thread->polls_per_clock_read * MIN(left, CLOCK_READ_INTERVAL) / (now - thread->last_clock_read + 1);
+    thread->polls_per_clock_read =
+        (unsigned)MIN(MIN(fitting + 1, 8 * thread->polls_per_clock_read + 1), POLLS_PER_CLOCK_READ_MAX);
+    thread->last_clock_read = now;
+    endpoint->poll.until_clock_read = thread->polls_per_clock_read;
+}
+
+void takeover_note_send(tp_endpoint *endpoint)
+{
+    struct progress_thread *thread = &endpoint->thread;
+    if (!thread->running || endpoint->in_background || !TAILQ_EMPTY(&endpoint->sending))
+        return;
+    uint64_t now = clock_now(), takeover = atomic_load_explicit(&thread->takeover_time, memory_order_relaxed);
+    if (now + MARGIN > takeover && now - thread->last_clock_read < PERIOD)
+        push_timer(endpoint, now);
+}
+
+void takeover_hurry(tp_endpoint *endpoint)
+{
+    struct progress_thread *thread = &endpoint->thread;
+    if (!thread->running)
+        return;
+    uint64_t now = clock_now();
+    thread->hurried_until = now + HURRY_LENGTH;
+    uint64_t latest = now - now % HURRIED_PERIOD + HURRIED_PERIOD + HURRIED_MARGIN;
+    if (atomic_load_explicit(&thread->takeover_time, memory_order_relaxed) > latest)
+        set_timer(thread, latest);
+}
+
+void takeover_stand_by(tp_endpoint *endpoint)
+{
+    if (endpoint->thread.running)
+        set_timer(&endpoint->thread, NEVER);
+}
+
+bool takeover_is_due(struct progress_thread *thread)
+{
+    return clock_now() >= atomic_load_explicit(&thread->takeover_time, memory_order_relaxed);
+}
+
+void takeover_count(struct progress_thread *thread)
+{
+    uint64_t time = atomic_load_explicit(&thread->takeover_time, memory_order_relaxed);
+    if (time == thread->last_takeover || time == NEVER)
+        return;
+    thread->useless_takeovers =
+        time - thread->last_takeover < QUICK_SUCCESSION ? thread->useless_takeovers + 1 : 0;
+    thread->last_takeover = time;
+    if (thread->useless_takeovers > USELESS_TAKEOVERS_MAX)
+        atomic_store_explicit(&thread->backed_off_until, time + BACK_OFF_LENGTH, memory_order_relaxed);
+}
