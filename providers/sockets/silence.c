@@ -56,7 +56,10 @@ void silence_forget(struct connection *connection)
  * and probes of its closed window, so a stopped peer never looks silent. */
 static bool looks_silent(const struct tcp_info *info, unsigned for_ms)
 {
-    bool resent_in_vain = info->tcpi_retransmits > 0 && info->tcpi_last_data_sent <= info->tcpi_last_ack_recv;
+    /* Both are ages in whole ticks, and a closed window answers in the tick of the retransmission. */
+    bool answered = info->tcpi_last_ack_recv < info->tcpi_last_data_sent ||
+                    (info->tcpi_last_ack_recv == info->tcpi_last_data_sent && info->tcpi_snd_wnd == 0);
+    bool resent_in_vain = info->tcpi_retransmits > 0 && !answered;
     return info->tcpi_last_ack_recv >= for_ms && (resent_in_vain || info->tcpi_probes > 1);
 }
 

@@ -1,6 +1,7 @@
 /* Which peers count as dead: the killed and the silent, and never the stopped. */
 #include <signal.h>
 #include <stdio.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -118,11 +119,19 @@ static void stop_then_receive(struct child *parent, void *argument)
     tp_endpoint *endpoint = open_endpoint(SETTINGS("TRANSPORT_TIMEOUT=1"));
     tell_card(parent, endpoint);
     tp_peer *peer = receive_pattern(endpoint, NULL, 8, 0);
+    send_pattern(endpoint, peer, 8, 0); /* brings the credit with which the sender fills the buffers */
     raise(SIGSTOP);
     for (int i = 0; i < BACKLOG; i++)
         receive_pattern(endpoint, peer, BACKLOG_BYTES, 1);
     send_pattern(endpoint, peer, 0, 2);
     tp_close(endpoint);
+}
+
+static void assert_no_completion(tp_endpoint *endpoint, int for_ms)
+{
+    tp_completion completion;
+    if (tp_wait(endpoint, &completion, 1, for_ms))
+        fail_msg("while the peer was stopped: %s", completion.error);
 }
 
 static void a_stopped_peer_with_full_buffers_is_not_dead(void **state)
@@ -132,18 +141,55 @@ static void a_stopped_peer_with_full_buffers_is_not_dead(void **state)
     tp_endpoint *endpoint = open_endpoint(SETTINGS("TRANSPORT_TIMEOUT=1"));
     tp_peer *peer = hear_card(child, endpoint);
     send_pattern(endpoint, peer, 8, 0);
+    receive_pattern(endpoint, peer, 8, 0);
     waitpid(child->pid, NULL, WUNTRACED);
 
     pattern_fill(large, BACKLOG_BYTES, 1);
     for (int i = 0; i < BACKLOG; i++)
         assert_true(tp_send(peer, large, BACKLOG_BYTES, 1, 0, TP_SILENT, NULL) >= 0);
-    tp_completion completion;
-    assert_int_equal(tp_wait(endpoint, &completion, 1, 2200), 0);
+    assert_no_completion(endpoint, 2200);
     kill(child->pid, SIGCONT);
     receive_pattern(endpoint, peer, 0, 2);
     assert_int_equal(query_peer(peer).counters.reconnects, 0);
     tp_close(endpoint);
     child_join(child);
+}
+
+/* A kernel that is short of memory drops what it had offered room for, and closes the window. */
+static void stop_short_of_memory(struct child *parent, void *argument)
+{
+    (void)argument;
+    tp_endpoint *endpoint = open_endpoint(SETTINGS(ENDLESS_TIMEOUT_SETTING));
+    tell_card(parent, endpoint);
+    send_pattern(endpoint, receive_pattern(endpoint, NULL, 8, 0), 8, 0);
+    for (int fd = 0; fd < 64; fd++)
+        setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){1}, sizeof(int));
+    raise(SIGSTOP);
+}
+
+/* The sender's kernel then retransmits for ever, and each time is answered in the same tick. */
+static void a_stopped_peer_that_drops_packets_is_not_silent(void **state)
+{
+    (void)state;
+    struct child *child = child_start(NULL, stop_short_of_memory, NULL);
+    tp_endpoint *endpoint = open_endpoint(SETTINGS("TRANSPORT_TIMEOUT=2"));
+    tp_peer *peer = hear_card(child, endpoint);
+    send_pattern(endpoint, peer, 8, 0);
+    receive_pattern(endpoint, peer, 8, 0);
+    waitpid(child->pid, NULL, WUNTRACED);
+    send_pattern(endpoint, peer, 8000, 1);
+    assert_no_completion(endpoint, 100);
+
+    /* Only a packet that is lost while the window is open counts as a retransmission. */
+    shell("nft 'add table ip loss; add chain ip loss in { type filter hook input priority 0; };"
+          "add rule ip loss in ip length > 200 drop'");
+    send_pattern(endpoint, peer, 8000, 1);
+    assert_no_completion(endpoint, 300);
+    shell("nft delete table ip loss");
+    assert_no_completion(endpoint, 2500);
+    shell("test $(ss -Ht state established | wc -l) = 2"); /* the two ends of the first link */
+    child_kill(child);
+    tp_close(endpoint);
 }
 
 static void an_outage_of_seven_tenths_of_the_timeout_is_survived(void **state)
@@ -194,6 +240,7 @@ int main(int argc, char **argv)
         support_test(a_silent_link_is_an_error_within_the_timeout),
         support_test(a_silent_link_gives_way_to_another_network),
         on_shm_and_sockets(a_stopped_peer_with_full_buffers_is_not_dead),
+        on_provider(a_stopped_peer_that_drops_packets_is_not_silent, "sockets"),
         support_test(an_outage_of_seven_tenths_of_the_timeout_is_survived),
     };
     return run_tests_matching(tests, argc, argv);
