@@ -55,9 +55,9 @@ with_nodes() {
         "$here/../support/nodes" "$1" "$script" "${@:2}"
         exit
     fi
-    # The nodes share /tmp, and have no agent with which to start each other.
+    # The nodes have no agent with which to start each other.
     unset PRTE_MCA_rmaps_default_mapping_policy # it would put every rank on the first node
-    export PRTE_MCA_plm_ssh_agent=$NODES_AGENT PRTE_MCA_plm_ssh_no_tree_spawn=1 PRTE_MCA_prte_tmpdir_base=$TMPDIR
+    export PRTE_MCA_plm_ssh_agent=$NODES_AGENT PRTE_MCA_plm_ssh_no_tree_spawn=1
     [ "$OPENMPI_MAJOR" != 4 ] ||
         export OMPI_MCA_plm_rsh_agent=$NODES_AGENT OMPI_MCA_plm_rsh_no_tree_spawn=1 OMPI_MCA_rtc=^hwloc
 }
