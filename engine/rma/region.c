@@ -62,8 +62,15 @@ bool region_waits_for(const struct request *request)
 {
     return request->rendezvous.transferring ||
            (request->kind == REQUEST_SERVE_GET && request->rendezvous.total > REGION_DATA_SIZE &&
-            request->region && (request->region->spec.flags & TP_DIRECT_ACCESS) &&
-            !request->state->channel.closing); /* a closing channel sends no more DATA */
+            request->region && (request->region->spec.flags & TP_DIRECT_ACCESS));
+}
+
+/* A closing channel finishes the DATA records that it has begun, each of which holds a reference, but begins
+ * no more. So a request that only its queue holds will never touch the region again. */
+static bool will_never_resume(const struct request *request)
+{
+    return request->state->channel.closing && !request->rendezvous.transferring && request->references == 1 &&
+           request->rendezvous.moved < request->rendezvous.total;
 }
 
 /* Refuses what is left of each request on the region. Returns false if some must be waited for. */
@@ -73,7 +80,7 @@ static bool evict_requests(tp_region *region)
         next = LIST_NEXT(request, in_region);
         if (request->rendezvous.striped) /* striping could wait for a stopped peer */
             stripe_abandon(request->state);
-        if (region_waits_for(request))
+        if (region_waits_for(request) && !will_never_resume(request))
             continue;
         region_leave(request);
         if (request->kind != REQUEST_SERVE_INVOKE) /* an invocation has its own buffer */

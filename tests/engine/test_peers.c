@@ -1,6 +1,7 @@
 /* A peer's life: what it costs, how it is removed, and what its close means for receives. */
 #include <sodium.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -139,6 +140,32 @@ static void a_removed_peer_cannot_resume_its_link(void **state)
     (void)state;
     for (int i = 0; i < 4; i++)
         assert_no_link_resumes(i + 1, (struct estrangement){i & 1, i & 2});
+}
+
+static void a_region_is_left_alone_once_deregistered_during_a_removal(void **state)
+{
+    enum { LENGTH = 64 * MIB, UNREAD = 0, REGISTERED = 1, REUSED = 2 };
+    (void)state;
+    struct pair pair = pair_up(open_endpoint(SETTINGS(ONLY_SOCKETS, "TRANSPORT_PROGRESS=off")),
+                               open_endpoint(SETTINGS(ONLY_SOCKETS, "TRANSPORT_PROGRESS=on")));
+    char *memory = memset(malloc(LENGTH), REGISTERED, LENGTH), *copy = calloc(1, LENGTH);
+    tp_region_spec spec = {sizeof spec, memory, LENGTH, .flags = TP_REMOTE_READ | TP_DIRECT_ACCESS};
+    tp_region *region;
+    assert_status(tp_register(pair.ours, &spec, &region), TP_OK);
+    assert_status(tp_get(pair.us, copy, LENGTH, spec.key, 0, 0, NULL), TP_PENDING);
+    for (double end = deadline(); *(volatile char *)copy == UNREAD; assert_before(end))
+        tp_poll(pair.ours, NULL, 0);
+
+    int removal = tp_peer_remove(pair.them);
+    assert_status(tp_deregister(region), TP_OK);
+    memset(memory, REUSED, LENGTH);
+    if (removal == TP_RETRY)
+        remove_peer(pair.ours, pair.them);
+    await_completion(pair.theirs);
+    assert_null(memchr(copy, REUSED, LENGTH));
+    close_pair(&pair);
+    free(memory);
+    free(copy);
 }
 
 /* Returns the peer once its echo of an empty message with UNUSED_TAG + 1 has arrived, unreceived. */
@@ -282,6 +309,7 @@ int main(int argc, char **argv)
         with_thread(a_peer_is_removed_once_nothing_names_it),
         with_thread(peers_that_removed_each_other_can_start_anew),
         support_test(a_removed_peer_cannot_resume_its_link),
+        support_test(a_region_is_left_alone_once_deregistered_during_a_removal),
         with_thread(a_dead_peers_messages_go_with_it),
         with_thread(removed_clients_leave_nothing_behind),
         with_thread(departed_clients_cost_little_until_removed),
