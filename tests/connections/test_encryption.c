@@ -108,9 +108,14 @@ static void damage_to_a_lone_frame_is_mended(void **state)
     assert_echo(endpoint, peer, 8);
     for (enum damage damage = DAMAGE_FLIP; damage < DAMAGE_KINDS; damage++) {
         uint64_t reconnects = query_peer(peer).counters.reconnects;
-        relay->damage = damage;
-        for (double end = deadline(); query_peer(peer).counters.reconnects == reconnects; assert_before(end))
+        /* Both sides connect after a break, so the damage may hit the connection that they abandon. */
+        for (double end = deadline(); query_peer(peer).counters.reconnects == reconnects;
+             assert_before(end)) {
+            relay->damage = damage;
+            while (relay->damage)
+                assert_echo(endpoint, peer, 8);
             assert_echo(endpoint, peer, 8);
+        }
     }
     tp_close(endpoint);
     assert_contains(capture_end(), "a frame failed authentication");
