@@ -4,9 +4,8 @@
 enum {
     /* Even the coarse clock would add a third to an idle poll, so a caller that polls often skips it. */
     POLLS_PER_TICK_READ = 8,
-    /* Idle polls after which the kernel is asked about descriptors, and between such questions. */
-    DESCRIPTORS_AFTER = 512,
-    DESCRIPTOR_INTERVAL = 128,
+    /* Idle polls between questions to the kernel about descriptors. */
+    DESCRIPTOR_INTERVAL = 512,
     /* The most polls in a row that hand out queued completions without looking for input. */
     SKIPS_MAX = 256
 };
@@ -103,7 +102,7 @@ int progress_poll(tp_endpoint *endpoint, tp_completion *completions, int capacit
         atomic_store_explicit(&endpoint->wait.spin_rewarded, true, memory_order_relaxed);
     unsigned idle = poll->idle_polls = busy ? 0 : poll->idle_polls + 1;
     bool reads_tick = poll->infrequent || endpoint->polls % POLLS_PER_TICK_READ == 0;
-    bool asks = idle >= DESCRIPTORS_AFTER && idle % DESCRIPTOR_INTERVAL == 0;
+    bool asks = idle > 0 && idle % DESCRIPTOR_INTERVAL == 0;
     if (UNLIKELY(asks || (reads_tick && tick_has_passed(poll))) && poll_thoroughly(endpoint) > 0)
         poll->idle_polls = 0;
     if (UNLIKELY(--poll->until_clock_read <= 0))

@@ -8,7 +8,7 @@
 
 /* Idle polls between yields, by who else wants this CPU. */
 enum {
-    SPIN_ALONE = 1024,
+    SPIN_ALONE = 2048,
     SPIN_SHARED = 4, /* others that poll, and so yield soon */
     /* Beside tasks that keep the CPU for a whole time slice, a yield is costly. So spin long, as long as
      * spinning finds work or costs little beside their turns. */
@@ -40,7 +40,7 @@ void wait_init(tp_endpoint *endpoint)
 
 bool wait_should_yield(tp_endpoint *endpoint)
 {
-    enum { POLLS_PER_CLOCK = 32 };
+    enum { POLLS_PER_CLOCK = 64 };
     struct wait_state *wait = &endpoint->wait;
     unsigned idle = endpoint->poll.idle_polls;
     if (idle == 0)

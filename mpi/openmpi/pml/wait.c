@@ -1,4 +1,5 @@
-/* Blocking: polls the endpoint directly, and the rest of Open MPI only now and then. */
+/* Waiting for requests, and testing them. A wait polls the endpoint directly, and the rest of Open MPI only
+ * now and then. */
 #include "pml.h"
 
 enum { POLLS_PER_FULL_PROGRESS = 128 };
@@ -142,11 +143,50 @@ static int wait_all(size_t count, ompi_request_t **requests, ompi_status_public_
     return failed ? MPI_ERR_IN_STATUS : MPI_SUCCESS;
 }
 
+/* Open MPI's tests begin with a memory fence, which costs as much as the poll. These two leave it out when
+ * there is nothing to finish. */
+
+ALWAYS_INLINE bool is_pending(ompi_request_t *request)
+{
+    return is_ours(request) && !is_complete(request) && request->req_state != OMPI_REQUEST_INACTIVE;
+}
+
+static int test_one(ompi_request_t **handle, int *completed, ompi_status_public_t *status)
+{
+    if (is_pending(*handle)) {
+        opal_progress();
+        *completed = false;
+        if (!is_complete(*handle))
+            return MPI_SUCCESS;
+    }
+    return stock.req_test(handle, completed, status);
+}
+
+static int test_any(size_t count, ompi_request_t **requests, int *index, int *completed,
+                    ompi_status_public_t *status)
+{
+    size_t pending = 0, i = 0;
+    for (; i < count; i++) {
+        if (is_pending(requests[i]))
+            pending++;
+        else if (requests[i]->req_state != OMPI_REQUEST_INACTIVE)
+            break;
+    }
+    if (i < count || pending == 0)
+        return stock.req_test_any(count, requests, index, completed, status);
+    opal_progress();
+    *index = MPI_UNDEFINED;
+    *completed = false;
+    return MPI_SUCCESS;
+}
+
 void pml_waits_install(void)
 {
     stock = ompi_request_functions;
     ompi_request_functions.req_wait = wait_one;
     ompi_request_functions.req_wait_all = wait_all;
+    ompi_request_functions.req_test = test_one;
+    ompi_request_functions.req_test_any = test_any;
 }
 
 void pml_waits_remove(void)

@@ -142,6 +142,46 @@ static void tags_and_communicators_keep_apart(void)
     CHECK(memcmp(values, sent, sizeof sent) == 0);
 }
 
+static bool any_is_reported(int count, MPI_Request *requests, int *index)
+{
+    int reported = true;
+    MPI_Testany(count, requests, index, &reported, MPI_STATUS_IGNORE);
+    return reported;
+}
+
+static void tests_report_only_what_has_finished(void)
+{
+    enum { NULL_REQUEST, INACTIVE, RECEIVE, BARRIER, REQUESTS };
+    int value = -1, index = 0, finished = true;
+    MPI_Request requests[REQUESTS] = {[NULL_REQUEST] = MPI_REQUEST_NULL, [BARRIER] = MPI_REQUEST_NULL};
+    MPI_Recv_init(&value, 1, MPI_INT, previous, 1, WORLD, &requests[INACTIVE]);
+    MPI_Irecv(&value, 1, MPI_INT, previous, 2, WORLD, &requests[RECEIVE]);
+    CHECK(any_is_reported(RECEIVE, requests, &index) && index == MPI_UNDEFINED);
+    CHECK(!any_is_reported(REQUESTS, requests, &index) && index == MPI_UNDEFINED);
+    MPI_Test(&requests[RECEIVE], &finished, MPI_STATUS_IGNORE);
+    CHECK(!finished);
+    MPI_Test(&requests[INACTIVE], &finished, MPI_STATUS_IGNORE);
+    CHECK(finished);
+
+    MPI_Ibarrier(WORLD, &requests[BARRIER]);
+    while (!any_is_reported(REQUESTS, requests, &index)) {
+    }
+    CHECK(index == BARRIER);
+    MPI_Barrier(WORLD);
+    MPI_Send(&rank, 1, MPI_INT, next, 2, WORLD);
+    while (!any_is_reported(REQUESTS, requests, &index)) {
+    }
+    CHECK(index == RECEIVE && value == previous && requests[RECEIVE] == MPI_REQUEST_NULL);
+
+    MPI_Status status;
+    MPI_Start(&requests[INACTIVE]);
+    MPI_Send(&next, 1, MPI_INT, next, 1, WORLD);
+    for (finished = false; !finished;)
+        MPI_Test(&requests[INACTIVE], &finished, &status);
+    CHECK(value == rank && status.MPI_TAG == 1);
+    MPI_Request_free(&requests[INACTIVE]);
+}
+
 static void probes(void)
 {
     for (int round = 0; round < 2 * COUNT_OF(sizes); round++) {
@@ -248,6 +288,7 @@ void test_messages(void)
                                           synchronous_send_waits_for_its_receive,
                                           order_holds_across_sizes,
                                           tags_and_communicators_keep_apart,
+                                          tests_report_only_what_has_finished,
                                           probes,
                                           cancels,
                                           truncation_fails_the_receive_alone,
