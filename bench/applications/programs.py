@@ -14,8 +14,7 @@ class Program:
     answer_file: str = "/dev/null"
 
 
-MELT = "sed 's/^run.*/%s/' /usr/share/lammps/examples/melt/in.melt >in"
-LAMMPS_TEMPERATURE = r"^ +250 +(\S+)"
+LAMMPS = "sed 's/^run.*/run 1500/' /usr/share/lammps/examples/melt/in.melt >in"
 
 GROMACS = """
 gmx -quiet solvate -cs spc216.gro -box 3.2 -o water.gro
@@ -88,15 +87,16 @@ END
 caf.openmpi -O2 heat.f90 -o heat"""
 
 PROGRAMS = [
-    Program("LAMMPS", "molecular dynamics", MELT % "run 1500", "lmp -in in -log none", LAMMPS_TEMPERATURE),
+    Program("LAMMPS", "molecular dynamics", LAMMPS, "lmp -in in -log none", r"^ +250 +(\S+)"),
     Program("GROMACS", "molecular dynamics with FFTs", GROMACS, "gmx_mpi -quiet -nobackup mdrun -ntomp 1 -pin off -dlb no -notunepme",
             r"(?s)Step +Time\s+50 .*?Potential.*?\n +\S+ +\S+ +\S+ +(\S+)", 1e-4, "md.log"),
     Program("Quantum ESPRESSO", "electronic structure", ESPRESSO, "pw.x -nk 1 -in in", r"^! +total energy += +(\S+)"),
     Program("NWChem", "Global Arrays", NWCHEM, "nwchem.openmpi water.nw", r"CCSD total energy / hartree += +(\S+)"),
     Program("OpenCoarrays", "a stencil of ours on coarrays", COARRAYS, "./heat", r"total +(\S+)"),
-    Program("PETSc", "sparse solver", PETSC, "./ex2 -m 300 -n 300 -ksp_type cg -pc_type jacobi -ksp_rtol 1e-12", r"iterations (\d+)", 0.01),
+    Program("PETSc", "sparse solver", PETSC, "./ex2 -m 500 -n 500 -ksp_type cg -pc_type jacobi -ksp_rtol 1e-12", r"iterations (\d+)", 0.01),
     Program("HPC Challenge", "FFT and dense solver", HPCC, "hpcc", r"^Success=(\d)", 0, "hpccoutf.txt"),
     Program("OpenFOAM", "CFD", OPENFOAM, "icoFoam -parallel", r"Courant Number mean: (\S+)", 1e-4),
-    Program("LAMMPS with MPI-IO", "parallel I/O", MELT % "dump all all atom\\/mpiio 2 all.mpiio\\nrun 300", "lmp -in in -log none",
-            LAMMPS_TEMPERATURE),
+    Program("PETSc's binary viewer", "parallel I/O", PETSC,
+            "./ex2 -m 1200 -n 1200 -pc_type none -ksp_max_it 1 -viewer_binary_mpiio -ksp_view_mat binary:matrix -ksp_view_solution binary:solution",
+            r"Norm of error (\S+)"),
 ]
