@@ -42,11 +42,10 @@ struct progress_thread {
     bool watching; /* the thread's epoll set watches the event loop */
     int epoll, timer;
     _Atomic uint64_t takeover_time;
-    _Atomic uint64_t backed_off_until;
-    uint64_t hurried_until, last_clock_read; /* these three are the caller's */
-    unsigned polls_per_clock_read;
-    uint64_t last_takeover, spin_until; /* these three are the thread's */
-    unsigned useless_takeovers;
+    uint64_t hurried_until, backed_off_until, last_clock_read, last_takeover;
+    unsigned polls_per_clock_read, useless_takeovers;
+    uint64_t first_work; /* when this takeover first spared someone a wait; 0 if it has not */
+    uint64_t spin_until;
     pthread_t id;
 };
 
@@ -137,13 +136,13 @@ void progress_thread_stop(tp_endpoint *endpoint);
 void takeover_start(struct progress_thread *thread);
 void takeover_now(struct progress_thread *thread);
 bool takeover_is_due(struct progress_thread *thread);
-/* Counts this expiry of the timer as useless, until the thread clears `useless_takeovers`. */
-void takeover_count(struct progress_thread *thread);
 
 /* ---- takeover.c, for the caller: these need the lock, and do nothing without a thread ---- */
 
 /* The caller is polling, so the thread need not take over yet. */
 void takeover_postpone(tp_endpoint *endpoint);
+/* The caller is back after a takeover. Judges whether that was of use, and postpones the next. */
+void takeover_end(tp_endpoint *endpoint);
 /* The caller has sent by a system call. A run of those takes long enough to look like an absence, so they
  * postpone the thread too, but only for one period after the latest poll, since they read no input. */
 void takeover_note_send(tp_endpoint *endpoint);

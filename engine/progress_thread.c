@@ -16,7 +16,7 @@
 static const uint64_t SPIN = 150 * MICROSECOND;
 /* The pauses of a thread that finds the caller in a call. */
 static const uint64_t SHORTEST_PAUSE = 50 * MICROSECOND, LONGEST_PAUSE = 32 * MILLISECOND;
-/* A takeover that moves this much payload has been useful. */
+/* Moving this much payload counts as work done for the caller. */
 enum { USEFUL_BYTES = 16 << 10 };
 
 /* Edge-triggered, because the descriptor may stay readable for a caller who has yet to look at it. */
@@ -46,7 +46,7 @@ __attribute__((noinline)) void endpoint_lock_slowly(tp_endpoint *endpoint)
         watch_event_loop(endpoint, EPOLL_CTL_MOD, false);
     /* The thread may have found the caller in a call, and so left coalesced sends that are now due. */
     send_coalesced(endpoint);
-    takeover_postpone(endpoint);
+    takeover_end(endpoint);
 }
 
 /* No thread may be in a provider at exit, when fabric libraries tear themselves down, nor at a fork, when the
@@ -89,7 +89,7 @@ static enum next_step poll_for_caller(tp_endpoint *endpoint)
         return SLEEP;
     }
     report_wake(endpoint);
-    uint64_t frames = endpoint->frames_written;
+    uint64_t began = clock_now(), frames = endpoint->frames_written;
     size_t posted = endpoint->matching.posted[0].count;
     endpoint->poll.until_clock_read = 0;
     endpoint->in_background = true;
@@ -98,8 +98,9 @@ static enum next_step poll_for_caller(tp_endpoint *endpoint)
     wait_after_background_poll(endpoint, worked || !TAILQ_EMPTY(&endpoint->awaiting_caller));
     bool moved_payload = -endpoint->poll.until_clock_read >= USEFUL_BYTES / BYTES_PER_POLL;
     /* Queueing a few small unexpected messages spares nobody a wait. */
-    if (moved_payload || endpoint->frames_written != frames || endpoint->matching.posted[0].count != posted)
-        thread->useless_takeovers = 0;
+    if (!thread->first_work &&
+        (moved_payload || endpoint->frames_written != frames || endpoint->matching.posted[0].count != posted))
+        thread->first_work = began;
     if (worked) {
         bool in_mid_exchange =
             !TAILQ_EMPTY(&endpoint->sending) || connections_are_in_handshake(&endpoint->connections);
@@ -114,7 +115,6 @@ static enum next_step take_turn(tp_endpoint *endpoint)
 {
     if (!takeover_is_due(&endpoint->thread))
         return SLEEP;
-    takeover_count(&endpoint->thread);
     enum next_step next = PAUSE;
     atomic_fetch_add(&threads_working, 1);
     if (!atomic_load(&holds)) {

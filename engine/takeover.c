@@ -13,10 +13,11 @@ static const uint64_t PERIOD = 750 * MICROSECOND, MARGIN = 75 * MICROSECOND;
 /* The period and margin while sends are being coalesced, and how long that lasts after each burst. */
 static const uint64_t HURRIED_PERIOD = 125 * MICROSECOND, HURRIED_MARGIN = 60 * MICROSECOND,
                       HURRY_LENGTH = MILLISECOND;
-/* A takeover costs the caller tens of microseconds. When several come in quick succession and help nobody, as
- * in a program of short steps, the thread allows a long absence for a while. */
-static const uint64_t QUICK_SUCCESSION = 4 * MILLISECOND, LONG_ABSENCE = 6 * MILLISECOND,
-                      BACK_OFF_LENGTH = 128 * MILLISECOND;
+/* A takeover costs the caller and its peer tens of microseconds each. It is useless unless it does some work
+ * well before the caller would have. When several useless ones come in quick succession, as in a program of
+ * short steps, the thread allows a long absence for a while. */
+static const uint64_t USEFUL_LEAD = 400 * MICROSECOND, QUICK_SUCCESSION = 4 * MILLISECOND,
+                      LONG_ABSENCE = 6 * MILLISECOND, BACK_OFF_LENGTH = 128 * MILLISECOND;
 enum { USELESS_TAKEOVERS_MAX = 8 };
 /* The caller looks at the clock about this often, and at least once in so many polls. */
 static const uint64_t CLOCK_READ_INTERVAL = 15 * MICROSECOND;
@@ -48,7 +49,7 @@ static uint64_t push_timer(tp_endpoint *endpoint, uint64_t now)
         period = HURRIED_PERIOD;
         margin = HURRIED_MARGIN;
     } else {
-        bool backed_off = now < atomic_load_explicit(&thread->backed_off_until, memory_order_relaxed);
+        bool backed_off = now < thread->backed_off_until;
         /* A caller that waits for its turn on a shared CPU is not away, and waking one more thread would only
          * slow everyone. So lengthen the period. */
         uint64_t patience = MAX(backed_off ? LONG_ABSENCE : 0, wait_time_off_cpu(endpoint, now));
@@ -109,14 +110,16 @@ bool takeover_is_due(struct progress_thread *thread)
     return clock_now() >= atomic_load_explicit(&thread->takeover_time, memory_order_relaxed);
 }
 
-void takeover_count(struct progress_thread *thread)
+void takeover_end(tp_endpoint *endpoint)
 {
-    uint64_t time = atomic_load_explicit(&thread->takeover_time, memory_order_relaxed);
-    if (time == thread->last_takeover || time == NEVER)
-        return;
+    struct progress_thread *thread = &endpoint->thread;
+    uint64_t now = clock_now();
+    bool useful = thread->first_work && now - thread->first_work >= USEFUL_LEAD;
     thread->useless_takeovers =
-        time - thread->last_takeover < QUICK_SUCCESSION ? thread->useless_takeovers + 1 : 0;
-    thread->last_takeover = time;
+        !useful && now - thread->last_takeover < QUICK_SUCCESSION ? thread->useless_takeovers + 1 : 0;
+    thread->last_takeover = now;
+    thread->first_work = 0;
     if (thread->useless_takeovers > USELESS_TAKEOVERS_MAX)
-        atomic_store_explicit(&thread->backed_off_until, time + BACK_OFF_LENGTH, memory_order_relaxed);
+        thread->backed_off_until = now + BACK_OFF_LENGTH;
+    takeover_postpone(endpoint);
 }
