@@ -42,7 +42,7 @@ struct progress_thread {
     bool watching; /* the thread's epoll set watches the event loop */
     int epoll, timer;
     _Atomic uint64_t takeover_time;
-    uint64_t hurried_until, backed_off_until, last_clock_read, last_takeover;
+    uint64_t hurried_until, backed_off_until, caller_watches_until, last_clock_read, last_takeover;
     unsigned polls_per_clock_read, useless_takeovers;
     uint64_t first_work; /* when this takeover first spared someone a wait; 0 if it has not */
     uint64_t spin_until;

@@ -19,6 +19,10 @@ static const uint64_t HURRIED_PERIOD = 125 * MICROSECOND, HURRIED_MARGIN = 60 * 
 static const uint64_t USEFUL_LEAD = 400 * MICROSECOND, QUICK_SUCCESSION = 4 * MILLISECOND,
                       LONG_ABSENCE = 6 * MILLISECOND, BACK_OFF_LENGTH = 128 * MILLISECOND;
 enum { USELESS_TAKEOVERS_MAX = 8 };
+/* A caller may come back at once because it was watching its memory for the thread's work. Backing off
+ * reveals that, since the caller then stays away until the takeover. All work then counts as useful for this
+ * long. */
+static const uint64_t WATCHING_LENGTH = 4 * SECOND;
 /* The caller looks at the clock about this often, and at least once in so many polls. */
 static const uint64_t CLOCK_READ_INTERVAL = 15 * MICROSECOND;
 enum { POLLS_PER_CLOCK_READ_MAX = 1024 };
@@ -114,7 +118,12 @@ void takeover_end(tp_endpoint *endpoint)
 {
     struct progress_thread *thread = &endpoint->thread;
     uint64_t now = clock_now();
-    bool useful = thread->first_work && now - thread->first_work >= USEFUL_LEAD;
+    bool barely_ahead = thread->first_work && now - thread->first_work < USEFUL_LEAD;
+    if (barely_ahead && now < thread->backed_off_until && now - thread->last_clock_read >= LONG_ABSENCE) {
+        thread->backed_off_until = 0;
+        thread->caller_watches_until = now + WATCHING_LENGTH;
+    }
+    bool useful = thread->first_work && (!barely_ahead || now < thread->caller_watches_until);
     thread->useless_takeovers =
         !useful && now - thread->last_takeover < QUICK_SUCCESSION ? thread->useless_takeovers + 1 : 0;
     thread->last_takeover = now;
