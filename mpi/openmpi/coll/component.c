@@ -10,9 +10,18 @@ static void construct(coll_module *module)
     memset((char *)module + sizeof module->base, 0, sizeof *module - sizeof module->base);
 }
 
+/* MPI_Finalize destroys MPI_COMM_NULL, and then, by number, the communicators that the program has left. */
+static bool is_freeing_leftovers(void)
+{
+    return !ompi_mpi_comm_null.comm.c_local_group;
+}
+
 static void destruct(coll_module *module)
 {
     coll_retire(module);
+    /* Releasing `han` would free its own communicators, and those with lower numbers are gone already. */
+    if (is_freeing_leftovers())
+        return;
 #define RELEASE_STOCK(name)                                                                                  \
     if (module->stock_##name##_module)                                                                       \
         OBJ_RELEASE(module->stock_##name##_module);

@@ -1,4 +1,5 @@
-/* Rank 0 goes on working while the others are in MPI_Finalize, or have left it. */
+/* What MPI_Finalize may find: ranks that are still at work, and communicators that were never freed. */
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "suite.h"
@@ -64,4 +65,24 @@ void test_late_receiver(void)
             CHECK(is_filled(bytes, SIZE, sender + i));
         }
     }
+}
+
+/* Communicators that a collective makes for itself then get lower numbers than the one that they serve. */
+void test_unfreed_communicator(void)
+{
+    enum { EARLIER = 8, CALLS = 100 };
+    MPI_Comm earlier[EARLIER], kept;
+    for (int i = 0; i < EARLIER; i++)
+        MPI_Comm_dup(WORLD, &earlier[i]);
+    MPI_Comm_dup(WORLD, &kept);
+    for (int i = 0; i < EARLIER; i++)
+        MPI_Comm_free(&earlier[i]);
+    int *values = malloc((size_t)ranks * sizeof *values);
+    for (int call = 0; call < CALLS; call++) {
+        for (int i = 0; i < ranks; i++)
+            values[i] = rank;
+        MPI_Alltoall(MPI_IN_PLACE, 1, MPI_INT, values, 1, MPI_INT, kept);
+        CHECK(values[next] == next);
+    }
+    free(values);
 }

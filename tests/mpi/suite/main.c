@@ -66,6 +66,7 @@ static const struct group {
     {"death", test_death, ON_REQUEST, "the last rank is killed, and the others must get errors"},
     {"finalized-peer", test_finalized_peer, LAST, "probes and receives that name a finalized rank"},
     {"late-receiver", test_late_receiver, LAST, "the senders finalize 3 s before rank 0 receives"},
+    {"unfreed-communicator", test_unfreed_communicator, ON_REQUEST, "MPI_Finalize has to free it"},
 };
 
 int rank, ranks, next, previous;

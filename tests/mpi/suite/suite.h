@@ -73,6 +73,7 @@ void test_death(void);
 void test_mismatch(void);
 void test_finalized_peer(void);
 void test_late_receiver(void);
+void test_unfreed_communicator(void);
 void run_as_child(MPI_Comm parent);
 
 #endif
