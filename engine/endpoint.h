@@ -44,7 +44,8 @@ struct progress_thread {
     _Atomic uint64_t takeover_time;
     uint64_t hurried_until, backed_off_until, caller_watches_until, last_clock_read, last_takeover;
     unsigned polls_per_clock_read, useless_takeovers;
-    uint64_t first_work; /* when this takeover first spared someone a wait; 0 if it has not */
+    uint64_t first_work; /* when this takeover first filled a receive or helped a peer; 0 if it has not */
+    bool helped_peer;    /* it has written a frame or moved a large payload */
     uint64_t spin_until;
     pthread_t id;
 };

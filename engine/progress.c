@@ -76,6 +76,9 @@ static bool tick_has_passed(struct poll_state *poll)
 /* Out of line, to keep tp_poll() short. */
 __attribute__((noinline)) static int poll_thoroughly(tp_endpoint *endpoint)
 {
+    /* A count that was set during a spin would outlast many steps of a caller that now polls seldom. */
+    if (endpoint->poll.infrequent)
+        endpoint->poll.until_clock_read = 0;
     return progress_once(endpoint, true);
 }
 

@@ -16,7 +16,7 @@
 static const uint64_t SPIN = 150 * MICROSECOND;
 /* The pauses of a thread that finds the caller in a call. */
 static const uint64_t SHORTEST_PAUSE = 50 * MICROSECOND, LONGEST_PAUSE = 32 * MILLISECOND;
-/* Moving this much payload counts as work done for the caller. */
+/* Moving this much payload helps the peer, whose sends may be waiting for room. */
 enum { USEFUL_BYTES = 16 << 10 };
 
 /* Edge-triggered, because the descriptor may stay readable for a caller who has yet to look at it. */
@@ -97,9 +97,8 @@ static enum next_step poll_for_caller(tp_endpoint *endpoint)
     endpoint->in_background = false;
     wait_after_background_poll(endpoint, worked || !TAILQ_EMPTY(&endpoint->awaiting_caller));
     bool moved_payload = -endpoint->poll.until_clock_read >= USEFUL_BYTES / BYTES_PER_POLL;
-    /* Queueing a few small unexpected messages spares nobody a wait. */
-    if (!thread->first_work &&
-        (moved_payload || endpoint->frames_written != frames || endpoint->matching.posted[0].count != posted))
+    thread->helped_peer |= moved_payload || endpoint->frames_written != frames;
+    if (!thread->first_work && (thread->helped_peer || endpoint->matching.posted[0].count != posted))
         thread->first_work = began;
     if (worked) {
         bool in_mid_exchange =

@@ -13,7 +13,7 @@ static const uint64_t PERIOD = 750 * MICROSECOND, MARGIN = 75 * MICROSECOND;
 /* The period and margin while sends are being coalesced, and how long that lasts after each burst. */
 static const uint64_t HURRIED_PERIOD = 125 * MICROSECOND, HURRIED_MARGIN = 60 * MICROSECOND,
                       HURRY_LENGTH = MILLISECOND;
-/* A takeover costs the caller and its peer tens of microseconds each. It is useless unless it does some work
+/* A takeover costs the caller and its peer tens of microseconds each. It is useless unless it helps a peer
  * well before the caller would have. When several useless ones come in quick succession, as in a program of
  * short steps, the thread allows a long absence for a while. */
 static const uint64_t USEFUL_LEAD = 400 * MICROSECOND, QUICK_SUCCESSION = 4 * MILLISECOND,
@@ -114,20 +114,29 @@ bool takeover_is_due(struct progress_thread *thread)
     return clock_now() >= atomic_load_explicit(&thread->takeover_time, memory_order_relaxed);
 }
 
+/* Whether the first absence since the previous takeover has outlasted the back-off's patience. */
+static bool stayed_away_at_once(const struct progress_thread *thread, uint64_t now)
+{
+    return now < thread->backed_off_until && now - thread->last_clock_read >= LONG_ABSENCE &&
+           thread->last_clock_read < thread->last_takeover + QUICK_SUCCESSION;
+}
+
 void takeover_end(tp_endpoint *endpoint)
 {
     struct progress_thread *thread = &endpoint->thread;
     uint64_t now = clock_now();
     bool barely_ahead = thread->first_work && now - thread->first_work < USEFUL_LEAD;
-    if (barely_ahead && now < thread->backed_off_until && now - thread->last_clock_read >= LONG_ABSENCE) {
+    if (barely_ahead && stayed_away_at_once(thread, now)) {
         thread->backed_off_until = 0;
         thread->caller_watches_until = now + WATCHING_LENGTH;
     }
-    bool useful = thread->first_work && (!barely_ahead || now < thread->caller_watches_until);
+    bool useful =
+        thread->first_work && ((thread->helped_peer && !barely_ahead) || now < thread->caller_watches_until);
     thread->useless_takeovers =
         !useful && now - thread->last_takeover < QUICK_SUCCESSION ? thread->useless_takeovers + 1 : 0;
     thread->last_takeover = now;
     thread->first_work = 0;
+    thread->helped_peer = false;
     if (thread->useless_takeovers > USELESS_TAKEOVERS_MAX)
         thread->backed_off_until = now + BACK_OFF_LENGTH;
     takeover_postpone(endpoint);
