@@ -9,7 +9,8 @@ add_library(transport-fi MODULE
   atomics.c av.c counter.c cq.c domain.c endpoint.c eq.c fabric.c info.c messages.c operation.c
   pollset.c region.c rma.c wait.c
   workarounds/library.c workarounds/mpich.c workarounds/openmpi.c workarounds/openmpi_accumulate.c
-  workarounds/openmpi_dynamic.c workarounds/openmpi_threads.c workarounds/openmpi_windows.c)
+  workarounds/openmpi_dynamic.c workarounds/openmpi_idup.c workarounds/openmpi_threads.c
+  workarounds/openmpi_windows.c ../idup/idup.c)
 target_link_libraries(transport-fi PRIVATE transport PkgConfig::LIBFABRIC Threads::Threads ${CMAKE_DL_LIBS})
 # libfabric's tables fix the signatures.
 target_compile_options(transport-fi PRIVATE -Wno-unused-parameter)

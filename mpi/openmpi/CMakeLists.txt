@@ -24,7 +24,7 @@ function(add_components openmpi version suffix)
   # The components share one endpoint, so they are one file with a name for each framework.
   set(target mca_pml_transport${suffix})
   file(GLOB sources CONFIGURE_DEPENDS common/*.c coll/*.c osc/*.c pml/*.c)
-  add_library(${target} MODULE ${sources} ${PROJECT_SOURCE_DIR}/base/copy.c)
+  add_library(${target} MODULE ${sources} ../idup/idup.c ${PROJECT_SOURCE_DIR}/base/copy.c)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(${target} PRIVATE ${openmpi} transport PkgConfig::SODIUM ${CMAKE_DL_LIBS})
   # Open MPI's inline free lists use a 16-byte compare-and-swap.

@@ -9,18 +9,6 @@
 
 enum { MPI_ANY_SOURCE = -1, MPI_ANY_TAG = -1 };
 
-/* mca_mtl_base_module_t, version 2.0. */
-struct mtl {
-    int max_context_id, max_tag;
-    size_t request_size;
-    uint32_t flags;
-    void *add_procs, *del_procs, *finalize, *send, *isend, *irecv;
-    int (*iprobe)(struct mtl *mtl, void *comm, int source, int tag, int *found, void *status);
-    int (*imrecv)(struct mtl *mtl, void *convertor, void **message, void *request);
-    void *improbe, *cancel, *add_comm;
-    int (*del_comm)(struct mtl *mtl, void *comm);
-};
-
 struct openmpi openmpi;
 _Thread_local struct openmpi_call openmpi_call;
 static struct mtl original;
@@ -122,6 +110,7 @@ void openmpi_install_workarounds(const void *caller, const struct domain *domain
         mtl->imrecv = imrecv_and_unpack;
         mtl->del_comm = discard_and_del_comm;
     }
+    separate_idups(mtl, library_symbol(caller, "ompi_comm_idup_with_info_context_t_class"));
 
     if (is_known(library_symbol(caller, "mca_pml_cm_component"), 2, 1))
         threads_stop_spinning(domain);

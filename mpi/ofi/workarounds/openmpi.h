@@ -5,6 +5,7 @@
 #ifndef OFI_WORKAROUNDS_OPENMPI_H
 #define OFI_WORKAROUNDS_OPENMPI_H
 
+#include "../../idup/opal_class.h"
 #include "workarounds.h"
 
 #include <sys/uio.h>
@@ -30,14 +31,19 @@ struct mca_component {
     char reserved[28];
 };
 
-/* opal_class_t. */
-struct opal_class {
-    const char *name;
-    const struct opal_class *parent;
-    void (*construct)(void *object), (*destruct)(void *object);
-    int initialized, depth;
-    void *constructors, *destructors;
-    size_t object_size;
+/* mca_mtl_base_module_t, version 2.0. */
+struct mtl {
+    int max_context_id, max_tag;
+    size_t request_size;
+    uint32_t flags;
+    void *add_procs, *del_procs, *finalize, *send;
+    int (*isend)(struct mtl *mtl, void *comm, int rank, int tag, void *convertor, int mode, bool blocking,
+                 void *request);
+    int (*irecv)(struct mtl *mtl, void *comm, int rank, int tag, void *convertor, void *request);
+    int (*iprobe)(struct mtl *mtl, void *comm, int source, int tag, int *found, void *status);
+    int (*imrecv)(struct mtl *mtl, void *convertor, void **message, void *request);
+    void *improbe, *cancel, *add_comm;
+    int (*del_comm)(struct mtl *mtl, void *comm);
 };
 
 typedef void user_function(void *in, void *inout, int *count, void **type);
@@ -45,6 +51,10 @@ typedef void user_function(void *in, void *inout, int *count, void **type);
 /* Every function that is called by name: result, name, parameters. */
 #define OPENMPI_FUNCTIONS(X)                                                                                 \
     X(int, PMPI_Comm_free, (void **comm))                                                                    \
+    X(int, PMPI_Comm_group, (void *comm, void **group))                                                      \
+    X(int, PMPI_Comm_remote_group, (void *comm, void **group))                                               \
+    X(int, PMPI_Comm_test_inter, (void *comm, int *is_inter))                                                \
+    X(int, PMPI_Group_free, (void **group))                                                                  \
     X(int, PMPI_Comm_rank, (void *comm, int *rank))                                                          \
     X(int, PMPI_Comm_set_errhandler, (void *comm, void *handler))                                            \
     X(int, PMPI_Comm_size, (void *comm, int *size))                                                          \
@@ -82,7 +92,7 @@ typedef void user_function(void *in, void *inout, int *count, void **type);
     X(ompi_mpi_unsigned) X(ompi_mpi_unsigned_long) X(ompi_mpi_unsigned_long_long) X(ompi_mpi_uint32_t) \
     X(ompi_mpi_uint64_t) X(ompi_mpi_op_minloc) X(ompi_mpi_op_replace) X(ompi_mpi_op_no_op) \
     X(ompi_mpi_info_null) X(ompi_mpi_errors_return) X(ompi_win_t_class) X(opal_convertor_t_class) \
-    X(opal_local_arch) X(mca_pml) X(ompi_mpi_thread_multiple)
+    X(opal_local_arch) X(mca_pml) X(ompi_mpi_thread_multiple) X(ompi_communicator_t_class)
 // clang-format on
 
 extern struct openmpi {
@@ -92,6 +102,9 @@ extern struct openmpi {
     OPENMPI_FUNCTIONS(DECLARE_FUNCTION)
     OPENMPI_VARIABLES(DECLARE_VARIABLE)
 } openmpi;
+
+/* Lets MPI_Comm_idup overlap other collectives, if the MTL carries all 32 bits of a tag. */
+void separate_idups(struct mtl *mtl, void *idup_class);
 
 /* Makes threads give way to the one that reads the queue of the MTL, whose domain this is. */
 void threads_stop_spinning(const struct domain *domain);

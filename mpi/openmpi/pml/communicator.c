@@ -74,8 +74,7 @@ static void discard_unreceived(ompi_communicator_t *comm)
 
 int pml_add_communicator(ompi_communicator_t *comm)
 {
-    struct comm_state *state =
-        calloc(1, sizeof *state + (size_t)comm->c_remote_group->grp_proc_count * sizeof(tp_peer *));
+    struct comm_state *state = calloc(1, state_size(comm));
     if (!state)
         return OMPI_ERR_OUT_OF_RESOURCE;
     state->context = (uint64_t)context_of(comm) << 32;

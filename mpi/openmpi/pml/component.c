@@ -59,6 +59,7 @@ static int enable(bool enabled)
     if (!enabled)
         return OMPI_SUCCESS;
     pml_waits_install();
+    pml_separate_idups();
     return opal_progress_register(pml_progress);
 }
 

@@ -28,6 +28,9 @@ OMPI_DECLSPEC const char *mca_pml_transport_misfit(void);
 /* cuda.c: false if Open MPI's loader of the CUDA driver cannot be found. */
 bool pml_load_cuda(void);
 
+/* idup.c: lets MPI_Comm_idup overlap other collectives. */
+void pml_separate_idups(void);
+
 /* yama.c: settings for tp_options that let local peers attach to this process. NULL if Yama does not require
  * them, or the user or the site has decided. */
 const char *const *pml_ptracer_settings(void);
@@ -60,7 +63,7 @@ bool pml_allocate(size_t size, void **memory);
 enum { ANY_USER_TAG = INT32_MAX };
 
 struct comm_state {
-    uint64_t context; /* in its place in a wire tag */
+    uint64_t context; /* in its place in a wire tag; idup.c adds bits that flip those of MPI's tag */
     tp_peer *peers[]; /* by rank; NULL until first used */
 };
 
@@ -77,6 +80,11 @@ static inline struct comm_state *state_of(const ompi_communicator_t *comm)
     return (struct comm_state *)comm->c_pml_comm;
 }
 
+static inline size_t state_size(const ompi_communicator_t *comm)
+{
+    return sizeof(struct comm_state) + (size_t)comm->c_remote_group->grp_proc_count * sizeof(tp_peer *);
+}
+
 static inline tp_peer *known_peer(const ompi_communicator_t *comm, int rank)
 {
     return __atomic_load_n(&state_of(comm)->peers[rank], __ATOMIC_ACQUIRE);
@@ -90,7 +98,7 @@ static inline tp_peer *peer_of(ompi_communicator_t *comm, int rank)
 
 static inline uint64_t wire_tag(const ompi_communicator_t *comm, int tag)
 {
-    return state_of(comm)->context | (uint32_t)tag;
+    return state_of(comm)->context ^ (uint32_t)tag;
 }
 
 /* ---- request.c ---- */

@@ -159,6 +159,42 @@ void test_communicators(void)
     graphs_count_their_edges();
 }
 
+/* Each rank tests at other points, so the steps of the duplications interleave differently on each. */
+static void overlap_idups(MPI_Comm first, MPI_Comm second, int round)
+{
+    enum { COPIES = 8 };
+    MPI_Comm copies[COPIES];
+    MPI_Request requests[2 * COPIES];
+    int values[COPIES], maxima[COPIES], done;
+    for (int i = 0; i < COPIES; i++) {
+        MPI_Comm parent = i % 2 ? second : first;
+        values[i] = 1000 + i;
+        MPI_Comm_idup(parent, &copies[i], &requests[2 * i]);
+        for (int tests = (rank + round + i) % 3 * 20; tests > 0; tests--)
+            MPI_Test(&requests[2 * i], &done, MPI_STATUS_IGNORE);
+        MPI_Iallreduce(&values[i], &maxima[i], 1, MPI_INT, MPI_MAX, parent, &requests[2 * i + 1]);
+    }
+    MPI_Comm split;
+    MPI_Comm_split(first, 0, 0, &split);
+    MPI_Comm_free(&split);
+    MPI_Waitall(2 * COPIES, requests, MPI_STATUSES_IGNORE);
+    for (int i = 0; i < COPIES; i++) {
+        CHECK(maxima[i] == values[i]);
+        if (partner_in(copies[i]) != MPI_PROC_NULL)
+            exchange(copies[i], partner_in(copies[i]), 100, i);
+        MPI_Comm_free(&copies[i]);
+    }
+}
+
+void test_overlapping_idups(void)
+{
+    MPI_Comm parents[] = {construct(DUP), construct(SPLIT), construct(INTERCOMM)};
+    for (int round = 0; round < 27; round++)
+        overlap_idups(parents[round % 3], parents[round / 3 % 3], round);
+    for (int i = 0; i < COUNT_OF(parents); i++)
+        MPI_Comm_free(&parents[i]);
+}
+
 /* Leaving a message is the program's error, but cancelling a send leads to it in most MPIs. */
 static void leave_messages(MPI_Comm comm)
 {

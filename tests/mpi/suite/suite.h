@@ -39,6 +39,7 @@ void test_messages(void);
 void test_datatypes(void);
 void test_matched_datatypes(void);
 void test_communicators(void);
+void test_overlapping_idups(void);
 void test_unreceived(void);
 void test_collectives(void);
 void test_all_to_all(void);
