@@ -55,11 +55,8 @@ with_nodes() {
         "$here/../support/nodes" "$1" "$script" "${@:2}"
         exit
     fi
-    # The nodes have no agent with which to start each other.
     unset PRTE_MCA_rmaps_default_mapping_policy # it would put every rank on the first node
-    export PRTE_MCA_plm_ssh_agent=$NODES_AGENT PRTE_MCA_plm_ssh_no_tree_spawn=1
-    [ "$OPENMPI_MAJOR" != 4 ] ||
-        export OMPI_MCA_plm_rsh_agent=$NODES_AGENT OMPI_MCA_plm_rsh_no_tree_spawn=1 OMPI_MCA_rtc=^hwloc
+    [ "$OPENMPI_MAJOR" != 4 ] || export OMPI_MCA_rtc=^hwloc
 }
 
 # with_slurm SCENARIO...: starts the scenario again on the login node of a Slurm cluster, unless it is there.
