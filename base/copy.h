@@ -2,6 +2,8 @@
 #ifndef BASE_COPY_H
 #define BASE_COPY_H
 
+#include <stdbool.h>
+#include <stdint.h>
 #include <string.h>
 
 /* From this length on, the C library may copy with string instructions. */
@@ -24,6 +26,12 @@ static inline void copy_bytes(void *to, const void *from, size_t count)
     } else if (count > 0) {
         memcpy(to, from, count);
     }
+}
+
+static inline bool ranges_overlap(const void *one, const void *other, size_t length)
+{
+    uintptr_t distance = (uintptr_t)one - (uintptr_t)other;
+    return distance < length || -distance < length;
 }
 
 /* As tp_host's copy_past_cache(). */

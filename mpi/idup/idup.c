@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const struct idup_route *route;
+static const struct idup_hooks *hooks;
 static struct opal_class stock_communicator;
 
 /* A rank that went on without a copy would leave the others waiting for it. */
@@ -37,8 +37,8 @@ static int compare_comms(const void *one, const void *other)
     return (first > second) - (first < second);
 }
 
-/* The prefixes lie in the range of tags that Open MPI reserves for hcoll, which sends nothing through it.
- * The range's last prefix is left out, because neighbour collectives use it. */
+/* Open MPI reserves the tags 0x8000xxxx to 0xbfffxxxx for hcoll, which sends nothing with them. Neighbour
+ * collectives use the last of those prefixes; the copies take the others in turn. */
 static uint32_t next_tag_prefix(const void *comm)
 {
     enum { PREFIXES = (1 << 14) - 1 };
@@ -83,19 +83,9 @@ const struct idup_copy *idup_as_copy(const void *comm)
     return (const struct idup_copy *)member_at(comm, stock_communicator.object_size);
 }
 
-/* As OBJ_RELEASE. */
-static void release(struct opal_object *object)
-{
-    if (--object->references)
-        return;
-    for (opal_method **destruct = object->class->destructors; *destruct; destruct++)
-        (*destruct)(object);
-    free(object);
-}
-
 static void *copy_of(struct opal_object *original)
 {
-    size_t size = stock_communicator.object_size, local = route->local_comm_offset(original);
+    size_t size = stock_communicator.object_size, local = hooks->local_comm_offset(original);
     struct idup_copy details = {original, next_tag_prefix(original), local};
     struct opal_object *copy = memcpy(require(malloc(size + sizeof details)), original, size);
     memcpy(member_at(copy, size), &details, sizeof details);
@@ -104,23 +94,24 @@ static void *copy_of(struct opal_object *original)
     original->references++;
     if (local)
         *member_at(copy, local) = copy_of(*member_at(original, local));
-    if (route->prepare)
-        route->prepare(copy, details.tag_prefix);
+    if (hooks->prepare)
+        hooks->prepare(copy, details.tag_prefix);
     return copy;
 }
 
 static void destruct_copy(void *copy)
 {
     const struct idup_copy *details = idup_as_copy(copy);
-    if (route->dispose)
-        route->dispose(copy);
+    if (hooks->dispose)
+        hooks->dispose(copy);
     if (details->local_comm_offset)
-        release(*member_at(copy, details->local_comm_offset));
-    release(details->original);
+        opal_release(*member_at(copy, details->local_comm_offset));
+    opal_release(details->original);
 }
 
-/* ---- Hooks. An idup constructs its state, stores its parent there, and then constructs the child. Nothing
- * else of it runs before the call returns, and so in the program's order. ---- */
+/* ---- Replacing the parent. MPI_Comm_idup constructs its state, stores the parent there, and constructs the
+ * child. The child's constructor is our only code that runs inside the call, and so in the same order on
+ * every rank. It puts the copy in the parent's place. ---- */
 
 /* ompi_comm_idup_with_info_context_t, which is in no header. */
 struct idup {
@@ -128,26 +119,26 @@ struct idup {
     void *parent, *child;
 };
 
-static _Thread_local struct idup *lacking_copy;
+static _Thread_local struct idup *starting_idup;
 
 static void construct_idup(void *idup)
 {
-    lacking_copy = idup;
+    starting_idup = idup;
 }
 
 static void construct_communicator(void *comm)
 {
     stock_communicator.construct(comm);
-    if (lacking_copy)
-        lacking_copy->parent = copy_of(lacking_copy->parent);
-    lacking_copy = NULL;
+    if (starting_idup)
+        starting_idup->parent = copy_of(starting_idup->parent);
+    starting_idup = NULL;
 }
 
 static void destruct_idup(void *idup)
 {
-    if (idup != lacking_copy)
-        release(((struct idup *)idup)->parent);
-    lacking_copy = NULL;
+    if (idup != starting_idup)
+        opal_release(((struct idup *)idup)->parent);
+    starting_idup = NULL;
 }
 
 static void set_methods(struct opal_class *class, opal_method *construct, opal_method *destruct)
@@ -157,12 +148,12 @@ static void set_methods(struct opal_class *class, opal_method *construct, opal_m
     class->initialized = 0;
 }
 
-void idup_install(void *idup_class, void *communicator_class, const struct idup_route *new_route)
+void idup_install(void *idup_class, void *communicator_class, const struct idup_hooks *new_hooks)
 {
     const struct opal_class *idups = idup_class;
     if (!idups || idups->object_size != sizeof(struct idup) || idups->construct || idups->destruct)
         return;
-    route = new_route;
+    hooks = new_hooks;
     stock_communicator = *(struct opal_class *)communicator_class;
     set_methods(idup_class, construct_idup, destruct_idup);
     set_methods(communicator_class, construct_communicator, destruct_communicator);

@@ -5,6 +5,7 @@
 
 #include <stdatomic.h>
 #include <stddef.h>
+#include <stdlib.h>
 
 typedef void opal_method(void *object);
 
@@ -23,5 +24,15 @@ struct opal_object {
     const struct opal_class *class;
     atomic_int references;
 };
+
+/* As OBJ_RELEASE. */
+static inline void opal_release(struct opal_object *object)
+{
+    if (--object->references)
+        return;
+    for (opal_method **destruct = object->class->destructors; *destruct; destruct++)
+        (*destruct)(object);
+    free(object);
+}
 
 #endif

@@ -93,7 +93,7 @@ tp_tag_format openmpi_tag_format(const void *caller)
                            .acknowledgement = UINT64_C(1) << 33};
 }
 
-void openmpi_install_workarounds(const void *caller, const struct domain *domain)
+void openmpi_install_workarounds(const void *caller, struct domain *domain)
 {
     struct mca_component **component = library_symbol(caller, "ompi_mtl_base_selected_component");
     struct mtl **selected = library_symbol(caller, "ompi_mtl");
@@ -112,8 +112,7 @@ void openmpi_install_workarounds(const void *caller, const struct domain *domain
     }
     separate_idups(mtl, library_symbol(caller, "ompi_comm_idup_with_info_context_t_class"));
 
-    if (is_known(library_symbol(caller, "mca_pml_cm_component"), 2, 1))
-        threads_stop_spinning(domain);
+    threads_prepare(mtl, domain, is_known(library_symbol(caller, "mca_pml_cm_component"), 2, 1));
 
     /* The BTL's own close function calls opal_common_ofi_close(), and then sleeps a second for the sake of
      * another provider. So it is replaced. */

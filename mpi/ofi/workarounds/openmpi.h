@@ -42,7 +42,8 @@ struct mtl {
     int (*irecv)(struct mtl *mtl, void *comm, int rank, int tag, void *convertor, void *request);
     int (*iprobe)(struct mtl *mtl, void *comm, int source, int tag, int *found, void *status);
     int (*imrecv)(struct mtl *mtl, void *convertor, void **message, void *request);
-    void *improbe, *cancel, *add_comm;
+    void *improbe, *cancel;
+    int (*add_comm)(struct mtl *mtl, void *comm);
     int (*del_comm)(struct mtl *mtl, void *comm);
 };
 
@@ -91,8 +92,9 @@ typedef void user_function(void *in, void *inout, int *count, void **type);
     X(ompi_mpi_double_int) X(ompi_mpi_long_int) X(ompi_mpi_short_int) X(ompi_mpi_longdbl_int) \
     X(ompi_mpi_unsigned) X(ompi_mpi_unsigned_long) X(ompi_mpi_unsigned_long_long) X(ompi_mpi_uint32_t) \
     X(ompi_mpi_uint64_t) X(ompi_mpi_op_minloc) X(ompi_mpi_op_replace) X(ompi_mpi_op_no_op) \
-    X(ompi_mpi_info_null) X(ompi_mpi_errors_return) X(ompi_win_t_class) X(opal_convertor_t_class) \
-    X(opal_local_arch) X(mca_pml) X(ompi_mpi_thread_multiple) X(ompi_communicator_t_class)
+    X(ompi_mpi_info_null) X(ompi_mpi_errors_return) X(ompi_win_t_class) \
+    X(opal_local_arch) X(mca_pml) X(opal_uses_threads) X(ompi_communicator_t_class) \
+    X(ompi_instance_count)
 // clang-format on
 
 extern struct openmpi {
@@ -106,8 +108,9 @@ extern struct openmpi {
 /* Lets MPI_Comm_idup overlap other collectives, if the MTL carries all 32 bits of a tag. */
 void separate_idups(struct mtl *mtl, void *idup_class);
 
-/* Makes threads give way to the one that reads the queue of the MTL, whose domain this is. */
-void threads_stop_spinning(const struct domain *domain);
+/* From the time when Open MPI has threads, locks the MTL's domain, and makes them give way to the one that
+ * reads its queue. `known_pml` tells whether the PML has the layout that openmpi_threads.c declares. */
+void threads_prepare(struct mtl *mtl, struct domain *domain, bool known_pml);
 
 /* One put, get or atomic operation on a window. What a kind lacks is zero. */
 struct access {

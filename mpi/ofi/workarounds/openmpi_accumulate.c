@@ -88,8 +88,7 @@ static bool locate_pairs(const struct pair_type *pair, const struct target *targ
             offsets[found++] = (ptrdiff_t)((uintptr_t)piece.iov_base + pair_start - piece_start);
         piece_start += piece.iov_len;
     }
-    ((const struct opal_class *)openmpi.opal_convertor_t_class)->destruct(convertor);
-    free(convertor);
+    opal_release(convertor);
     return true;
 }
 

@@ -91,7 +91,8 @@ void dynamic_window_remove(void *win)
     pthread_mutex_lock(&windows_lock);
     LIST_REMOVE(window, link);
     pthread_mutex_unlock(&windows_lock);
-    if (window->locks)
+    /* MPI_Finalize frees every window that is left, and so that of the locks too. */
+    if (window->locks && *(const int32_t *)openmpi.ompi_instance_count > 0)
         openmpi.PMPI_Win_free(&window->locks_win);
     free(window);
 }

@@ -5,7 +5,8 @@
 
 static struct mtl stock;
 
-/* Throughout 5.0, the local communicator follows the local and the remote group. */
+/* Throughout 5.0, a communicator has three pointers in a row: its local group, its remote group and its local
+ * communicator. Their offset varies with the build, so the first two are searched for. */
 static size_t local_comm_offset(void *comm)
 {
     int is_inter;
@@ -49,11 +50,11 @@ static int irecv(struct mtl *mtl, void *comm, int rank, int tag, void *convertor
 
 void separate_idups(struct mtl *mtl, void *idup_class)
 {
-    static const struct idup_route route = {.local_comm_offset = local_comm_offset};
+    static const struct idup_hooks hooks = {.local_comm_offset = local_comm_offset};
     if (mtl->max_tag != INT32_MAX || mtl->isend == isend)
         return;
     stock = *mtl;
     mtl->isend = isend;
     mtl->irecv = irecv;
-    idup_install(idup_class, openmpi.ompi_communicator_t_class, &route);
+    idup_install(idup_class, openmpi.ompi_communicator_t_class, &hooks);
 }

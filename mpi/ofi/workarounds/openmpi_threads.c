@@ -1,5 +1,6 @@
 /* Under MPI_THREAD_MULTIPLE, the MTL holds a lock while it reads its queue, and threads that find it taken
- * spin. A read that gives up a shared CPU would so hand it to one of them for a whole time slice. */
+ * spin. A read that gives up a shared CPU would so hand it to one of them for a whole time slice.
+ * If it is a session that asks for threads, the MTL takes no lock, and asks the provider for none. */
 #include "openmpi.h"
 
 #include "../domain.h"
@@ -16,7 +17,9 @@ struct pml {
     int (*send)(SEND_PARAMETERS);
 };
 
-static const struct domain *mtl_domain;
+static struct domain *mtl_domain;
+static bool has_threads, replaces_send;
+static int (*stock_add_comm)(struct mtl *mtl, void *comm);
 
 /* The MTL's blocking send spins by itself, whereas a thread that waits for a request sleeps
  * while another polls. */
@@ -36,19 +39,42 @@ static int yield_to_reader(void)
     return 0;
 }
 
-void threads_stop_spinning(const struct domain *domain)
+static void notice_threads(void)
 {
-    if (!*(const bool *)openmpi.ompi_mpi_thread_multiple)
+    if (has_threads || !mtl_domain || !*(const bool *)openmpi.opal_uses_threads)
         return;
-    ((struct pml *)openmpi.mca_pml)->send = isend_and_wait;
-    mtl_domain = domain;
+    has_threads = true;
+    if (!mtl_domain->locks)
+        mtl_domain->locks = true;
+    if (replaces_send)
+        ((struct pml *)openmpi.mca_pml)->send = isend_and_wait;
     openmpi.opal_progress_register(yield_to_reader);
+}
+
+/* A session that asks for threads makes a communicator before they can use it. */
+static int notice_threads_and_add_comm(struct mtl *mtl, void *comm)
+{
+    notice_threads();
+    return stock_add_comm(mtl, comm);
+}
+
+void threads_prepare(struct mtl *mtl, struct domain *domain, bool known_pml)
+{
+    if (mtl->add_comm != notice_threads_and_add_comm) {
+        stock_add_comm = mtl->add_comm;
+        mtl->add_comm = notice_threads_and_add_comm;
+    }
+    mtl_domain = domain;
+    replaces_send = known_pml;
+    notice_threads();
 }
 
 void openmpi_forget_domain(const struct domain *domain)
 {
     if (domain != mtl_domain)
         return;
-    openmpi.opal_progress_unregister(yield_to_reader);
+    if (has_threads)
+        openmpi.opal_progress_unregister(yield_to_reader);
+    has_threads = false;
     mtl_domain = NULL;
 }

@@ -17,7 +17,7 @@ void openmpi_start_btls(const void *caller);
 
 /* Wraps some of Open MPI's function tables, if `caller` is an address in its libfabric MTL. The MTL must
  * have been selected already. Calling again is harmless. */
-void openmpi_install_workarounds(const void *caller, const struct domain *domain);
+void openmpi_install_workarounds(const void *caller, struct domain *domain);
 
 /* How the libfabric MTL fills a tag, if `caller` is an address in it; otherwise all zero. */
 tp_tag_format openmpi_tag_format(const void *caller);

@@ -25,10 +25,11 @@ int segment_open(struct segment *segment, ompi_communicator_t *comm)
            slots = ROWS * slots_per_row(segment);
     segment->is_crowded = MAX(segment->node.size, (int)opal_process_info.num_local_peers + 1) > get_nprocs();
     segment->ring_size = ranks * RING_PER_RANK;
-    segment->failed = node_share_memory(comm, &segment->node,
+    segment->memory = node_share_memory(comm, &segment->node,
                                         counters * sizeof(struct counter) + slots * sizeof(struct slot) +
                                             segment->ring_size);
-    if (segment->failed) {
+    if (segment->memory) {
+        segment->failed = segment->memory;
         segment->finished = segment->failed + 1;
         segment->arrivals = segment->finished + ranks;
         segment->slots = (struct slot *)(segment->failed + counters);
@@ -39,8 +40,8 @@ int segment_open(struct segment *segment, ompi_communicator_t *comm)
 
 void segment_close(struct segment *segment)
 {
-    if (segment->failed && pml_endpoint)
-        tp_free(pml_endpoint, segment->failed);
+    if (segment->memory && pml_endpoint)
+        tp_free(pml_endpoint, segment->memory);
     node_free(&segment->node);
     *segment = (struct segment){0};
 }

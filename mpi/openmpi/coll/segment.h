@@ -15,7 +15,6 @@
 #include <sys/param.h>
 
 enum {
-    CACHE_LINE = 64,
     LINE_PAIR = 2 * CACHE_LINE, /* CPUs fetch lines in pairs */
     ROWS = 64,                  /* and so the most steps by which a rank can run ahead */
     SHORT_PAYLOAD = LINE_PAIR - 2 * sizeof(uint64_t),
@@ -42,7 +41,8 @@ struct segment {
     bool is_crowded; /* the host's ranks outnumber its CPUs */
 
     /* Shared. */
-    struct counter *failed;   /* nonzero once any rank has an error; the start of the mapping */
+    void *memory;
+    struct counter *failed;   /* nonzero once any rank has an error */
     struct counter *finished; /* by index in the node: the last step that the rank has left */
     struct counter *arrivals; /* ROWS rows of node.size, for the steps' own use; they leave them zero */
     struct slot *slots;       /* ROWS rows of slots_per_row() */
@@ -63,7 +63,7 @@ struct segment {
 
 #pragma GCC visibility push(hidden)
 
-/* Collective over the communicator. Returns an MPI error code, and leaves `failed` NULL if the node's ranks
+/* Collective over the communicator. Returns an MPI error code, and leaves `memory` NULL if the node's ranks
  * cannot share memory. segment_close() undoes it either way, and is not collective. */
 int segment_open(struct segment *segment, ompi_communicator_t *comm);
 void segment_close(struct segment *segment);

@@ -102,7 +102,7 @@ static const char *join(coll_module *module, ompi_communicator_t *comm, struct p
     const struct node *node = &module->segment.node;
     size_t ranks = (size_t)ompi_comm_size(comm);
     struct place own = {0};
-    bool has_memory = segment_open(&module->segment, comm) == MPI_SUCCESS && module->segment.failed;
+    bool has_memory = segment_open(&module->segment, comm) == MPI_SUCCESS && module->segment.memory;
     note_sharing(has_memory);
     if (has_memory) {
         module->groups.members = allocate_or_abort((size_t)node->size * sizeof(int));
@@ -181,15 +181,16 @@ static const char *agree(coll_module *module, ompi_communicator_t *comm, bool is
             swap_set_ups(module, &spares[i]);
     OPAL_THREAD_UNLOCK(&spares_lock);
     module->segment.comm = comm;
-    uint64_t common[] = {module->id, ~module->id, ompi_group_count_local_peers(comm->c_local_group) == 1,
-                         is_allowed};
-    int error = CALL_STOCK(module, allreduce, MPI_IN_PLACE, common, 4, MPI_UINT64_T, MPI_BAND, comm);
-    if (!error && common[0] && common[0] == ~common[1])
+    enum { ID, INVERTED_ID, ALONE, ALLOWED, VALUES }; /* the ids are equal if both reductions agree */
+    uint64_t common[VALUES] = {module->id, ~module->id,
+                               ompi_group_count_local_peers(comm->c_local_group) == 1, is_allowed};
+    int error = CALL_STOCK(module, allreduce, MPI_IN_PLACE, common, VALUES, MPI_UINT64_T, MPI_BAND, comm);
+    if (!error && common[ID] && common[ID] == ~common[INVERTED_ID])
         return NULL;
     tear_down(module);
-    if (error || !common[3])
+    if (error || !common[ALLOWED])
         return UNABLE_RANK;
-    return common[2] ? ALONE_ON_NODES : NULL;
+    return common[ALONE] ? ALONE_ON_NODES : NULL;
 }
 
 void coll_retire(coll_module *module)

@@ -17,7 +17,9 @@ int node_find(ompi_communicator_t *comm, struct node *node)
     uint64_t host, *hosts = allocate_or_abort((size_t)ranks * sizeof *hosts);
     crypto_shorthash((unsigned char *)&host, (const unsigned char *)name, strlen(name), key);
     *node = (struct node){0};
-    int error = PMPI_Allgather(&host, 1, MPI_UINT64_T, hosts, 1, MPI_UINT64_T, comm);
+    /* Not MPI_Allgather, which aborts in a barrier that MPI_Finalize makes. */
+    int error = comm->c_coll->coll_allgather(&host, 1, MPI_UINT64_T, hosts, 1, MPI_UINT64_T, comm,
+                                             comm->c_coll->coll_allgather_module);
     size_t count = 1;
     for (int rank = 0; !error && rank < ranks; rank++)
         count += hosts[rank] == host && rank != ompi_comm_rank(comm);

@@ -6,6 +6,8 @@
 
 #pragma GCC visibility push(hidden)
 
+enum { CACHE_LINE = 64 };
+
 struct node {
     int size, index; /* how many ranks, and this one's place among them */
     int *ranks;      /* in rising order; the first is the leader */

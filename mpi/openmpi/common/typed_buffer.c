@@ -28,8 +28,7 @@ static void convert(struct typed_buffer buffer, void *packed, size_t size, bool 
         return;
     if (is_plain_memory(buffer.base, buffer.count, buffer.type)) {
         void *bytes = first_byte(buffer.base, buffer.type);
-        bool overlap = (uintptr_t)bytes - (uintptr_t)packed + size < 2 * size;
-        if (overlap)
+        if (ranges_overlap(bytes, packed, size))
             memmove(packing ? packed : bytes, packing ? bytes : packed, size);
         else
             copy_bytes(packing ? packed : bytes, packing ? bytes : packed, size);

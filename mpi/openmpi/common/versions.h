@@ -22,6 +22,7 @@
 #define CONVERTOR_ON_DEVICE CONVERTOR_CUDA
 #define CONVERTOR_ROUNDS_STRIDES false
 #define PML_MUST_LOAD_CUDA opal_cuda_support
+#define HAS_SESSIONS false
 typedef int32_t modex_size;
 typedef char *info_text;
 
@@ -79,6 +80,7 @@ static inline size_t window_alignment(opal_info_t *info)
 #define CONVERTOR_ON_DEVICE CONVERTOR_ACCELERATOR
 #define CONVERTOR_ROUNDS_STRIDES true
 #define PML_MUST_LOAD_CUDA false
+#define HAS_SESSIONS true
 typedef size_t modex_size;
 typedef const char *info_text;
 

@@ -33,8 +33,7 @@ ALWAYS_INLINE void copy(void *to, const void *from, size_t size)
 /* `to` and `from` may overlap, since a rank may access its own window. */
 ALWAYS_INLINE void copy_payload(void *to, const void *from, size_t size)
 {
-    uintptr_t distance = (uintptr_t)to - (uintptr_t)from;
-    if (size >= COPY_LONG_MINIMUM && distance >= size && -distance >= size)
+    if (size >= COPY_LONG_MINIMUM && !ranges_overlap(to, from, size))
         copy_long(to, from, size);
     else
         copy(to, from, size);

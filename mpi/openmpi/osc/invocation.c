@@ -1,5 +1,5 @@
 /* Serving an invocation. The library's thread may run this code, which therefore calls neither the
- * library nor MPI. */
+ * library nor anything of Open MPI's that communicates. */
 #include "osc.h"
 
 enum { SMALL_SCRATCH = 512 };

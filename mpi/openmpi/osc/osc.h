@@ -21,8 +21,6 @@
 
 #pragma GCC visibility push(hidden)
 
-enum { CACHE_LINE = 64 };
-
 enum access_kind { PUT, GET, ACCUMULATE, GET_ACCUMULATE, COMPARE_SWAP, FIND_REGION };
 
 /* A put, get or accumulation, as the program asked for it. */

@@ -118,12 +118,10 @@ static const char *prepare_open_mpi(void)
         return misfit;
     if (is_fault_tolerant())
         return "communicators cannot be revoked on libtransport: start a job with --with-ft on Open MPI's "
-               "own "
-               "transports";
+               "own transports";
     if (PML_MUST_LOAD_CUDA && !pml_load_cuda())
         return "this CUDA-aware Open MPI has no libmca_common_cuda beside its other libraries: if the job "
-               "uses "
-               "no GPU buffers, set OMPI_MCA_opal_cuda_support=0";
+               "uses no GPU buffers, set OMPI_MCA_opal_cuda_support=0";
     devices_in_use = has_device_support();
     return NULL;
 }
@@ -135,10 +133,12 @@ static mca_pml_base_module_t *open_component(int *priority, bool progress_thread
         pml_report(refusal);
         return NULL;
     }
+    /* A later session may ask for threads. The endpoint's lock costs nothing until a second thread calls. */
+    bool thread_safe = progress_threads || mpi_threads || HAS_SESSIONS;
     tp_options options = {.size = sizeof options,
                           .settings = pml_ptracer_settings(),
-                          .flags = TP_IGNORE_CLOSED | TP_KEEP_ALLOCATIONS |
-                                   (progress_threads || mpi_threads ? TP_THREAD_SAFE : 0U)};
+                          .flags =
+                              TP_IGNORE_CLOSED | TP_KEEP_ALLOCATIONS | (thread_safe ? TP_THREAD_SAFE : 0U)};
     if (tp_open(&options, &pml_endpoint) < 0) {
         pml_report(tp_last_error());
         return NULL;

@@ -30,6 +30,6 @@ static void free_state(void *copy)
 
 void pml_separate_idups(void)
 {
-    static const struct idup_route route = {local_comm_offset, give_state, free_state};
-    idup_install(&ompi_comm_idup_with_info_context_t_class, OBJ_CLASS(ompi_communicator_t), &route);
+    static const struct idup_hooks hooks = {local_comm_offset, give_state, free_state};
+    idup_install(&ompi_comm_idup_with_info_context_t_class, OBJ_CLASS(ompi_communicator_t), &hooks);
 }

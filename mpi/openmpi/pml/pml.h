@@ -135,6 +135,8 @@ extern bool pml_fast_paths;
 
 int pml_requests_open(bool threads);
 void pml_requests_close(void);
+/* Empties that list for good. */
+void pml_fast_paths_end(void);
 
 /* For an operation of the library's that is no MPI request. `run` is called from pml_progress(), in any
  * thread, and must not block. */
@@ -244,7 +246,7 @@ static inline int posted(tp_peer *peer, int status)
 
 /* ---- wait.c ---- */
 
-/* Put our MPI_Wait and MPI_Waitall in place of Open MPI's, and restore Open MPI's. */
+/* Put our MPI_Wait, MPI_Waitall, MPI_Test and MPI_Testany in place of Open MPI's, and restore those. */
 void pml_waits_install(void);
 void pml_waits_remove(void);
 

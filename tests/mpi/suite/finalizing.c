@@ -1,4 +1,5 @@
-/* What MPI_Finalize may find: ranks that are still at work, and communicators that were never freed. */
+/* What MPI_Finalize may find: ranks that are still at work, and communicators and windows that were never
+ * freed. */
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -85,4 +86,20 @@ void test_unfreed_communicator(void)
         CHECK(values[next] == next);
     }
     free(values);
+}
+
+/* Freeing a shared window is one more barrier on its communicator, and each has seen another number of those.
+ */
+void test_unfreed_windows(void)
+{
+    MPI_Win win;
+    MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &win);
+    void *base;
+    MPI_Win_allocate(8, 1, MPI_INFO_NULL, WORLD, &base, &win);
+    MPI_Win_create(base, 8, 1, MPI_INFO_NULL, WORLD, &win);
+    for (int fences = 16; fences < 40; fences++) {
+        MPI_Win_allocate_shared(8, 1, MPI_INFO_NULL, WORLD, &base, &win);
+        for (int i = 0; i < fences; i++)
+            MPI_Win_fence(0, win);
+    }
 }

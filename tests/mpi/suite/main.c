@@ -7,7 +7,7 @@ static const char usage[] =
     "       mpi_suite --sessions-alone     (MPI 4: a job that never calls MPI_Init)\n"
     "Prints \"passed GROUP\" for each group, or ends the job. With no group, runs those marked *.\n"
     "MPI_THREAD_MULTIPLE is asked for if `threads` is among them.\n"
-    "A job can have only one of the last two groups.\n";
+    "A job can have only one of finalized-peer and late-receiver.\n";
 
 static void test_nothing_but_start(void)
 {
@@ -37,6 +37,7 @@ static const struct group {
     {"threads", test_threads, USUAL, "messages, collectives and windows from several threads"},
 #ifdef MPI_SESSION_NULL
     {"sessions", test_sessions, USUAL, "communicators from a session"},
+    {"threaded-session", test_threaded_session, ON_REQUEST, "a session asks for threads after MPI_Init"},
 #endif
     {"spawn", test_spawn, USUAL, "MPI_Comm_spawn"},
     {"accept", test_accept, ON_REQUEST, "writes a port to FILE, and serves a job that connects"},
@@ -68,6 +69,7 @@ static const struct group {
     {"finalized-peer", test_finalized_peer, LAST, "probes and receives that name a finalized rank"},
     {"late-receiver", test_late_receiver, LAST, "the senders finalize 3 s before rank 0 receives"},
     {"unfreed-communicator", test_unfreed_communicator, ON_REQUEST, "MPI_Finalize has to free it"},
+    {"unfreed-windows", test_unfreed_windows, ON_REQUEST, "MPI_Finalize has to free them"},
 };
 
 int rank, ranks, next, previous;

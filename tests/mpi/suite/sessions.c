@@ -1,4 +1,5 @@
 /* MPI 4's sessions, whose communicators are made from groups alone. */
+#include <pthread.h>
 #include <stdio.h>
 
 #include "suite.h"
@@ -87,11 +88,42 @@ static void count_in_a_window(MPI_Group everyone)
     MPI_Comm_free(&comm);
 }
 
+static void *pass_numbers_round(void *comm)
+{
+    for (int number = 0; number < 2000; number++) {
+        MPI_Request requests[2];
+        int received = -1;
+        MPI_Irecv(&received, 1, MPI_INT, (rank + ranks - 1) % ranks, 1, *(MPI_Comm *)comm, &requests[0]);
+        MPI_Isend(&number, 1, MPI_INT, (rank + 1) % ranks, 1, *(MPI_Comm *)comm, &requests[1]);
+        MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+        CHECK(received == number);
+    }
+    return NULL;
+}
+
+static void threads_send_at_once(MPI_Group everyone)
+{
+    MPI_Comm first = from_group(everyone, "first thread"), second = from_group(everyone, "second thread");
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, pass_numbers_round, &second) == 0);
+    pass_numbers_round(&first);
+    pthread_join(thread, NULL);
+    MPI_Comm_free(&first);
+    MPI_Comm_free(&second);
+}
+
 static void in_a_session(void (*test)(MPI_Group everyone))
 {
     MPI_Session session;
     MPI_Group everyone;
-    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
+    MPI_Info info = MPI_INFO_NULL;
+    if (test == threads_send_at_once) {
+        MPI_Info_create(&info);
+        MPI_Info_set(info, "thread_level", "MPI_THREAD_MULTIPLE");
+    }
+    MPI_Session_init(info, MPI_ERRORS_ARE_FATAL, &session);
+    if (info != MPI_INFO_NULL)
+        MPI_Info_free(&info);
     MPI_Group_from_session_pset(session, "mpi://WORLD", &everyone);
     MPI_Group_rank(everyone, &rank);
     MPI_Group_size(everyone, &ranks);
@@ -105,6 +137,11 @@ void test_sessions(void)
     in_a_session(communicators_keep_apart);
 }
 
+void test_threaded_session(void)
+{
+    in_a_session(threads_send_at_once);
+}
+
 static void everything(MPI_Group everyone)
 {
     communicators_keep_apart(everyone);
@@ -112,11 +149,12 @@ static void everything(MPI_Group everyone)
     count_in_a_window(everyone);
 }
 
-/* The second session starts the MPI anew. */
+/* Each session starts the MPI anew. */
 void test_sessions_alone(void)
 {
     in_a_session(everything);
     in_a_session(communicators_keep_apart);
+    in_a_session(threads_send_at_once);
     if (rank == 0)
         puts("passed sessions-alone");
 }

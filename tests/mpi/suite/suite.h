@@ -62,6 +62,7 @@ void test_window_extras(void);
 void test_window_death(void);
 void test_threads(void);
 void test_sessions(void);
+void test_threaded_session(void);
 void test_sessions_alone(void);
 void test_spawn(void);
 void test_accept(void);
@@ -75,6 +76,7 @@ void test_mismatch(void);
 void test_finalized_peer(void);
 void test_late_receiver(void);
 void test_unfreed_communicator(void);
+void test_unfreed_windows(void);
 void run_as_child(MPI_Comm parent);
 
 #endif
