@@ -29,8 +29,8 @@ int bulk_expose(tp_link *base, void *memory, size_t length, bool writable, tp_wi
         if (!shm_port_of(link)->may_use_cma || link->theirs->cma_fails)
             return TP_ERR_UNSUPPORTED;
         key = (struct remote_key){.address = (uintptr_t)memory};
-        link->invited_writes |= writable;
     }
+    link->invited_writes |= writable;
     memcpy(window->bytes, &key, sizeof key);
     *handle = key.buffer && length >= COOPERATIVE_MINIMUM ? link : NULL;
     link->exposed_copies += *handle != NULL;
@@ -44,8 +44,7 @@ void bulk_conceal(tp_link *link, void *handle)
 
 static bool peer_is_writing(const struct shm_link *link)
 {
-    return (link->invited_writes && atomic_load(&link->theirs->cma_writing)) ||
-           cooperative_peer_is_writing(link);
+    return (link->invited_writes && atomic_load(&link->theirs->writing)) || cooperative_peer_is_writing(link);
 }
 
 /* Without the token the peer starts no more writes. But a write that has started cannot be called off, and
@@ -67,17 +66,50 @@ void bulk_close(struct shm_link *link)
 
 /* ---- The side that copies ---- */
 
+/* A peer that has closed the link may have reused its memory. So a write looks for the peer's token first,
+ * between these two calls, and a read looks for it afterwards. */
+static void begin_write(struct shm_link *link)
+{
+    atomic_store(&link->ours->writing, true); /* its fence pairs with the one in bulk_close() */
+}
+
+static void end_write(struct shm_link *link)
+{
+    atomic_store_explicit(&link->ours->writing, false, memory_order_release);
+}
+
+static bool peer_has_closed(const struct shm_link *link)
+{
+    return atomic_load(&link->theirs->token) == 0;
+}
+
+static int copy_mapped(struct shm_link *link, char *memory, char *theirs, size_t length,
+                       struct remote_key key, bool writes, void *token)
+{
+    struct shared_copy copy = {.to_helper = writes, .helpers = key, .length = length};
+    if (length >= COOPERATIVE_MINIMUM && exports_add(link, memory, length, &copy.owners))
+        return cooperative_copy(link, &copy, memory, theirs, token);
+    link->link.port->host->copy(writes ? theirs : memory, writes ? memory : theirs, length);
+    return TP_OK;
+}
+
 static int copy_exported(struct shm_link *link, char *memory, size_t length, struct remote_key key,
                          bool writes, void *token)
 {
     char *theirs = exports_find_theirs(link, key, length);
     if (!theirs)
         return TP_ERR_ACCESS;
-    struct shared_copy copy = {.to_helper = writes, .helpers = key, .length = length};
-    if (length >= COOPERATIVE_MINIMUM && exports_add(link, memory, length, &copy.owners))
-        return cooperative_copy(link, &copy, memory, theirs, token);
-    link->link.port->host->copy(writes ? theirs : memory, writes ? memory : theirs, length);
-    return TP_OK;
+    if (writes) {
+        begin_write(link);
+        int status = peer_has_closed(link) ? TP_ERR_PEER_CLOSED
+                                           : copy_mapped(link, memory, theirs, length, key, true, token);
+        end_write(link);
+        return status;
+    }
+    int status = copy_mapped(link, memory, theirs, length, key, false, token);
+    atomic_thread_fence(memory_order_acquire);
+    /* TP_PENDING means that the peer was still helping when our half was done. */
+    return status == TP_OK && peer_has_closed(link) ? TP_ERR_PEER_CLOSED : status;
 }
 
 static bool move_bytes(const struct shm_link *link, void *memory, size_t length, uint64_t address,
@@ -107,9 +139,9 @@ static bool cma_read(struct shm_link *link, char *memory, size_t length, uint64_
 
 static bool cma_write(struct shm_link *link, char *memory, size_t length, uint64_t address)
 {
-    atomic_store(&link->ours->cma_writing, true); /* its fence pairs with the one in bulk_close() */
+    begin_write(link);
     bool written = peer_is_there(link) && move_bytes(link, memory, length, address, true);
-    atomic_store_explicit(&link->ours->cma_writing, false, memory_order_release);
+    end_write(link);
     return written;
 }
 

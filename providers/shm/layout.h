@@ -98,7 +98,7 @@ struct channel {
     _Atomic uint64_t attachment;
 
     _Alignas(LINE_PAIR) struct shared_copy copy;
-    _Atomic uint32_t cma_writing; /* this side is writing to the peer's memory */
+    _Atomic uint32_t writing; /* this side is writing to the peer's memory */
 
     _Alignas(LINE_PAIR) struct slot home_ring[HOME_SLOTS];
 };

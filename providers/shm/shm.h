@@ -141,7 +141,7 @@ struct shm_link {
     bool wake_owed, segment_owed;
     struct export *recalls_owed;
 
-    bool invited_writes; /* the peer has had a key to write our memory by cross-memory attach */
+    bool invited_writes; /* the peer has had a key to write our memory */
     uint64_t token, copy_deadline_ns;
     uint64_t pid_trusted_until_ns;
     void *exported, *attached; /* tsearch() trees of struct buffer, by id */

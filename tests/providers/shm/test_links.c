@@ -342,6 +342,26 @@ static void disconnect_waits_for_a_helper_that_writes_our_memory(void)
     assert_true(seconds_now() - start >= 0.29);
 }
 
+static void a_buffer_is_not_copied_after_its_owner_has_closed(void)
+{
+    tp_window window;
+    void *handle;
+    int status;
+    open_star(1);
+    char *ours = allocate(&hub), *theirs = allocate(&spokes[0]);
+    assert_int_equal(provider->expose(to_hub[0], theirs, MIB, true, &window, &handle), TP_OK);
+    assert_int_equal(provider->get(from_hub[0], ours, KIB, &window, &status), TP_OK);
+    provider->conceal(to_hub[0], handle);
+    host_disconnect(to_hub[0]);
+    pattern_fill(theirs, MIB, 2);
+    for (size_t length = KIB; length <= MIB; length *= KIB) {
+        assert_int_equal(provider->get(from_hub[0], ours, length, &window, &status), TP_ERR_PEER_CLOSED);
+        memset(ours, 0, MIB);
+        assert_int_equal(provider->put(from_hub[0], ours, length, &window, &status), TP_ERR_PEER_CLOSED);
+        assert_pattern(theirs, MIB, 2);
+    }
+}
+
 /* ---- Setting up and closing ---- */
 
 static void peers_that_cannot_open_our_files_get_private_segments(void)
@@ -500,6 +520,7 @@ int main(void)
         link_test(a_fixed_kind_of_store_is_used_and_counted),
         link_test(a_stopped_helper_that_only_reads_our_memory_is_left_behind),
         link_test(disconnect_waits_for_a_helper_that_writes_our_memory),
+        link_test(a_buffer_is_not_copied_after_its_owner_has_closed),
         link_test(peers_that_cannot_open_our_files_get_private_segments),
         link_test(a_first_frame_goes_ahead_of_the_ring),
         link_test(the_last_descriptor_is_enough_for_a_link),
