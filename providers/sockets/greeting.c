@@ -78,6 +78,8 @@ static void limit_segments(tp_port *port, unsigned size)
     sockets->segment_limit = size;
     sockets->segment_limit_end_ns =
         port->host->now_ns() + TIMEOUTS_WITH_LIMIT * (port->timeout_ms * TP_MILLISECOND);
+    if (size)
+        tp_timer_by(port, sockets->segment_limit_end_ns);
     for (unsigned i = 0; i < sockets->listener_count; i++)
         socket_set(sockets->listeners[i].watch.fd, IPPROTO_TCP, TCP_MAXSEG, size);
 }
@@ -115,6 +117,8 @@ void greeting_timer(tp_port *port)
     uint64_t now_ns = port->host->now_ns();
     if (sockets->segment_limit && now_ns >= sockets->segment_limit_end_ns)
         limit_segments(port, 0);
+    else if (sockets->segment_limit)
+        tp_timer_by(port, sockets->segment_limit_end_ns);
     if (now_ns >= sockets->next_greeting_check_ns) {
         sockets->next_greeting_check_ns = now_ns + CHECK_INTERVAL;
         for (struct connection *next, *connection = LIST_FIRST(&sockets->greeting); connection;

@@ -449,6 +449,16 @@ static void a_closed_window_is_not_silence(void)
     assert_contains(host_message, "has stopped answering");
 }
 
+static void an_idle_port_lifts_its_limit_on_segments(void)
+{
+    assert_int_equal(host_open(&near), TP_OK);
+    struct sockets *sockets = near.state;
+    sockets->segment_limit = 1200;
+    sockets->segment_limit_end_ns = near.host->now_ns() + 100 * TP_MILLISECOND;
+    provider->timer(&near);
+    POLL_UNTIL(!sockets->segment_limit);
+}
+
 static void accepting_pauses_without_descriptors(void)
 {
     open_both();
@@ -542,6 +552,7 @@ int main(void)
         TEST(input_is_read_after_a_write_error),
         TEST(silence_breaks_idle_and_busy_links),
         TEST(a_closed_window_is_not_silence),
+        TEST(an_idle_port_lifts_its_limit_on_segments),
         TEST(accepting_pauses_without_descriptors),
     };
     pattern_fill(payload, sizeof payload, 1);
