@@ -70,7 +70,7 @@ add_scenario(jobs starts 3)
 add_scenario(jobs lock_all_links_few_pairs)
 add_scenario(jobs small_dev_shm)
 
-foreach(scenario mesh_launchers mesh_misconfigured mesh_slow)
+foreach(scenario mesh_launchers mesh_misconfigured mesh_black_hole mesh_slow)
   add_scenario(tools ${scenario})
 endforeach()
 

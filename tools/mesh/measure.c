@@ -2,8 +2,10 @@
 #include "mesh.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 enum { SMALL = 8, LARGE = 1 << 20, FEWEST_TRIPS = 3 };
+enum { PROBE = 16 << 10 }; /* more than a packet, so that a path which drops full ones fails too */
 enum { ECHO, GOODBYE };
 static const double SECONDS_PER_SIZE = 0.005;
 
@@ -24,7 +26,100 @@ static bool give_up(struct pair *pair, const char *why)
     return false;
 }
 
+static bool time_out(struct pair *pair)
+{
+    tp_cancel(pair->endpoint, pair->peer);
+    return give_up(pair, "no answer in time: look for a firewall, or give a longer --timeout");
+}
+
+static bool add_peer(struct pair *pair, const char *card_text)
+{
+    tp_card card;
+    return (tp_card_parse(card_text, &card) == TP_OK &&
+            tp_peer_add(pair->endpoint, &card, &pair->peer) == TP_OK) ||
+           give_up(pair, tp_last_error());
+}
+
 /* Each operation's context is its peer, so that late completions from pairs that timed out are ignored. */
+static int post_send(const struct pair *pair, size_t size, uint64_t tag)
+{
+    return tp_send(pair->peer, outgoing, size, tag, 0, 0, pair->peer);
+}
+
+static int post_receive(const struct pair *pair)
+{
+    return tp_recv(pair->endpoint, pair->peer, incoming, LARGE, 0, UINT64_MAX, 0, pair->peer);
+}
+
+/* ---- All of a node's pairs at once ---- */
+
+/* One round trip: the leader sends and then receives, and the other node does the reverse. */
+struct probe {
+    struct pair pair;
+    bool leads, pending;
+    int posted; /* of its two operations */
+};
+
+static void advance_probe(struct probe *probe)
+{
+    struct pair *pair = &probe->pair;
+    while (!probe->pending && !pair->error && probe->posted < 2) {
+        bool sends = probe->leads == (probe->posted++ == 0);
+        int status = sends ? post_send(pair, PROBE, ECHO) : post_receive(pair);
+        probe->pending = status == TP_PENDING;
+        if (status != TP_OK && status != TP_PENDING)
+            give_up(pair, tp_last_error());
+    }
+}
+
+/* Returns false if none is pending, or all have been silent for the timeout. */
+static bool await_any_probe(tp_endpoint *endpoint, struct probe *probes, size_t count, double timeout)
+{
+    struct probe *probe = probes, *end = probes + count;
+    while (probe < end && !probe->pending)
+        probe++;
+    tp_completion done;
+    if (probe == end || tp_wait(endpoint, &done, 1, (int)(timeout * 1000)) != 1)
+        return false;
+    for (; probe < end; probe++) {
+        if (!probe->pending || probe->pair.peer != done.context)
+            continue;
+        probe->pending = false;
+        if (done.status != TP_OK)
+            give_up(&probe->pair, done.error);
+        advance_probe(probe);
+    }
+    return true;
+}
+
+json_t *probe_pairs(tp_endpoint *endpoint, const json_t *nodes, size_t place, double timeout)
+{
+    size_t count = json_array_size(nodes);
+    struct probe *probes = calloc(count, sizeof *probes);
+    if (!probes)
+        exit(command_failed("out of memory"));
+    for (size_t other = 0; other < count; other++) {
+        const char *card = member(json_array_get(nodes, other), "card");
+        probes[other] = (struct probe){.pair.endpoint = endpoint, .leads = place < other};
+        if (other != place && *card && add_peer(&probes[other].pair, card))
+            advance_probe(&probes[other]);
+    }
+    while (await_any_probe(endpoint, probes, count, timeout)) {
+    }
+    json_t *errors = json_object();
+    for (size_t other = 0; other < count; other++) {
+        if (probes[other].pending)
+            time_out(&probes[other].pair);
+        if (probes[other].pair.error)
+            json_object_set_new(errors, member(json_array_get(nodes, other), "name"),
+                                probes[other].pair.error);
+    }
+    free(probes);
+    return errors;
+}
+
+/* ---- One pair ---- */
+
 static bool await(struct pair *pair, int posted)
 {
     if (posted != TP_PENDING)
@@ -32,18 +127,17 @@ static bool await(struct pair *pair, int posted)
     while (tp_wait(pair->endpoint, &pair->done, 1, (int)(pair->timeout * 1000)) == 1)
         if (pair->done.context == pair->peer)
             return pair->done.status == TP_OK || give_up(pair, pair->done.error);
-    tp_cancel(pair->endpoint, pair->peer);
-    return give_up(pair, "no answer in time: look for a firewall, or give a longer --timeout");
+    return time_out(pair);
 }
 
 static bool say(struct pair *pair, size_t size, uint64_t tag)
 {
-    return await(pair, tp_send(pair->peer, outgoing, size, tag, 0, 0, pair->peer));
+    return await(pair, post_send(pair, size, tag));
 }
 
 static bool hear(struct pair *pair)
 {
-    return await(pair, tp_recv(pair->endpoint, pair->peer, incoming, LARGE, 0, UINT64_MAX, 0, pair->peer));
+    return await(pair, post_receive(pair));
 }
 
 /* The fastest trip, one way, since whatever else the nodes are doing only ever adds time. */
@@ -63,9 +157,8 @@ static double best_time(struct pair *pair, size_t size)
 json_t *measure_pair(tp_endpoint *endpoint, const char *card_text, bool leads, double timeout)
 {
     struct pair pair = {endpoint, .timeout = timeout};
-    tp_card card;
-    if (tp_card_parse(card_text, &card) != TP_OK || tp_peer_add(endpoint, &card, &pair.peer) != TP_OK)
-        return json_pack("{so}", "error", json_text(tp_last_error()));
+    if (!add_peer(&pair, card_text))
+        return json_pack("{so}", "error", pair.error);
     if (!leads) {
         while (hear(&pair) && pair.done.tag == ECHO && say(&pair, pair.done.length, ECHO))
             continue;

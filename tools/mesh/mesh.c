@@ -128,6 +128,28 @@ static void measure_again(json_t *pair, tp_endpoint *endpoint, const char *card,
         json_object_set_new(pair, "bandwidth_gbs", json_real(bandwidth));
 }
 
+/* This node's pair with each node. One that fails a first round trip gets its "error" at both ends, so that
+ * no round waits for it. */
+static json_t *list_pairs(tp_endpoint *endpoint, const json_t *nodes, size_t place, double timeout)
+{
+    const json_t *own = json_array_get(nodes, place);
+    json_t *errors = own && endpoint ? probe_pairs(endpoint, nodes, place, timeout) : json_object();
+    publish("errors", json_incref(errors));
+    json_t *pairs = json_array();
+    for (size_t other = 0; own && other < json_array_size(nodes); other++) {
+        const json_t *node = json_array_get(nodes, other);
+        json_t *their_errors = fetch((int)figure(node, "rank"), "errors");
+        json_t *error = json_object_get(errors, member(node, "name"));
+        if (!error)
+            error = json_object_get(their_errors, member(own, "name"));
+        json_array_append_new(pairs,
+                              json_pack("{si si sO*}", "from", (int)place, "to", (int)other, "error", error));
+        json_decref(their_errors);
+    }
+    json_decref(errors);
+    return pairs;
+}
+
 /* A round-robin: in round R, node P is paired with node R - P, so no node is in two pairs at once. Returns
  * the results of the pairs that this node led. */
 static json_t *measure_pairs(tp_endpoint *endpoint, const json_t *nodes, double timeout)
@@ -135,16 +157,15 @@ static json_t *measure_pairs(tp_endpoint *endpoint, const json_t *nodes, double 
     size_t count = json_array_size(nodes), place = 0;
     while (place < count && figure(json_array_get(nodes, place), "rank") != store.rank)
         place++;
-    json_t *all = json_array(), *led = json_array();
-    for (size_t other = 0; other < count; other++)
-        json_array_append_new(all, json_pack("{si si}", "from", (int)place, "to", (int)other));
+    json_t *all = list_pairs(endpoint, nodes, place, timeout), *led = json_array();
     double reported = seconds_now();
     for (size_t round = 0; round < PASSES * count; round++) {
         size_t other = (round + count - place) % count;
         json_t *pair = json_array_get(all, other);
         const char *card = member(json_array_get(nodes, other), "card");
-        if (place < count && other != place && endpoint && *card && !*member(pair, "error")) {
-            measure_again(pair, endpoint, card, timeout);
+        if (place < count && other != place && endpoint && *card) {
+            if (!*member(pair, "error"))
+                measure_again(pair, endpoint, card, timeout);
             if (place < other && round < count)
                 json_array_append(led, pair);
         }
