@@ -180,6 +180,19 @@ static void unusual_addresses_count_as_reachable(void **state)
     assert_lacks(doctor("")->out, "only link-local");
 }
 
+static void no_report_is_left_among_those_of_a_job(void **state)
+{
+    (void)state;
+    assert_int_equal(unshare(CLONE_NEWNET), 0);
+    shell("ip link set lo up && ip link add eth0 up type bridge && ip address add 10.1.0.1/24 dev eth0");
+    doctor("TRANSPORT_INTERFACES=eth0 TRANSPORT_REPORT=reports");
+    shell("test ! -e reports");
+    write_file("site", "TRANSPORT_REPORT=reports\n");
+    doctor("TRANSPORT_CONF=site TRANSPORT_INTERFACES=eth0");
+    run(0, "TRANSPORT_CONF=site transportctl verify shm --rules connect");
+    shell("test ! -e reports");
+}
+
 static void faults_in_the_configuration_are_named(void **state)
 {
     (void)state;
@@ -272,6 +285,7 @@ int main(void)
         host_test(adapters_and_their_libraries_are_examined),
         host_test(suspect_interfaces_are_named),
         host_test(unusual_addresses_count_as_reachable),
+        host_test(no_report_is_left_among_those_of_a_job),
         host_test(faults_in_the_configuration_are_named),
         host_test(old_intel_mpi_settings_get_their_equivalent),
         host_test(a_host_that_is_left_with_shm_alone_is_named),

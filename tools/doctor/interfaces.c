@@ -62,7 +62,8 @@ static bool matches_nothing(const char *word, size_t length)
 {
     char only[LINE_SIZE];
     snprintf(only, sizeof only, "TRANSPORT_INTERFACES=%.*s", (int)length, word);
-    const char *settings[] = {only, "TRANSPORT_PROVIDERS=sockets", "TRANSPORT_LOG=error", NULL};
+    const char *settings[] = {only, "TRANSPORT_PROVIDERS=sockets", "TRANSPORT_LOG=error",
+                              "TRANSPORT_REPORT=", NULL};
     tp_endpoint *endpoint;
     if (tp_open(&(tp_options){.size = sizeof(tp_options), .settings = settings}, &endpoint) != TP_OK)
         return strstr(tp_last_error(), "matches no address");

@@ -1,8 +1,6 @@
 /* Whether the MPI on PATH would use libtransport without `transportctl run`. The MPI itself is asked. */
 #include <dlfcn.h>
-#include <fcntl.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "../run/run.h"
@@ -12,28 +10,14 @@ enum { PROBE_TIMEOUT_S = 60 };
 
 static const char no_default[] = "nothing in this environment selects it";
 
-/* What a child prints on both streams while it runs `probe`. */
-static const char *output_of_probe(void (*probe)(const char *path), const char *path)
+/* In a child that is about to load an MPI: has libtransport's log join the output. */
+static void begin_probe(void)
 {
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) != 0)
-        return "";
-    fflush(NULL);
-    pid_t child = fork();
-    if (child == 0) {
-        dup2(ends[1], STDOUT_FILENO);
-        dup2(ends[1], STDERR_FILENO);
-        setenv("TRANSPORT_LOG", "debug", true);
-        alarm(PROBE_TIMEOUT_S);
-        probe(path);
-        fflush(NULL);
-        _exit(0);
-    }
-    close(ends[1]);
-    const char *output = read_and_close(ends[0]);
-    if (child > 0)
-        waitpid(child, NULL, 0);
-    return output;
+    dup2(STDOUT_FILENO, STDERR_FILENO);
+    setenv("TRANSPORT_LOG", "debug", true);
+    /* No report can be written there. An empty value would leave a site file's folder in force. */
+    setenv("TRANSPORT_REPORT", "/dev/null", true);
+    alarm(PROBE_TIMEOUT_S);
 }
 
 /* The rest of the first line that has this text, or NULL. */
@@ -45,9 +29,10 @@ static const char *line_after(const char *output, const char *text)
 
 /* ---- Open MPI ---- */
 
-static void list_components(const char *ompi_info)
+static void list_components(const void *ompi_info)
 {
-    execl(ompi_info, ompi_info, "--parsable", NULL);
+    begin_probe();
+    execl(ompi_info, (const char *)ompi_info, "--parsable", NULL);
 }
 
 static bool has_linked_components(const char *ompi_info)
@@ -73,15 +58,16 @@ static const char *ask_open_mpi(struct job *job)
     if (!chosen_value(job, COMPONENT_PATH) && !chosen_value(job, DEFAULT_COMPONENT_PATH) &&
         !has_linked_components(ompi_info))
         return no_default;
-    const char *output = output_of_probe(list_components, ompi_info), *reason = line_after(output, DECLINED);
+    const char *output = output_of_child(list_components, ompi_info), *reason = line_after(output, DECLINED);
     return strstr(output, SELECTED) ? NULL : reason ? reason : no_default;
 }
 
 /* ---- MPICH and Intel MPI ---- */
 
 /* As a job of one rank, also where doctor itself runs under a launcher. */
-static void start_mpi(const char *launcher)
+static void start_mpi(const void *launcher)
 {
+    begin_probe();
     for (size_t i = 0; environ[i];) {
         const char *name = text_of("%.*s", (int)strcspn(environ[i], "="), environ[i]);
         bool is_launchers =
@@ -90,7 +76,6 @@ static void start_mpi(const char *launcher)
         if (!is_launchers || unsetenv(name) != 0)
             i++;
     }
-    unsetenv("TRANSPORT_REPORT");
     setenv("MPIR_CVAR_DEBUG_SUMMARY", "1", true);
     setenv("I_MPI_DEBUG", "1", true);
     execl(beside(launcher, "mpivars"), "mpivars", NULL);
@@ -107,7 +92,7 @@ static const char *ask_mpich(const struct job *job)
     const char *path = getenv("FI_PROVIDER_PATH");
     if (!path || !strstr(path, "transport/ofi"))
         return no_default;
-    const char *output = output_of_probe(start_mpi, job->launcher_path);
+    const char *output = output_of_child(start_mpi, job->launcher_path);
     const char *provider = line_after(output, "libfabric provider: "), *reason = line_after(output, DECLINED);
     if (provider && starts_with(provider, "transport"))
         return NULL;

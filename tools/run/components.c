@@ -1,14 +1,9 @@
 /* The native route: Open MPI loads our components. */
 #include <dlfcn.h>
-#include <fcntl.h>
 #include <stdio.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "run.h"
-
-enum { SENTENCE_SIZE = 1024 };
 
 static const char how_to_build[] =
     "build libtransport where Open MPI's internal headers are installed (libopenmpi-dev), or with "
@@ -22,35 +17,32 @@ static const char *library_of(const struct job *job)
     return linked_library((char *[]){(char *)beside(job->launcher_path, "ompi_info"), NULL});
 }
 
-static void load_and_ask(const char *library, const char *component, char *sentence)
+struct pairing {
+    const char *library, *component;
+};
+
+static void print_misfit(const void *argument)
 {
-    if (!dlopen(library, RTLD_LAZY | RTLD_GLOBAL))
+    const struct pairing *pairing = argument;
+    /* What the libraries print as they load is no answer. */
+    int answer = dup(STDOUT_FILENO);
+    dup2(STDERR_FILENO, STDOUT_FILENO);
+    if (!dlopen(pairing->library, RTLD_LAZY | RTLD_GLOBAL))
         return;
-    void *module = dlopen(component, RTLD_NOW);
+    void *module = dlopen(pairing->component, RTLD_NOW);
     const char *(*misfit)(void) =
         module ? (const char *(*)(void))dlsym(module, "mca_pml_transport_misfit") : NULL;
     if (!misfit)
-        snprintf(sentence, SENTENCE_SIZE, "the components do not fit %s (%s): %s", library, dlerror(),
-                 how_to_build);
+        dprintf(answer, "the components do not fit %s (%s): %s", pairing->library, dlerror(), how_to_build);
     else if (misfit())
-        snprintf(sentence, SENTENCE_SIZE, "%s", misfit());
+        dprintf(answer, "%s", misfit());
 }
 
 /* NULL if the component fits the library, or if that cannot be told here: each rank checks again. A child
  * asks, because the libraries under libmpi change the environment and signal handlers as they load. */
 static const char *why_it_does_not_fit(const char *library, const char *component)
 {
-    char *sentence = mmap(NULL, SENTENCE_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (sentence == MAP_FAILED)
-        return NULL;
-    pid_t child = fork();
-    if (child == 0) {
-        dup2(open("/dev/null", O_WRONLY), STDOUT_FILENO);
-        load_and_ask(library, component, sentence);
-        _exit(0);
-    }
-    if (child > 0)
-        waitpid(child, NULL, 0);
+    const char *sentence = output_of_child(print_misfit, &(struct pairing){library, component});
     return *sentence ? sentence : NULL;
 }
 

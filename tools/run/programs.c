@@ -1,7 +1,6 @@
 /* Looks at programs and libraries. */
 #include <fcntl.h>
 #include <limits.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +11,7 @@
 
 #include "run.h"
 
-const char *read_and_close(int descriptor)
+static const char *read_and_close(int descriptor)
 {
     FILE *stream = fdopen(descriptor, "r");
     char *output = NULL;
@@ -24,25 +23,38 @@ const char *read_and_close(int descriptor)
     return kept;
 }
 
-const char *output_of(const char *program, const char *argument)
+const char *output_of_child(void (*body)(const void *argument), const void *argument)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
         return "";
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
-    pid_t child;
-    int error = posix_spawnp(&child, program, &actions, NULL,
-                             (char *[]){(char *)program, (char *)argument, NULL}, environ);
-    posix_spawn_file_actions_destroy(&actions);
+    fflush(NULL);
+    pid_t child = fork();
+    if (child == 0) {
+        dup2(ends[1], STDOUT_FILENO);
+        int null = open("/dev/null", O_RDWR);
+        dup2(null, STDIN_FILENO);
+        dup2(null, STDERR_FILENO);
+        body(argument);
+        fflush(NULL);
+        _exit(0);
+    }
     close(ends[1]);
-    const char *kept = read_and_close(ends[0]);
-    if (!error)
+    const char *output = read_and_close(ends[0]);
+    if (child > 0)
         waitpid(child, NULL, 0);
-    return kept;
+    return output;
+}
+
+static void execute(const void *command)
+{
+    char *const *words = command;
+    execvp(words[0], words);
+}
+
+const char *output_of(const char *program, const char *argument)
+{
+    return output_of_child(execute, (const char *[]){program, argument, NULL});
 }
 
 static bool is_program(const char *path)

@@ -138,8 +138,8 @@ int print_site_default(const struct job *job, enum format format);
 
 /* ---- programs.c ---- */
 
-/* All that a descriptor has to read. */
-const char *read_and_close(int descriptor);
+/* What a forked child prints on stdout while it runs `body`. Its stdin and stderr are /dev/null. */
+const char *output_of_child(void (*body)(const void *argument), const void *argument);
 
 /* What a program prints on stdout; "" if it cannot be run. */
 const char *output_of(const char *program, const char *argument);

@@ -62,10 +62,9 @@ static void crossed(struct side *side)
 
 static void two_endpoints(struct side *side)
 {
-    tp_endpoint *second;
+    tp_endpoint *second = new_endpoint(side, 0, NULL);
     tp_peer *peers[2];
     tp_completion completion = {0};
-    EXPECT(side, TP_OK, tp_open(NULL, &second));
     for (int rank = 0; rank < 2; rank++) {
         EXPECT(side, TP_OK, tp_peer_add(second, &side->stage->ranks[rank].card, &peers[rank]));
         EXPECT(side, TP_PENDING, tp_send(peers[rank], NULL, 0, 1, 0, TP_DELIVERED, NULL));

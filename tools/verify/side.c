@@ -226,14 +226,23 @@ uint64_t hear(struct side *side, tp_peer *peer)
     return value;
 }
 
+tp_endpoint *new_endpoint(struct side *side, unsigned flags, const char *setting)
+{
+    /* A rule's traffic does not belong in a job's report. */
+    const char *settings[4] = {"TRANSPORT_REPORT="}, **next = settings + 1;
+    if (side->rule->without_thread)
+        *next++ = "TRANSPORT_PROGRESS=off";
+    *next = setting;
+    tp_options options = {.size = sizeof options, .flags = flags, .settings = settings};
+    tp_endpoint *endpoint;
+    EXPECT(side, TP_OK, tp_open(&options, &endpoint));
+    return endpoint;
+}
+
 void open_endpoint(struct side *side, const char *setting)
 {
-    const char *with_thread[] = {setting, NULL},
-               *without_thread[] = {"TRANSPORT_PROGRESS=off", setting, NULL};
-    const char *const *settings = side->rule->without_thread ? without_thread : with_thread;
     unsigned flags = side->rule->endpoint_flags | (side->rank ? 0 : side->rule->first_rank_flags);
-    tp_options options = {.size = sizeof options, .flags = flags, .settings = settings};
-    EXPECT(side, TP_OK, tp_open(&options, &side->endpoint));
+    side->endpoint = new_endpoint(side, flags, setting);
     side->state->card = *tp_endpoint_card(side->endpoint);
     meet_idle(side);
 }

@@ -11,13 +11,14 @@
 
 enum { MOST_EVENTS = 256 };
 
-/* An operation, and its context. */
+/* A posted operation. Its address is the context that its completion carries. */
 struct op {
     const char *call;
     bool pending;
     tp_completion result;
 };
 
+/* One rank of a rule under way. */
 struct side {
     const struct plan *plan;
     const struct rule *rule;
@@ -41,6 +42,7 @@ struct side {
 
 _Noreturn void fail(struct side *side, enum symptom symptom, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+/* Says what the rule is trying, for a later verdict to quote. */
 void set_scene(struct side *side, const char *format, ...) __attribute__((format(printf, 2, 3)));
 void require_equal(struct side *side, uint64_t actual, uint64_t wanted, const char *what);
 
@@ -50,6 +52,7 @@ void require_equal(struct side *side, uint64_t actual, uint64_t wanted, const ch
 
 /* ---- Library calls, made so that the watchdog can name one that does not return ---- */
 
+/* Rules use these through the macros below. */
 void enter_call(struct side *side, const char *call);
 int leave_call(struct side *side, int status);
 void require_status(struct side *side, int status, int wanted, const char *call, const char *sentence);
@@ -79,10 +82,13 @@ void deliver(struct side *side, const tp_completion *completion);
 int advance(struct side *side, int timeout_ms);
 /* Keeps the endpoint moving for this long. */
 void linger(struct side *side, int milliseconds);
+/* Waits for the operation to end, with any status. */
 void await_end(struct side *side, struct op *op);
 void await_status(struct side *side, struct op *op, int wanted);
+/* These two require TP_OK. */
 void await(struct side *side, struct op *op);
 void await_all(struct side *side, struct op *ops, size_t count);
+/* The next completion in `events`. */
 tp_completion await_event(struct side *side);
 /* Probes until a message is there. With TP_CLAIM, `claimed` receives it. */
 tp_completion await_probe(struct side *side, tp_peer *peer, uint64_t tag, uint64_t ignore, unsigned flags,
@@ -94,25 +100,28 @@ tp_completion await_probe(struct side *side, tp_peer *peer, uint64_t tag, uint64
 void meet(struct side *side);
 /* The same, without entering the library. */
 void meet_idle(struct side *side);
-/* Sends a peer one number, under a tag that rules leave alone. */
+/* Send and receive one number, under a tag that no rule uses. */
 void tell(struct side *side, tp_peer *peer, uint64_t value);
 uint64_t hear(struct side *side, tp_peer *peer);
 
 /* ---- Endpoints ---- */
 
-/* Opens an endpoint with one more setting (or NULL), and meets the other ranks. */
+/* `setting` is one more NAME=VALUE, or NULL. */
+tp_endpoint *new_endpoint(struct side *side, unsigned flags, const char *setting);
+/* Opens the rank's own endpoint, publishes its card, and meets the other ranks. */
 void open_endpoint(struct side *side, const char *setting);
+/* Adds that rank as a peer. */
 tp_peer *add_rank(struct side *side, int rank);
 /* Adds every rank and connects to it. */
 void connect_ranks(struct side *side);
 tp_peer_info query(struct side *side, tp_peer *peer);
-/* Requires that each of the endpoint's links is the provider's that is being verified. */
+/* Requires that all of the endpoint's links use the provider under test. */
 void require_routes(struct side *side, tp_endpoint *endpoint);
 void close_endpoint(struct side *side);
 
 /* ---- Test data ---- */
 
-/* The count to use at the plan's scale. */
+/* `count`, or fewer in a small run. */
 size_t scaled(const struct side *side, size_t count);
 uint64_t next_random(uint64_t *state);
 size_t random_below(struct side *side, size_t bound);
@@ -124,12 +133,12 @@ void *filled(struct side *side, size_t length, uint64_t seed);
 void require_filled(struct side *side, const void *bytes, size_t length, uint64_t seed);
 void require_all(struct side *side, const void *bytes, size_t length, unsigned char value);
 
-/* Sends the bytes of `seed`, under that tag, and waits. */
+/* Sends what fill() makes of `seed`, with `seed` as the tag, and waits. */
 void send_filled(struct side *side, tp_peer *peer, size_t length, uint64_t seed, unsigned flags);
 /* Receives and checks such a message. */
 tp_completion receive_filled(struct side *side, tp_peer *peer, size_t length, uint64_t seed);
 
-/* More sends than any link holds, for a peer that is not polling. They are too short to need its leave. */
+/* More sends than any link holds, for a peer that is not polling. Each is short enough to be eager. */
 struct flood {
     struct op *sends;
     size_t count;
