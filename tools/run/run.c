@@ -25,7 +25,8 @@ static const char usage[] =
     "              file. It serves every MPI, unless one is named\n"
     "  --mpi MPI   openmpi4, openmpi5, mpich or intel, where that cannot be told from the command;\n"
     "              LAUNCHER may then be any program, and with --print may be left out\n"
-    "  --libfabric use the libfabric provider for Open MPI 5, even where the native components fit,\n"
+    "  --libfabric\n"
+    "              use the libfabric provider for Open MPI 5, even where the native components fit,\n"
     "              and even on one node\n\n"
     "Example: transportctl run -- mpirun -n 2 ./app\n";
 
