@@ -14,7 +14,7 @@ add_executable(transportctl
   report/html.c report/jobs.c report/read.c report/report.c report/sum.c report/tables.c
   status/gather.c status/status.c status/waits.c
   run/choices.c run/components.c run/conflicts.c run/forward.c run/hosts.c run/libfabric.c run/programs.c run/recognise.c run/run.c
-  run/print.c run/settings.c run/site_default.c run/text.c ../mpi/selection/choice.c
+  run/options.c run/print.c run/settings.c run/site_default.c run/text.c ../mpi/selection/choice.c
   mesh/judge.c mesh/measure.c mesh/mesh.c mesh/pmi.c
   verify/verify.c verify/trial.c verify/side.c verify/data.c verify/rules_link.c verify/rules_sizes.c
   verify/rules_sends.c verify/rules_matching.c verify/rules_model.c verify/rules_waiting.c

@@ -1,9 +1,13 @@
 /* Gathers the values that the user and the site have given to variables and to MCA parameters. */
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include "../commands.h"
 #include "run.h"
 
 #define MCA_PREFIX "OMPI_MCA_"
@@ -41,32 +45,39 @@ static void read_assignment(const struct source *source, const char *word)
         add(source, text_of("%.*s", (int)(equals - word), word), equals + 1);
 }
 
-static bool is_one_of(const char *word, const char *options)
-{
-    return word[0] == '-' && list_has(options, ' ', word + (word[1] == '-' ? 2 : 1));
-}
-
-static void read_words(const struct source *source, char **words)
+static void read_option(const struct source *source, const struct launcher_option *option)
 {
     struct job *job = source->job;
-    for (char **word = words; *word; word++) {
-        bool has_pair = word[1] && word[2];
-        job->limits_environment |= is_one_of(*word, "genvnone envnone genvlist envlist genvexcl envexcl");
-        if (has_pair && is_one_of(*word, "mca gmca omca gomca")) {
-            add(source, text_of(MCA_PREFIX "%s", word[1]), word[2]);
-        } else if (has_pair && is_one_of(*word, "genv env") && !strchr(word[1], '=')) {
-            add(source, word[1], word[2]);
-        } else if (word[1] && is_option(*word, "x")) {
-            job->has_x_option = true;
-            if (source->has_parameters)
-                job->file_x_options = list_with(job->file_x_options, ';', word[1]);
-        } else if (starts_with(*word, "--export=") || (word[1] && is_option(*word, "export"))) {
-            char *rest = text_of("%s", strchr(*word, '=') ? strchr(*word, '=') + 1 : word[1]);
-            while (rest)
-                read_assignment(source, strsep(&rest, ","));
-        } else {
-            read_assignment(source, *word);
-        }
+    char **words = option->words;
+    job->limits_environment |= is_option(words[0], "genvnone envnone genvlist envlist genvexcl envexcl");
+    if (!option->value)
+        return;
+    if (option->value_count == 2 && is_option(words[0], "mca gmca omca gomca")) {
+        add(source, text_of(MCA_PREFIX "%s", words[1]), option->value);
+    } else if (option->value_count == 2 && is_option(words[0], "genv env")) {
+        add(source, words[1], option->value);
+    } else if (is_option(words[0], "x")) {
+        job->has_x_option = true;
+        if (source->has_parameters)
+            job->file_x_options = list_with(job->file_x_options, ';', option->value);
+        read_assignment(source, option->value);
+    } else if (is_option(words[0], "export")) {
+        for (char *rest = text_of("%s", option->value); rest;)
+            read_assignment(source, strsep(&rest, ","));
+    } else {
+        read_assignment(source, option->value);
+    }
+}
+
+/* Besides the launcher's options, env(1) may set variables, as in: mpirun env NAME=VALUE ./app */
+static void read_command(const struct source *source, char **words, const struct launcher_option *options)
+{
+    for (; options; options = options->next)
+        read_option(source, options);
+    for (bool after_env = false; *words; words++) {
+        if (after_env)
+            read_assignment(source, *words);
+        after_env = strcmp(basename(*words), "env") == 0 || (after_env && strchr(*words, '='));
     }
 }
 
@@ -86,20 +97,64 @@ static void read_line(const struct source *source, char *line)
     char **words = keep_until_exit(calloc(length + 1, sizeof *words)), **next = words;
     while ((*next = strtok_r(line, " \t\"'", &line)))
         next++;
-    read_words(source, words);
+    enum launcher launcher = source->job->launcher;
+    if (!source->has_parameters) {
+        read_command(source, words, parse_options(launcher, words));
+        return;
+    }
+    for (; *words; words++) { /* no program ends the options here */
+        struct launcher_option option = option_at(launcher, words);
+        if (**words == '-')
+            read_option(source, &option);
+    }
 }
 
-/* A file that cannot be read is for the launcher to report. */
-static void read_file(struct job *job, const char *path, enum origin origin, bool has_parameters)
+static mode_t type_of_file(const char *path)
 {
-    FILE *file = fopen(path, "re");
+    struct stat status;
+    return stat(path, &status) == 0 ? status.st_mode & S_IFMT : 0;
+}
+
+/* Reading anything but a regular file could leave nothing for the launcher. A file that cannot be read is for
+ * the launcher to report. */
+static void read_file(const struct source *source, const char *path)
+{
+    FILE *file = type_of_file(path) == S_IFREG ? fopen(path, "re") : NULL;
     if (!file)
         return;
     char *line = NULL;
     for (size_t size = 0; getline(&line, &size, file) > 0;)
-        read_line(&(struct source){job, path, origin, has_parameters}, line);
+        read_line(source, line);
     free(line);
     fclose(file);
+}
+
+/* Moves a pipe's contents to a memory file that the launcher inherits, and returns the path of that. */
+static char *copy_pipe(const char *path)
+{
+    char bytes[BUFSIZ];
+    int from = open(path, O_RDONLY | O_CLOEXEC), to = memfd_create("app-file", 0);
+    ssize_t count = -1;
+    while (from >= 0 && to >= 0 && (count = read(from, bytes, sizeof bytes)) > 0 &&
+           write(to, bytes, (size_t)count) == count) {
+    }
+    if (count != 0)
+        exit(command_failed("cannot copy %s: %m", path));
+    close(from);
+    return text_of("/dev/fd/%d", to);
+}
+
+static void read_app_file(struct job *job, struct launcher_option *option)
+{
+    struct source source = {job, option->value, ARGUMENT, false};
+    if (!job->prints && job->launcher != LAUNCHER_UNKNOWN && type_of_file(option->value) == S_IFIFO)
+        set_option_value(option, copy_pipe(option->value));
+    read_file(&source, option->value);
+}
+
+static void read_parameter_file(struct job *job, const char *path, enum origin origin)
+{
+    read_file(&(struct source){job, path, origin, true}, path);
 }
 
 /* The first file in the list wins. */
@@ -107,8 +162,8 @@ static void read_parameter_files(struct job *job, const char *list, enum origin 
 {
     char *paths = text_of("%s", list);
     for (char *comma; (comma = strrchr(paths, ',')); *comma = '\0')
-        read_file(job, comma + 1, origin, true);
-    read_file(job, paths, origin, true);
+        read_parameter_file(job, comma + 1, origin);
+    read_parameter_file(job, paths, origin);
 }
 
 static bool has_site_file(const char *folder)
@@ -154,7 +209,7 @@ static void read_open_mpi_files(struct job *job)
         end = &(*end)->next;
     *end = job->choices;
     job->choices = stronger;
-    read_file(job, text_of("%s/openmpi-mca-params-override.conf", site), ARGUMENT, true);
+    read_parameter_file(job, text_of("%s/openmpi-mca-params-override.conf", site), ARGUMENT);
 }
 
 static bool is_set_to_other_than(const char *name, const char *value)
@@ -169,13 +224,13 @@ void read_choices(struct job *job)
         read_assignment(&(struct source){job, "the environment", ENVIRONMENT, false}, *variable);
     job->limits_environment =
         is_set_to_other_than("HYDRA_ENV", "all") || is_set_to_other_than("I_MPI_HYDRA_ENV", "all");
-    for (char **word = job->command; *word && word[1]; word++) {
-        if (is_one_of(*word, "app configfile"))
-            read_file(job, word[1], ARGUMENT, false);
-        else if (is_option(*word, "tune"))
-            read_parameter_files(job, word[1], ARGUMENT);
+    for (struct launcher_option *option = job->options; option; option = option->next) {
+        if (option->value && is_option(option->words[0], "app configfile"))
+            read_app_file(job, option);
+        else if (option->value && is_option(option->words[0], "tune"))
+            read_parameter_files(job, option->value, ARGUMENT);
     }
-    read_words(&(struct source){job, "the command", ARGUMENT, false}, job->command);
+    read_command(&(struct source){job, "the command", ARGUMENT, false}, job->command, job->options);
     if (job->mpi != MPICH && job->mpi != INTEL_MPI)
         read_open_mpi_files(job);
 }

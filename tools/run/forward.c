@@ -55,7 +55,7 @@ static char *with_names(const char *list, char separator, const struct variable 
 static void forward_through_orte(struct job *job, const struct variable *needed, struct variable **variables)
 {
     static const char list[] = "OMPI_MCA_mca_base_env_list";
-    if (job->has_x_option && job->launcher == ORTE && !job->prints && !find_option(job->command, "app")) {
+    if (job->has_x_option && job->launcher == ORTE && !job->prints && !has_option(job, "app")) {
         job->command = with_options(job->command, "-x", needed, true);
     } else if (job->has_x_option) {
         set_variable(variables, "OMPI_MCA_mca_base_env_list_internal",
@@ -64,9 +64,9 @@ static void forward_through_orte(struct job *job, const struct variable *needed,
         const char *delimiter = chosen_value(job, "OMPI_MCA_mca_base_env_list_delimiter");
         char *names =
             with_names(chosen_value(job, list), *(delimiter && *delimiter ? delimiter : ";"), needed);
-        for (char **word = job->command; *word && word[1]; word++)
-            if (strcmp(*word, "mca_base_env_list") == 0)
-                word[1] = names;
+        for (struct launcher_option *option = job->options; option; option = option->next)
+            if (option->value_count == 2 && strcmp(option->words[1], "mca_base_env_list") == 0)
+                set_option_value(option, names);
         set_variable(variables, list, names);
     }
 }
@@ -102,14 +102,11 @@ static const char *slurm_export_variable(void)
 }
 
 /* `exported` is the list that applies unless the command has one, or NULL. */
-static int check_srun_exports(char **command, const char *exported)
+static int check_srun_exports(const struct job *job, const char *exported)
 {
-    for (char **word = command; *word; word++) {
-        if (starts_with(*word, "--export="))
-            exported = strchr(*word, '=') + 1;
-        else if (is_option(*word, "export"))
-            exported = word[1];
-    }
+    for (const struct launcher_option *option = job->options; option; option = option->next)
+        if (is_option(option->words[0], "export"))
+            exported = option->value;
     if (exported && !exports_all(exported))
         return command_failed(
             "srun would export only \"%s\", so the ranks would not use libtransport: give it --export=ALL",
@@ -131,7 +128,7 @@ int forward(struct job *job, struct variable **variables)
     if (job->launcher == SRUN && job->prints)
         make_srun_export_all(variables);
     if (job->launcher == SRUN)
-        return check_srun_exports(job->command, job->prints ? NULL : getenv(slurm_export_variable()));
+        return check_srun_exports(job, job->prints ? NULL : getenv(slurm_export_variable()));
     const struct variable *needed = needed_by_ranks(*variables);
     if (job->prints || job->launcher == LAUNCHER_UNKNOWN)
         make_srun_export_all(variables);

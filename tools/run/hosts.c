@@ -14,7 +14,7 @@ static bool may_name_hosts(const char *text)
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
         if (strcasestr(text, parts[i]))
             return true;
-    return is_option(text, "H") || is_option(text, "app") || is_option(text, "tune");
+    return is_option(text, "H app tune");
 }
 
 static bool is_any_text(const char *text)
@@ -73,9 +73,10 @@ bool stays_on_one_node(const struct job *job)
 {
     if (job->launcher != PRRTE || job->prints || batch_system_gives_hosts())
         return false;
-    for (char **word = job->command + 1; *word; word++)
-        if (may_name_hosts(*word))
-            return false;
+    for (const struct launcher_option *option = job->options; option; option = option->next)
+        for (size_t i = 0; i <= option->value_count; i++)
+            if (may_name_hosts(option->words[i]))
+                return false;
     for (const struct choice *choice = job->choices; choice; choice = choice->next)
         if (strstr(choice->name, "_MCA_") && (may_name_hosts(choice->name) || may_name_hosts(choice->value)))
             return false;

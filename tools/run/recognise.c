@@ -65,14 +65,12 @@ static int mpi_of_launcher(const struct job *job, const char *version, enum mpi 
     return EXIT_GOOD;
 }
 
-/* Only what is named like a launcher is asked for its version: anything else might just run. */
-static bool is_named_like_launcher(const char *path)
+/* Whole names, since a job script may well be called mpirun_job.sh or mpiexec.sh. */
+static bool has_launcher_name(const char *path)
 {
-    static const char *const starts[] = {"mpirun", "mpiexec", "orterun", "prterun", "srun"};
-    for (size_t i = 0; i < sizeof starts / sizeof *starts; i++)
-        if (starts_with(basename(path), starts[i]))
-            return true;
-    return false;
+    return list_has("mpirun mpirun.openmpi mpirun.mpich mpiexec mpiexec.openmpi mpiexec.mpich mpiexec.hydra "
+                    "orterun prterun srun",
+                    ' ', basename(path));
 }
 
 enum launcher launcher_of(const char *version)
@@ -89,10 +87,24 @@ enum launcher launcher_of(const char *version)
     return starts_with(version, "slurm") ? SRUN : LAUNCHER_UNKNOWN;
 }
 
-static int refuse_unreachable_jobs(char **command, const char *libraries)
+/* Only a launcher is asked for its version: anything else would just run. Nor is srun, which reads its
+ * cluster's configuration first. Returns what it printed. */
+static const char *identify_launcher(struct job *job)
 {
-    const char *name = basename(command[0]);
-    if (strcmp(name, "prun") == 0 || find_option(command, "dvm") || find_option(command, "hnp"))
+    if (strcmp(basename(job->launcher_path), "srun") == 0) {
+        job->launcher = SRUN;
+        return "";
+    }
+    bool named = has_launcher_name(job->command[0]) || has_launcher_name(job->launcher_path);
+    const char *version = named ? output_of(job->command[0], "--version") : "";
+    job->launcher = launcher_of(version);
+    return version;
+}
+
+static int refuse_unreachable_jobs(const struct job *job, const char *libraries)
+{
+    const char *name = basename(job->command[0]);
+    if (strcmp(name, "prun") == 0 || has_option(job, "dvm hnp"))
         return command_failed(
             "a job sent to running daemons gets their settings, not ours: start the daemons with "
             "`transportctl run --mpi openmpi5 -- prte ...`, and submit without `transportctl run`");
@@ -113,6 +125,20 @@ static bool can_start(enum launcher launcher, enum mpi mpi)
 static bool is_started_by_launcher(void)
 {
     return getenv("SLURM_STEP_ID") || getenv("PMIX_RANK") || getenv("PMI_RANK");
+}
+
+/* A wrapper either has the launcher among its arguments, or is taken to pass its own options on to one. */
+static struct launcher_option *find_options(const struct job *job)
+{
+    char **command = job->command;
+    if (job->launcher != LAUNCHER_UNKNOWN)
+        return parse_options(job->launcher, command + 1);
+    if (linked_library((char *[]){command[0], NULL}))
+        return NULL;
+    for (char **word = command + 1; *word; word++)
+        if (has_launcher_name(*word))
+            return parse_options(strcmp(basename(*word), "srun") == 0 ? SRUN : LAUNCHER_UNKNOWN, word + 1);
+    return is_started_by_launcher() ? NULL : parse_options(LAUNCHER_UNKNOWN, command + 1);
 }
 
 /* Hydra and srun start more than one MPI, so the program's library counts before the launcher. */
@@ -145,18 +171,16 @@ static int settle_mpi(struct job *job, enum mpi of_launcher, enum mpi of_library
 int recognise(struct job *job)
 {
     char **command = job->command;
-    const char *program = job->launcher_path = find_program(command[0]);
-    if (!program)
+    job->launcher_path = find_program(command[0]);
+    if (!job->launcher_path)
         return command_failed("%s: no such program; give the launcher's path, or put it on PATH", command[0]);
-    bool named = is_named_like_launcher(command[0]) || is_named_like_launcher(program);
-    const char *version = named ? output_of(command[0], "--version") : "";
-    /* srun reads its cluster's configuration even to tell its version. */
-    job->launcher = strcmp(basename(program), "srun") == 0 ? SRUN : launcher_of(version);
+    const char *version = identify_launcher(job);
+    job->options = find_options(job);
     const char *libraries = libraries_of_mpi_program(command + (job->launcher != LAUNCHER_UNKNOWN));
     job->library = mpi_library_among(libraries);
 
     enum mpi of_launcher = MPI_UNKNOWN, of_library = MPI_UNKNOWN;
-    int status = refuse_unreachable_jobs(command, libraries);
+    int status = refuse_unreachable_jobs(job, libraries);
     if (status == EXIT_GOOD)
         status = mpi_of_launcher(job, version, &of_launcher);
     if (status == EXIT_GOOD && job->library)

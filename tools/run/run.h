@@ -31,13 +31,22 @@ struct choice {
     struct choice *next;
 };
 
+/* One of a launcher's options, where it stands in a command or in a file's line. */
+struct launcher_option {
+    char **words; /* the option, and then its values */
+    size_t value_count;
+    const char *value; /* the last of those, or what follows the '=' in --NAME=VALUE; or NULL */
+    struct launcher_option *next;
+};
+
 struct job {
     char **command; /* empty under `--print --mpi MPI` alone */
     bool prints;    /* the command is not run, so nothing can be added to it */
     enum mpi mpi;
     enum launcher launcher;
-    const char *launcher_path; /* the command's first word without symbolic links, or NULL */
-    const char *library;       /* the libmpi that the program links, without symbolic links, or NULL */
+    struct launcher_option *options; /* those in the command */
+    const char *launcher_path;       /* the command's first word without symbolic links, or NULL */
+    const char *library;             /* the libmpi that the program links, without symbolic links, or NULL */
 
     struct choice *choices;     /* the one that wins comes first */
     bool has_x_option;          /* Open MPI's -x, in the command or in any file */
@@ -67,15 +76,35 @@ struct change {
 
 /* ---- recognise.c ---- */
 
-/* Finds the launcher and the MPI of a job that has a command. If the MPI is known already, checks it. */
+/* Finds the launcher, its options and the MPI of a job that has a command. If the MPI is known already,
+ * checks it. */
 int recognise(struct job *job);
 
 /* From what a launcher prints for --version. */
 enum launcher launcher_of(const char *version);
 
+/* ---- options.c ---- */
+
+/* Whether a word is one of these options, which have spaces between them. It may have one dash or two, and
+ * may end in =VALUE. */
+bool is_option(const char *word, const char *names);
+
+/* The option that begins at words[0]. */
+struct launcher_option option_at(enum launcher launcher, char **words);
+
+/* The options among the words that follow a launcher: those before the program, at first and after each ":".
+ */
+struct launcher_option *parse_options(enum launcher launcher, char **words);
+
+bool has_option(const struct job *job, const char *names);
+
+/* Replaces `value`, in the command too. */
+void set_option_value(struct launcher_option *option, char *value);
+
 /* ---- choices.c ---- */
 
-/* Reads the environment, the command, the files that it names, and Open MPI's parameter files. */
+/* Reads the environment, the command, the files that it names, and Open MPI's parameter files. If the command
+ * names a pipe as its app file, it gets a copy instead. */
 void read_choices(struct job *job);
 
 /* The value that the job would have without us, or NULL. */
@@ -167,12 +196,6 @@ const char *linked_library(char **command);
 void *keep_until_exit(void *memory);
 
 size_t count_words(char **words);
-
-/* Whether a word is this option, written with one dash or two. */
-bool is_option(const char *word, const char *name);
-
-/* NULL if the command lacks it. */
-char **find_option(char **command, const char *name);
 
 bool starts_with(const char *text, const char *start);
 

@@ -39,18 +39,6 @@ size_t count_words(char **words)
     return count;
 }
 
-bool is_option(const char *word, const char *name)
-{
-    return word[0] == '-' && strcmp(word + (word[1] == '-' ? 2 : 1), name) == 0;
-}
-
-char **find_option(char **command, const char *name)
-{
-    while (*command && !is_option(*command, name))
-        command++;
-    return *command ? command : NULL;
-}
-
 bool starts_with_folder(const char *path, const char *folder)
 {
     return strcspn(path, ":") == strlen(folder) && strncmp(path, folder, strlen(folder)) == 0;
