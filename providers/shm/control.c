@@ -177,6 +177,12 @@ static bool read_message(struct shm_link *link)
     return true;
 }
 
+void control_hold_spare_fd(struct shm_port *port)
+{
+    if (port->spare_fd < 0)
+        port->spare_fd = tp_adopt(port->port, fcntl(port->first_segment->file.fd, F_DUPFD_CLOEXEC, 0));
+}
+
 void control_read(struct shm_link *link)
 {
     struct shm_port *port = shm_port_of(link);
@@ -191,6 +197,5 @@ void control_read(struct shm_link *link)
     }
     setup_finish(link);
     deliver_first_frame(link);
-    if (port->spare_fd < 0)
-        port->spare_fd = host->adopt(fcntl(port->first_segment->file.fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+    control_hold_spare_fd(port);
 }

@@ -60,7 +60,7 @@ static int start_port(struct shm_port *port)
                           tp_limit_remedy(errno));
     port->first_segment = segment_create(port);
     if (port->first_segment)
-        port->spare_fd = host->adopt(fcntl(port->first_segment->file.fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+        control_hold_spare_fd(port);
     if (port->spare_fd < 0)
         return host->fail(base, TP_ERR_SYSTEM, "cannot make shared memory: %m%s", tp_limit_remedy(errno));
     return TP_OK;

@@ -27,7 +27,6 @@ static void fill_channel(struct shm_link *link)
     link->attachment = port->attachments += 2;
     ours->consumed = link->in.received;
     ours->ring_for = RING_FOR_FRAMES;
-    ours->revocations = 0;
     ours->token = link->token;
     ours->token_address = (uintptr_t)&link->token;
     ours->cma_fails = !link->pid || !port->may_use_cma;

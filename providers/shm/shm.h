@@ -248,6 +248,8 @@ void control_wake(struct shm_link *link);
 /* After a failed send: has the timer call control_send_owed() and returns true, unless the peer has gone. */
 bool control_retry_later(struct shm_link *link);
 void control_send_owed(struct shm_link *link);
+/* Opens the port's spare_fd, unless it is open. That stays -1, with errno, if there is no descriptor. */
+void control_hold_spare_fd(struct shm_port *port);
 /* Acts on the messages that have come, and sets peer_gone at the end of the socket. */
 void control_read(struct shm_link *link);
 
@@ -267,7 +269,7 @@ void setup_detach(struct shm_link *link);
 /* Whether the peer has yet to let go of our channel. */
 bool setup_peer_is_attached(const struct shm_link *link);
 
-/* ---- segment.c: memory files ---- */
+/* ---- segment.c: our own segments and their channels ---- */
 
 /* Makes a segment that links share. NULL with errno. */
 struct segment *segment_create(struct shm_port *port);
@@ -282,6 +284,9 @@ void segment_leave(struct shm_link *link);
 void segments_destroy_unused(struct shm_port *port);
 /* The offset of FRAME_SIZE bytes that only this link uses. */
 uint32_t segment_reserve_of(const struct shm_link *link);
+
+/* ---- memory_file.c: naming, opening and mapping memory files ---- */
+
 struct file_name file_name_of(int fd);
 /* Opens a memory file of the peer's, or returns -1. */
 int open_peer_file(const struct shm_link *link, struct file_name name);
