@@ -81,7 +81,7 @@ static void ask_routing_table(const struct ranking *ranking, struct candidate *c
     const tp_host *host = ranking->port->host;
     const union address *far = &candidate->far.address;
     union address near = {0};
-    int fd = host->adopt(tp_move_above_stderr(socket(far->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0)));
+    int fd = tp_adopt(ranking->port, socket(far->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     if (fd < 0)
         return;
     if (connect(fd, &far->any, address_size(far)) != 0)
@@ -259,7 +259,7 @@ bool candidate_find(tp_port *port, const struct interfaces *interfaces, const st
     }
     candidate->tied = index + 1 < ranking.count && are_tied(&list[index], &list[index + 1]);
     if (candidate->tied)
-        list[index].candidate.near->interface->entered = list[index + 1].candidate.near->interface->entered =
+        list[index].candidate.near->interface->in_race = list[index + 1].candidate.near->interface->in_race =
             true;
     return true;
 }

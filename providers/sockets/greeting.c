@@ -12,7 +12,8 @@
 
 /* As on the wire. */
 struct greeting {
-    struct in6_addr address; /* the connecting side's; IPv4 is mapped. A stranger is not told the other's */
+    /* The sender's own, with IPv4 mapped. The accepting side leaves it out, since anyone may connect. */
+    struct in6_addr address;
     uint16_t near_port, far_port, listening_port;
 };
 enum { GREETING_SIZE = offsetof(struct greeting, listening_port) + sizeof(uint16_t) };
@@ -36,7 +37,7 @@ void greeting_send(struct connection *connection)
     struct socket_state state = socket_state(connection);
     unsigned size = MIN(MAX(state.segment_size, GREETING_SIZE), FRAME_SIZE);
     uint64_t start = state.acknowledged + socket_unacknowledged(connection);
-    if (!send_item(connection, PREFIX_GREETING, &greeting, GREETING_SIZE, size))
+    if (!send_own_item(connection, PREFIX_GREETING, &greeting, GREETING_SIZE, size))
         return;
     connection->greeting_due = false;
     connection->greeting_start = start;

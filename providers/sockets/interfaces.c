@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <transport/provider_util.h>
 
 /* ---- One interface ---- */
 
@@ -154,7 +155,7 @@ static int list_addresses(tp_port *port, struct interfaces *interfaces)
                        listing.gateways[0]);
     find_default_route("/proc/net/ipv6_route", "%*s 00 %*s %*s %*s %*s %*s %*s %*s %15s%c",
                        listing.gateways[1]);
-    listing.any_socket = host->adopt(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    listing.any_socket = tp_adopt(port, socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     for (const struct ifaddrs *found = all; found; found = found->ifa_next)
         add_address(&listing, found);
     host->release(listing.any_socket);

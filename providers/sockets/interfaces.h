@@ -17,9 +17,11 @@ struct interface {
     uint32_t speed; /* in Mb/s; 0 if unknown */
     bool has_default_route;
 
-    /* See race.c. */
-    bool entered, measured;
-    unsigned lag, misses;
+    /* What race.c has learnt. */
+    bool in_race;      /* it is tied with another, for the peer that is being connected */
+    bool measured;     /* `slowdown` is known */
+    unsigned slowdown; /* 0 if it was about as fast as the winner; higher for a slower one */
+    unsigned no_shows; /* races in a row in which the peer did not answer on it */
 };
 
 struct local_address {

@@ -9,23 +9,23 @@
 
 /* A race ends when a link has carried LONG_RACE bytes, or SHORT_RACE once SHORT_RACE_AFTER has passed. Both
  * are more than a traffic shaper lets through in a burst. */
-enum { LONG_RACE = 4 << 20, SHORT_RACE = 1 << 20, ITEMS_AT_ONCE = 32, MISSES_MAX = 3 };
+enum { LONG_RACE = 4 << 20, SHORT_RACE = 1 << 20, ITEMS_AT_ONCE = 32, NO_SHOWS_MAX = 3 };
 static const uint64_t SHORT_RACE_AFTER = 50 * TP_MILLISECOND, RACE_TIME_MAX = TP_SECOND;
 
 unsigned race_mark(const struct interface *interface)
 {
-    return interface->misses >= MISSES_MAX ? UINT_MAX : interface->lag;
+    return interface->no_shows >= NO_SHOWS_MAX ? UINT_MAX : interface->slowdown;
 }
 
 /* Counts against the interfaces on which the peer has not answered, so that not every peer waits for them. */
 static void note_absentees(struct interfaces *interfaces, tp_link *const *links, unsigned count)
 {
     for (struct interface *next = interfaces->list; next < interfaces->list + interfaces->count; next++) {
-        next->misses += next->entered;
-        next->entered = false;
+        next->no_shows += next->in_race;
+        next->in_race = false;
     }
     for (unsigned i = 0; i < count; i++)
-        connection_of(links[i])->interface->misses = 0;
+        connection_of(links[i])->interface->no_shows = 0;
 }
 
 /* Keeps the links full, and returns the most that one has carried. */
@@ -36,7 +36,7 @@ static uint64_t feed(tp_link *const *links, unsigned count)
         struct connection *connection = connection_of(links[i]);
         connection->raced = true;
         for (int items = 0; items < ITEMS_AT_ONCE &&
-                            send_item(connection, PREFIX_PADDING, NULL, 0, FRAME_SIZE - PREFIX_SIZE);
+                            send_own_item(connection, PREFIX_PADDING, NULL, 0, FRAME_SIZE - PREFIX_SIZE);
              items++) {
         }
         send_flush(links[i]);
@@ -46,13 +46,13 @@ static uint64_t feed(tp_link *const *links, unsigned count)
     return most;
 }
 
-static void record_result(tp_link *const *links, unsigned count, uint64_t most)
+static void keep_result(tp_link *const *links, unsigned count, uint64_t most)
 {
     for (unsigned i = 0; i < count; i++) {
         struct connection *connection = connection_of(links[i]);
         uint64_t carried = socket_state(connection).acknowledged;
         /* Two thirds of the leader's speed is as good. */
-        connection->interface->lag = (unsigned)(most * 2 / 3 / (carried + 1));
+        connection->interface->slowdown = (unsigned)(most * 2 / 3 / (carried + 1));
         connection->interface->measured = true;
         links[i]->port->host->log(links[i]->port, TP_LOG_DEBUG, "sockets: in a race, %s carried %u KiB",
                                   connection->interface->name, (unsigned)(carried >> 10));
@@ -75,7 +75,7 @@ static bool run(struct sockets *sockets, tp_link *const *links, unsigned count)
     uint64_t most = feed(links, count), elapsed_ns = now_ns - sockets->race_start_ns;
     if (most < (elapsed_ns < SHORT_RACE_AFTER ? LONG_RACE : SHORT_RACE) && elapsed_ns < RACE_TIME_MAX)
         return false;
-    record_result(links, count, most);
+    keep_result(links, count, most);
     sockets->racer = NULL;
     return true;
 }
@@ -93,7 +93,7 @@ int race_links(tp_link *const *links, unsigned count)
         return -1;
     unsigned winner = 0;
     for (unsigned i = 1; i < count; i++) {
-        if (connection_of(links[i])->interface->lag < connection_of(links[winner])->interface->lag)
+        if (connection_of(links[i])->interface->slowdown < connection_of(links[winner])->interface->slowdown)
             winner = i;
     }
     if (send_flush(links[winner]) != TP_OK) /* the host's next frame must find room */

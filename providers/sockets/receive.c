@@ -1,4 +1,4 @@
-/* Reading records, and choosing which links to poll.
+/* Reading the stream, and choosing which links to poll.
  *
  * The few links with recent traffic are active: every poll calls recv() on them, which is quicker than asking
  * epoll first. The others are quiet, and the host is told to ask epoll about them every few polls. */

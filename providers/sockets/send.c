@@ -7,7 +7,7 @@
 
 #include "sockets.h"
 
-enum { DIRECT_RECORD_MAX = 1 << 30, ZERO_COPY_MINIMUM = 512 << 10 };
+enum { DIRECT_ITEM_MAX = 1 << 30, ZERO_COPY_MINIMUM = 512 << 10 };
 
 static bool writable(const struct connection *connection)
 {
@@ -16,7 +16,7 @@ static bool writable(const struct connection *connection)
 
 void send_after_write(struct connection *connection, bool socket_full)
 {
-    if (!connection->listed)
+    if (!connection->awaits_ack)
         silence_watch(connection);
     connection->short_reads = 0;
     receive_activate(connection);
@@ -73,7 +73,7 @@ int send_flush(tp_link *link)
     if (connection->corked) /* setting TCP_NODELAY again sends what MSG_MORE held back */
         socket_set(connection->watch.fd, IPPROTO_TCP, TCP_NODELAY, 1);
     connection->corked = false;
-    if (TP_UNLIKELY(connection->greeting_due) && connection->listed && !out->bytes)
+    if (TP_UNLIKELY(connection->greeting_due) && connection->awaits_ack && !out->bytes)
         greeting_send(connection);
     return out->bytes ? TP_PENDING : TP_OK;
 }
@@ -98,7 +98,8 @@ void send_commit(tp_link *link, size_t length)
     out->end += length;
 }
 
-bool send_item(struct connection *connection, uint32_t prefix, const void *bytes, size_t length, size_t size)
+bool send_own_item(struct connection *connection, uint32_t prefix, const void *bytes, size_t length,
+                   size_t size)
 {
     unsigned char *room = send_reserve(&connection->link, size);
     if (!room)
@@ -113,7 +114,7 @@ bool send_item(struct connection *connection, uint32_t prefix, const void *bytes
 
 bool send_prefix(struct connection *connection, uint32_t prefix)
 {
-    if (!send_item(connection, prefix, NULL, 0, 0))
+    if (!send_own_item(connection, prefix, NULL, 0, 0))
         return false;
     send_flush(&connection->link);
     return true;
@@ -129,7 +130,7 @@ bool send_begin_direct(struct connection *connection, size_t length)
 {
     if (!send_reserve(&connection->link, 0))
         return false;
-    connection->direct_out = MIN(length, DIRECT_RECORD_MAX);
+    connection->direct_out = MIN(length, DIRECT_ITEM_MAX);
     append_prefix(&connection->out, (uint32_t)connection->direct_out | PREFIX_DIRECT);
     return true;
 }
@@ -142,7 +143,7 @@ size_t send_direct_bytes(struct connection *connection, const void *bytes, size_
     return written;
 }
 
-/* Returns whether a direct record is under way. */
+/* Returns whether a direct item is under way. */
 static bool begin_payload(struct connection *connection, size_t length)
 {
     tp_port *port = connection->link.port;

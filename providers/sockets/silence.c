@@ -39,16 +39,16 @@ void silence_watch(struct connection *connection)
     tp_port *port = connection->link.port;
     if (connection->ended)
         return;
-    connection->listed = true;
+    connection->awaits_ack = true;
     TAILQ_INSERT_TAIL(&sockets_of(connection)->unacknowledged, connection, entry);
     tp_timer_within(port, check_interval_ms(port) * TP_MILLISECOND);
 }
 
 void silence_forget(struct connection *connection)
 {
-    if (connection->listed)
+    if (connection->awaits_ack)
         TAILQ_REMOVE(&sockets_of(connection)->unacknowledged, connection, entry);
-    connection->listed = connection->suspect = false;
+    connection->awaits_ack = connection->suspect = false;
     connection->stuck_checks = 0;
 }
 

@@ -1,6 +1,6 @@
 /* The sockets provider: one TCP connection for each link.
  *
- * The stream is a series of records, each after a 4-byte prefix that holds its length. A record is a
+ * The stream is a series of items, each after a 4-byte prefix that holds its length. An item is a
  * frame or, if the prefix has PREFIX_DIRECT, payload from send_direct(). With PREFIX_PADDING or
  * PREFIX_GREETING it is the provider's own: see race.c and greeting.c. The other prefixes stand alone: see
  * zero_copy.c and proxy.c. */
@@ -53,7 +53,7 @@ struct connection {
     tp_link link;
     tp_watch watch;
     struct buffer in, out;
-    size_t direct_in, direct_out; /* what remains of the direct record under way */
+    size_t direct_in, direct_out; /* what remains of the direct item under way */
     tp_chooser chooser;
     struct timing timing;
     uint64_t last_payload_poll; /* the port's count of polls when a payload was last written */
@@ -72,7 +72,7 @@ struct connection {
     /* On the port's `unanswered` list, later its `unacknowledged` list, and at last its `closing` list. */
     TAILQ_ENTRY(connection) entry;
     uint64_t probe_at_ns;  /* 0 unless it is on `unanswered` */
-    bool listed;           /* it is on `unacknowledged` */
+    bool awaits_ack;       /* it is on `unacknowledged` */
     bool suspect;          /* the far host looked silent at the latest check */
     unsigned stuck_checks; /* in a row, that found `acknowledged` unchanged */
     uint64_t acknowledged;
@@ -280,12 +280,13 @@ void *send_reserve(tp_link *link, size_t length);
 void send_commit(tp_link *link, size_t length);
 int send_flush(tp_link *link);
 size_t send_direct(tp_link *link, const void *bytes, size_t length);
-/* Queues the prefix of a direct record of at most `length` bytes, and sets direct_out, if there is room. */
+/* Queues the prefix of a direct item of at most `length` bytes, and sets direct_out, if there is room. */
 bool send_begin_direct(struct connection *connection, size_t length);
-/* Writes bytes of that record, and returns how many. */
+/* Writes bytes of that item, and returns how many. */
 size_t send_direct_bytes(struct connection *connection, const void *bytes, size_t length);
 /* Queues an item of the provider's own, if there is room: `length` bytes, and zeros up to `size`. */
-bool send_item(struct connection *connection, uint32_t prefix, const void *bytes, size_t length, size_t size);
+bool send_own_item(struct connection *connection, uint32_t prefix, const void *bytes, size_t length,
+                   size_t size);
 /* Sends a prefix that stands alone, if there is room. */
 bool send_prefix(struct connection *connection, uint32_t prefix);
 /* Answers a query, if one is owed and there is room. */

@@ -234,7 +234,7 @@ const struct adapter *adapters_choose(tp_port *port, struct adapters *adapters, 
     if (count == 0)
         return NULL;
     if (count > 1) {
-        *claim = port->host->adopt(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+        *claim = tp_adopt(port, socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
         chosen = least_used(*claim, provider, best, count);
     }
     best[chosen]->candidate = false;

@@ -2,7 +2,7 @@
 #ifndef VERBS_ADAPTER_H
 #define VERBS_ADAPTER_H
 
-#include <transport/provider.h>
+#include <transport/provider_util.h>
 
 enum { ADAPTERS_MAX = 256, ADAPTER_NAME_SIZE = 64 };
 

@@ -25,9 +25,10 @@ static bool is_possible(const struct verbs_link *link)
 
 /* ---- The side that owns the memory ---- */
 
-/* Takes the registration over, which may be NULL. */
-static int open_window(struct verbs_link *link, struct registration *registration, tp_window *window,
-                       void **handle)
+/* Writes the remote key by which the peer reaches a registration. Takes that over, and fails if it is NULL.
+ */
+static int export_registration(struct verbs_link *link, struct registration *registration, tp_window *window,
+                               void **handle)
 {
     if (!registration || link_allow_access(link, true) != 0) {
         registration_release(registration);
@@ -50,7 +51,7 @@ int bulk_expose(tp_link *outer, void *memory, size_t length, bool writable, tp_w
     struct registration *registration = cache_find(link->port, memory, length, access, worthwhile);
     if (!registration && worthwhile)
         registration = registration_for_once(link->port, memory, length, access);
-    return open_window(link, registration, window, handle);
+    return export_registration(link, registration, window, handle);
 }
 
 void bulk_conceal(tp_link *outer, void *handle)
@@ -74,7 +75,7 @@ int bulk_grant(tp_link *outer, void *memory, size_t length, unsigned access, tp_
         registration = registration_create(port, memory, length,
                                            (access & TP_REMOTE_READ ? READABLE : 0U) |
                                                (access & TP_REMOTE_WRITE ? WRITABLE : 0U));
-    int status = open_window(link, registration, window, handle);
+    int status = export_registration(link, registration, window, handle);
     if (status == TP_OK && registration->users == 1)
         port->granted_size += length;
     return status;

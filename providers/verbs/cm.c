@@ -92,7 +92,7 @@ static void take_request(struct cm_port *port, struct rdma_cm_id *id, const stru
     }
     struct private_data rejection = {.refusal = (uint8_t)(refusal ? refusal
                                                           : link  ? REFUSAL_RESOURCES
-                                                                  : link_shortage(&port->base))};
+                                                                  : refusal_for_shortage(&port->base))};
     rdma_reject(id, &rejection, sizeof rejection);
     if (link)
         link_destroy(&link->base);

@@ -263,8 +263,8 @@ struct verbs_link *link_create(struct verbs_port *port, size_t size);
 int link_create_outgoing(struct verbs_port *port, size_t size, struct verbs_link **link);
 struct verbs_link *link_find(struct verbs_port *port, uint32_t number);
 struct link_parameters parameters_of(const struct verbs_link *link);
-/* Why link_create() has just failed. */
-enum refusal link_shortage(const struct verbs_port *port);
+/* What to tell a peer after link_create() has failed. */
+enum refusal refusal_for_shortage(const struct verbs_port *port);
 bool parameters_acceptable(const struct link_parameters *parameters);
 /* Whether to take a request that is meant for `identity`. */
 enum refusal check_connect_request(const struct verbs_port *port, const unsigned char *identity,

@@ -91,14 +91,14 @@ struct verbs_link *link_create(struct verbs_port *port, size_t size)
     return link;
 }
 
-/* Links of our own can be closed to make room. */
-enum refusal link_shortage(const struct verbs_port *port)
+/* The shortage may pass if this port has links, since the host closes idle ones. */
+enum refusal refusal_for_shortage(const struct verbs_port *port)
 {
     return port->links ? REFUSAL_BUSY : REFUSAL_RESOURCES;
 }
 
 /* If every rank spent its last queue pairs on connecting, none could accept. */
-static bool connects_enough(const struct verbs_port *port)
+static bool too_many_connecting(const struct verbs_port *port)
 {
     unsigned unconnected = 0;
     for (const struct verbs_link *link = port->links; link && port->links_at_shortage; link = link->hh.next)
@@ -115,10 +115,10 @@ int link_create_outgoing(struct verbs_port *port, size_t size, struct verbs_link
     if (status != TP_OK)
         return status;
     errno = ENOMEM;
-    if (!connects_enough(port) && (*link = link_create(port, size)))
+    if (!too_many_connecting(port) && (*link = link_create(port, size)))
         return TP_OK;
     return outer->host->fail(
-        outer, link_shortage(port) == REFUSAL_BUSY ? TP_RETRY : TP_ERR_SYSTEM,
+        outer, refusal_for_shortage(port) == REFUSAL_BUSY ? TP_RETRY : TP_ERR_SYSTEM,
         "%s: cannot make a queue pair: %s; all of the adapter's users share %d (max_qp), and "
         "each counts against `ulimit -l`",
         port->adapter.name, strerror(errno), port->most_queue_pairs);

@@ -63,9 +63,9 @@ struct ucm_link {
     struct origin far;
     UT_hash_handle by_origin; /* accepted links */
 
-    bool connecting;
-    bool unheard;
-    LIST_ENTRY(ucm_link) outgoing; /* or in `unheard` */
+    bool connecting;            /* we have asked, and may have to retransmit */
+    bool unheard;               /* we have accepted, and no packet has come on it yet */
+    LIST_ENTRY(ucm_link) entry; /* in the port's `connecting` or `unheard` list */
     unsigned char identity[TP_IDENTITY_SIZE];
     uint64_t due_ns, pause_ns;
 };
@@ -90,7 +90,7 @@ struct ucm_port {
     struct handle *handles; /* by address; dropped when no send uses them */
     uint64_t keep_handles_ns;
     struct ucm_link *accepted;
-    LIST_HEAD(, ucm_link) outgoing;
+    LIST_HEAD(, ucm_link) connecting;
     unsigned short random[3];
 };
 
@@ -260,7 +260,7 @@ static void request(struct ucm_port *port, struct ucm_link *link)
 static void stop_connecting(struct ucm_link *link)
 {
     if (link->connecting)
-        LIST_REMOVE(link, outgoing);
+        LIST_REMOVE(link, entry);
     link->connecting = false;
 }
 
@@ -282,7 +282,7 @@ static void accept_request(struct ucm_port *port, const struct datagram *datagra
 {
     struct ucm_link *link = (struct ucm_link *)link_create(&port->base, sizeof *link);
     int error = ENOMEM;
-    enum refusal refusal = link ? REFUSAL_RESOURCES : link_shortage(&port->base);
+    enum refusal refusal = link ? REFUSAL_RESOURCES : refusal_for_shortage(&port->base);
     if (link) {
         assign_local_end(port, link);
         link->far = datagram->from;
@@ -290,7 +290,7 @@ static void accept_request(struct ucm_port *port, const struct datagram *datagra
             HASH_ADD(by_origin, port->accepted, far, sizeof link->far, link);
         if (link->by_origin.tbl) {
             link->unheard = true;
-            LIST_INSERT_HEAD(&port->unheard, link, outgoing);
+            LIST_INSERT_HEAD(&port->unheard, link, entry);
             send_for_link(link, REPLY);
             port->base.outer->host->accepted(&link->base.outer);
             return;
@@ -305,7 +305,7 @@ static void accept_request(struct ucm_port *port, const struct datagram *datagra
 static void stop_awaiting(struct ucm_link *link)
 {
     if (link->unheard)
-        LIST_REMOVE(link, outgoing);
+        LIST_REMOVE(link, entry);
     link->unheard = false;
 }
 
@@ -313,7 +313,7 @@ static unsigned count_unheard(struct ucm_port *port)
 {
     unsigned count = 0;
     for (struct ucm_link *link = LIST_FIRST(&port->unheard), *next; link; link = next) {
-        next = LIST_NEXT(link, outgoing);
+        next = LIST_NEXT(link, entry);
         if (link->base.state != LINK_CONNECTING)
             stop_awaiting(link);
         count += link->unheard;
@@ -413,11 +413,11 @@ static void remove_accepted(struct verbs_link *base)
 static void advance_connects(struct verbs_port *base, uint64_t now)
 {
     struct ucm_port *port = (struct ucm_port *)base;
-    if (port->sends == 0 && LIST_EMPTY(&port->outgoing) && LIST_EMPTY(&base->closing) &&
+    if (port->sends == 0 && LIST_EMPTY(&port->connecting) && LIST_EMPTY(&base->closing) &&
         now >= port->keep_handles_ns)
         drop_handles(port);
-    for (struct ucm_link *link = LIST_FIRST(&port->outgoing), *next; link; link = next) {
-        next = LIST_NEXT(link, outgoing);
+    for (struct ucm_link *link = LIST_FIRST(&port->connecting), *next; link; link = next) {
+        next = LIST_NEXT(link, entry);
         if (link->due_ns <= now)
             advance_connect(port, link);
         if (link->connecting)
@@ -533,7 +533,7 @@ static int ucm_connect(tp_port *outer, const unsigned char *identity, const unsi
     memcpy(link->far.route.address.bytes, route + NUMBER_SIZE, length - NUMBER_SIZE);
     memcpy(link->identity, identity, TP_IDENTITY_SIZE);
     link->connecting = true;
-    LIST_INSERT_HEAD(&port->outgoing, link, outgoing);
+    LIST_INSERT_HEAD(&port->connecting, link, entry);
     link->pause_ns = FIRST_PAUSE_MS * TP_MILLISECOND;
     advance_connect(port, link);
     tp_timer_by(port->base.outer, MAX(link->due_ns, 1));
