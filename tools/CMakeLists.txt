@@ -5,7 +5,7 @@ if(NOT JANSSON_FOUND)
 endif()
 
 add_executable(transportctl
-  transportctl.c output.c
+  transportctl.c output.c survey.c
   info.c
   check.c
   doctor/adapters.c doctor/configuration.c doctor/doctor.c doctor/interfaces.c doctor/intel_mpi.c doctor/mpi.c doctor/process.c

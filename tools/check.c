@@ -1,7 +1,7 @@
 #include <getopt.h>
 
 #include "commands.h"
-#include "output.h"
+#include "survey.h"
 
 static const char usage[] =
     "Usage: transportctl check [--json] FILE...\n\n"
@@ -46,10 +46,10 @@ int command_check(int argc, char **argv)
         return status;
     if (optind == argc)
         return command_misused("name at least one file");
-    json_t *report = report_new();
+    json_t *report = survey_new();
     status = EXIT_GOOD;
     for (int i = optind; i < argc; i++) {
-        int checked = tp_check_file(argv[i], report_fact, report);
+        int checked = tp_check_file(argv[i], survey_add_fact, report);
         if (checked != TP_OK)
             status = checked == TP_ERR_CONFIG ? EXIT_PROBLEM : command_failed("%s", tp_last_error());
     }

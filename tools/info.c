@@ -3,7 +3,7 @@
 #include <sys/param.h>
 
 #include "commands.h"
-#include "output.h"
+#include "survey.h"
 
 static const char usage[] =
     "Usage: transportctl info [--all] [--json]\n\n"
@@ -130,7 +130,7 @@ int command_info(int argc, char **argv)
         return status;
     if (optind < argc)
         return command_misused("\"%s\" is one argument too many", argv[optind]);
-    json_t *report = report_survey();
+    json_t *report = survey_host();
     json_object_set_new(report, "version", json_string(tp_version()));
     if (json)
         print_json(report);

@@ -10,13 +10,6 @@
 /* Reads --json, --help and, if `all` is not NULL, --all. Returns -1 to go on, or else the exit status. */
 int report_options(int argc, char **argv, const char *usage, bool *json, bool *all);
 
-/* Empty arrays "files", "entries", "problems" and "settings", for report_fact() to fill. */
-json_t *report_new(void);
-void report_fact(const tp_fact *fact, void *report);
-
-/* All that tp_survey() tells; if a job could not start, also "error". */
-json_t *report_survey(void);
-
 /* A JSON string, or null for NULL. In text that is not UTF-8, '?' stands for each byte beyond ASCII. */
 json_t *json_text(const char *text);
 
@@ -41,17 +34,10 @@ enum { AMOUNT_SIZE = 48 };
 const char *format_bytes(char text[AMOUNT_SIZE], json_int_t bytes);
 const char *format_count(char text[AMOUNT_SIZE], json_int_t count, const char *noun);
 
-/* "FILE:LINE", "FILE" or "", valid until the next call. */
-const char *place_of(const json_t *object);
-
-/* What to put between place_of() and a message. */
-const char *after_place(const json_t *object);
-
 /* The length of the longest `key` member in an array, up to a limit that keeps a table readable. */
 int column_width(const json_t *array, const char *key);
 
 void print_json(const json_t *report);
-void print_problems(const json_t *report);
 
 /* Replaces control characters, which a file could aim at the terminal, by '?'. Returns `text`. */
 char *make_printable(char *text);

@@ -121,7 +121,7 @@ int command_doctor(int argc, char **argv)
         return status;
     if (optind < argc)
         return command_misused("\"%s\" is one argument too many", argv[optind]);
-    struct doctor doctor = {.survey = report_survey(), .findings = json_array(), .passed = json_array()};
+    struct doctor doctor = {.survey = survey_host(), .findings = json_array(), .passed = json_array()};
     for (size_t i = 0; i < sizeof examinations / sizeof *examinations; i++) {
         doctor.subject = examinations[i].subject;
         examinations[i].examine(&doctor);

@@ -4,10 +4,10 @@
 
 #include <glob.h>
 
-#include "../output.h"
+#include "../survey.h"
 
 struct doctor {
-    json_t *survey; /* from report_survey() */
+    json_t *survey; /* from survey_host() */
     json_t *findings, *passed;
     const char *subject; /* of the examination under way */
 };

@@ -7,6 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "../survey.h"
+
 static const char usage[] =
     "Usage: LAUNCHER... transportctl mesh [--json] [--timeout SECONDS]\n\n"
     "Tries every pair of nodes, and prints a matrix of route, latency and bandwidth. It marks nodes whose\n"
@@ -61,7 +63,7 @@ static void append_to(json_t *configuration, const char *key, const char *text)
 
 static json_t *own_configuration(void)
 {
-    json_t *survey = report_survey(), *item;
+    json_t *survey = survey_host(), *item;
     json_t *configuration = json_pack("{ss ss ss ss}", "the version", tp_version(), "providers", "",
                                       "devices", "", "the site files' problem", "");
     size_t i;
