@@ -12,7 +12,8 @@
 
 /* As on the wire. */
 struct greeting {
-    struct in6_addr address; /* the connecting side's; IPv4 is mapped. A stranger is not told the other's */
+    /* The sender's own, with IPv4 mapped. The accepting side leaves it out, since anyone may connect. */
+    struct in6_addr address;
     uint16_t near_port, far_port, listening_port;
 };
 enum { GREETING_SIZE = offsetof(struct greeting, listening_port) + sizeof(uint16_t) };
@@ -36,7 +37,7 @@ void greeting_send(struct connection *connection)
     struct socket_state state = socket_state(connection);
     unsigned size = MIN(MAX(state.segment_size, GREETING_SIZE), FRAME_SIZE);
     uint64_t start = state.acknowledged + socket_unacknowledged(connection);
-    if (!send_item(connection, PREFIX_GREETING, &greeting, GREETING_SIZE, size))
+    if (!send_own_item(connection, PREFIX_GREETING, &greeting, GREETING_SIZE, size))
         return;
     connection->greeting_due = false;
     connection->greeting_start = start;
@@ -78,6 +79,8 @@ static void limit_segments(tp_port *port, unsigned size)
     sockets->segment_limit = size;
     sockets->segment_limit_end_ns =
         port->host->now_ns() + TIMEOUTS_WITH_LIMIT * (port->timeout_ms * TP_MILLISECOND);
+    if (size)
+        tp_timer_by(port, sockets->segment_limit_end_ns);
     for (unsigned i = 0; i < sockets->listener_count; i++)
         socket_set(sockets->listeners[i].watch.fd, IPPROTO_TCP, TCP_MAXSEG, size);
 }
@@ -115,6 +118,8 @@ void greeting_timer(tp_port *port)
     uint64_t now_ns = port->host->now_ns();
     if (sockets->segment_limit && now_ns >= sockets->segment_limit_end_ns)
         limit_segments(port, 0);
+    else if (sockets->segment_limit)
+        tp_timer_by(port, sockets->segment_limit_end_ns);
     if (now_ns >= sockets->next_greeting_check_ns) {
         sockets->next_greeting_check_ns = now_ns + CHECK_INTERVAL;
         for (struct connection *next, *connection = LIST_FIRST(&sockets->greeting); connection;
