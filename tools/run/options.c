@@ -20,8 +20,7 @@ static const char mpirun_flags[] =
     "genvnone l ordered-output pmi-port prepend-rank print-all-exitcodes print-rank-map rr skip-launch-node";
 static const char srun_flags[] =
     "bcast compress contiguous disable-status exact exclusive hold immediate kill-on-bad-exit label "
-    "multi-prog "
-    "nice no-allocate no-kill overcommit overlap oversubscribe preserve-env propagate pty quiet "
+    "multi-prog nice no-allocate no-kill overcommit overlap oversubscribe preserve-env propagate pty quiet "
     "quit-on-interrupt reboot resv-ports send-libs spread-job test-only unbuffered use-min-nodes verbose x11";
 static const char srun_flag_letters[] = "EHIKOQXZklsuv";
 static const char two_value_options[] =
