@@ -8,6 +8,11 @@ struct attempt *connector_find(const struct connection *connection, enum attempt
     return attempt_of(retry_find(&connection->connector.policy, stage, 0, NULL));
 }
 
+bool connection_is_proposing(const struct remote *remote)
+{
+    return remote->connection && connector_find(remote->connection, ATTEMPT_PROPOSED);
+}
+
 bool connector_was_refused(const struct connection *connection, uint64_t place)
 {
     struct attempt_state *state;

@@ -106,6 +106,8 @@ void connections_expect(struct connections *manager, const struct remote *remote
 /* Starts connecting within `delay`, unless there is a link. TP_OK or TP_ERR_MEMORY. If only `optional`
  * requests have been made, finding no route does not fail the peer, and is not tried again for them. */
 int connection_request(struct connections *manager, struct remote *remote, uint64_t delay, bool optional);
+/* Whether we have proposed a link and had no answer yet, so that the peer may already be using it. */
+bool connection_is_proposing(const struct remote *remote);
 /* Closes the link without connecting again, once both sides have read each other's last frame. Allowed even
  * within a provider's call. */
 void connection_release_link(struct remote *remote);

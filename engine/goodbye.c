@@ -26,8 +26,8 @@ static bool has_delivered_everything(tp_peer *peer)
 bool goodbye_advance(tp_peer *peer)
 {
     struct channel *channel = live_channel(peer);
-    if (!channel)
-        return true;
+    if (!channel) /* a peer that accepts our proposal would take our leaving for a death */
+        return !connection_is_proposing(&peer->remote);
     if (!channel->goodbye_sent && has_delivered_everything(peer)) {
         channel_send_control(channel, &(struct header){.type = RECORD_GOODBYE});
         channel->goodbye_sent = true;
@@ -79,6 +79,19 @@ static void await_delivery(tp_peer *peer, uint64_t began)
     }
 }
 
+/* Returns whether it had to wait. */
+static bool await_goodbye(tp_peer *peer, uint64_t began)
+{
+    bool waited = false;
+    for (; !goodbye_advance(peer); waited = true) {
+        const struct channel *channel = live_channel(peer);
+        if (clock_now() - began >= (channel && !channel->link ? RECONNECT_PATIENCE : GOODBYE_PATIENCE))
+            break;
+        wait_a_little(peer->endpoint, began);
+    }
+    return waited;
+}
+
 int goodbye_to_all(tp_endpoint *endpoint)
 {
     progress_once(endpoint, false);
@@ -92,10 +105,11 @@ int goodbye_to_all(tp_endpoint *endpoint)
         goodbye_advance(peer);
     }
     began = clock_now();
-    for (peer = endpoint->peers; peer; peer = peer_next(endpoint, peer)) {
-        while (!goodbye_advance(peer) &&
-               clock_now() - began < (peer->state->channel.link ? GOODBYE_PATIENCE : RECONNECT_PATIENCE))
-            wait_a_little(endpoint, began);
+    /* While we wait for one peer, another that we have passed over may get a link. */
+    for (bool waited = true; waited;) {
+        waited = false;
+        for (peer = endpoint->peers; peer; peer = peer_next(endpoint, peer))
+            waited |= await_goodbye(peer, began);
     }
     int status = TP_OK;
     for (peer = endpoint->peers; peer && status == TP_OK; peer = peer_next(endpoint, peer))

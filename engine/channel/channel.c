@@ -3,7 +3,7 @@
 
 void channel_init(struct channel *channel, tp_peer *peer)
 {
-    *channel = (struct channel){.endpoint = peer->endpoint, .peer = peer, .closing = peer->endpoint->closing};
+    *channel = (struct channel){.endpoint = peer->endpoint, .peer = peer};
     STAILQ_INIT(&channel->retransmit);
     STAILQ_INIT(&channel->control);
     STAILQ_INIT(&channel->ordered);
@@ -33,6 +33,7 @@ bool channel_link_up(struct channel *channel, tp_link *link, const tp_provider *
     }
     channel->link = link;
     channel->epoch++;
+    channel->closing |= channel->endpoint->closing;
     channel->breakable = !(port->flags & TP_PORT_UNBREAKABLE);
     channel->immediate = port->flags & TP_PORT_IMMEDIATE;
     channel->frame_size = link_frame_size(link, MIN(port->frame_size, theirs->frame_size));

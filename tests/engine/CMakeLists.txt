@@ -1,6 +1,7 @@
 transport_add_library_test(overlap TIMEOUT 300 LABELS threads)
 transport_add_library_test(progress_thread)
 transport_add_library_test(close TIMEOUT 300)
+transport_add_library_test(goodbye)
 transport_add_library_test(huge TIMEOUT 400)
 transport_add_library_test(peers LIBRARIES PkgConfig::SODIUM)
 transport_add_library_test(threads ALSO_WITHOUT_THREAD LABELS threads)
