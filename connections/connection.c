@@ -1,7 +1,6 @@
 /* The life of one peer's link: activating it, losing it, and giving the peer up. */
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "connections/internal.h"
 
@@ -66,10 +65,6 @@ void connection_learn(struct connection *connection, const struct handshake *mes
 {
     connection->routes = message->routes;
     connection->routes_complete = true;
-    char host[HANDSHAKE_HOST_SIZE] = "";
-    connection->remote->in_this_process = message->pid == (uint32_t)getpid() &&
-                                          gethostname(host, sizeof host - 1) == 0 &&
-                                          strcmp(message->host, host) == 0;
     if (!connection->remote->rank_plus_1)
         connection->remote->rank_plus_1 = message->rank_plus_1;
     memcpy(connection->process.host, message->host, sizeof connection->process.host);

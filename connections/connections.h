@@ -17,7 +17,6 @@ struct remote {
     unsigned char identity[TP_IDENTITY_SIZE];
     struct connection *connection; /* NULL until either side first connects, and once failed */
     bool failed;
-    bool in_this_process; /* as its handshake says */
     uint32_t rank_plus_1; /* 0 until its handshake or tp_peer_set_rank() gives one */
 };
 

@@ -73,7 +73,7 @@ static void await_delivery(tp_peer *peer, uint64_t began)
 {
     uint64_t deadline = began + peer->endpoint->context.settings.timeout_ms * MILLISECOND;
     while (!has_delivered_everything(peer)) {
-        if (peer->remote.in_this_process && clock_now() > deadline)
+        if (clock_now() > deadline && directory_has(peer->remote.identity))
             peer_fail(peer, TP_ERR_TIMEOUT, "is an endpoint of this process that nobody polls");
         wait_a_little(peer->endpoint, began);
     }

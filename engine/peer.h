@@ -37,7 +37,7 @@ struct tp_peer {
     _Atomic(void *) context;
     int status;       /* below zero once failed */
     unsigned backlog; /* its unexpected messages, and the completions of its puts, that wait for the caller */
-    bool lost_sends;  /* it failed during our goodbye, while it may have been alive and lacked a message */
+    bool lost_sends;  /* it failed while it may have been alive, and lacked a completed send */
     const char *failure;
     struct peer_summary *summary; /* of a failed peer */
     struct remote remote;

@@ -214,8 +214,8 @@ static void failed(struct remote *remote, int status, const char *reason)
     tp_endpoint *endpoint = peer->endpoint;
     struct channel *channel = &peer->state->channel;
     bool leaving = channel->closing || endpoint->closing, expected = leaving || status == TP_ERR_PEER_CLOSED;
-    peer->lost_sends = leaving && !channel->goodbye_sent && status != TP_ERR_PEER_CLOSED &&
-                       status != TP_ERR_PEER_DEAD && retransmit_owes_peer(channel);
+    peer->lost_sends = !channel->goodbye_sent && status != TP_ERR_PEER_CLOSED && status != TP_ERR_PEER_DEAD &&
+                       retransmit_owes_peer(channel);
     peer_mark_failed(peer, status, reason);
     unsigned told = peer_end_traffic(peer);
     if (peer_fails_receives(peer))

@@ -110,7 +110,8 @@ int tp_open(const tp_options *options, tp_endpoint **endpoint);
 /* Waits until each completed send has reached its peer, for as long as the peer's host answers (for a peer in
  * this process, TRANSPORT_TIMEOUT). Then says goodbye, and frees the endpoint with its peers, regions and
  * allocations. Operations still pending are abandoned. Returns TP_ERR_TIMEOUT if a completed send may have
- * been lost; the endpoint is gone all the same. No other call on it may be under way. NULL is allowed. */
+ * been lost, now or when its peer failed earlier; the endpoint is gone all the same. No other call on it may
+ * be under way. NULL is allowed. */
 int tp_close(tp_endpoint *endpoint);
 
 /* The endpoint's own card, valid until tp_close(). */

@@ -53,6 +53,16 @@ void directory_remove(tp_endpoint *endpoint)
     pthread_mutex_unlock(&mutex);
 }
 
+bool directory_has(const unsigned char *identity)
+{
+    pthread_mutex_lock(&mutex);
+    const tp_endpoint *endpoint = LIST_FIRST(&directory.endpoints);
+    while (endpoint && memcmp(endpoint->context.identity, identity, TP_IDENTITY_SIZE) != 0)
+        endpoint = LIST_NEXT(endpoint, in_directory);
+    pthread_mutex_unlock(&mutex);
+    return endpoint;
+}
+
 /* `mapping` is a line of /proc/PID/maps. */
 static bool find_in_mapping(int memory, const char *mapping, struct directory *found)
 {

@@ -89,6 +89,8 @@ struct directory {
 
 void directory_add(tp_endpoint *endpoint);
 void directory_remove(tp_endpoint *endpoint);
+/* Whether this process has an open endpoint with that identity. */
+bool directory_has(const unsigned char *identity);
 /* Reads the directory of a process, whose /proc/PID/mem is `memory`. Fails through error_set(). */
 int directory_find(int pid, int memory, struct directory *found);
 

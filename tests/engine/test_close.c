@@ -8,7 +8,7 @@
 #include "tests/support/user.h"
 
 /* The sends complete, but the peer is stopped, and then the fabric goes down. */
-static void assert_loss_is_told(bool removes)
+static void assert_loss_is_told(bool removes, bool fails_first)
 {
     struct faults faults = LAST_ROUTE;
     faults.down_after = 50;
@@ -22,6 +22,8 @@ static void assert_loss_is_told(bool removes)
     for (int i = 0; i < 100; i++)
         assert_true(tp_send(peer, NULL, 0, 1, 0, removes ? TP_INJECT : 0, NULL) >= 0);
     capture_begin();
+    for (double end = deadline(); fails_first && query_peer(peer).status >= 0; assert_before(end))
+        tp_wait(endpoint, &(tp_completion){0}, 1, 1);
     int status = removes ? tp_peer_remove(peer) : tp_close(endpoint);
     for (double end = deadline(); status == TP_RETRY; assert_before(end)) {
         tp_wait(endpoint, &(tp_completion){0}, 1, 1);
@@ -37,13 +39,20 @@ static void assert_loss_is_told(bool removes)
 static void close_tells_if_a_completed_send_may_be_lost(void **state)
 {
     (void)state;
-    assert_loss_is_told(false);
+    assert_loss_is_told(false, false);
 }
 
 static void so_does_removing_the_peer(void **state)
 {
     (void)state;
-    assert_loss_is_told(true);
+    assert_loss_is_told(true, false);
+}
+
+static void both_tell_of_a_loss_that_came_before_the_call(void **state)
+{
+    (void)state;
+    assert_loss_is_told(false, true);
+    assert_loss_is_told(true, true);
 }
 
 /* So that what a receiver has not read stays at the sender, where closing can lose it. */
@@ -102,10 +111,10 @@ struct closing {
 };
 
 /* Returns with the sender about to close, and the receiver computing or else stopped. */
-static struct closing begin_closing(int count, bool stop_receiver)
+static struct closing begin_closing_on(struct node *from, struct node *to, int count, bool stop_receiver)
 {
-    struct closing closing = {child_start(NULL, send_and_close, &count),
-                              child_start(NULL, receive_until_closed, NULL), 0};
+    struct closing closing = {child_start(from, send_and_close, &count),
+                              child_start(to, receive_until_closed, NULL), 0};
     tp_card card;
     hear(closing.receiver, &card, sizeof card);
     tell(closing.sender, &card, sizeof card);
@@ -117,6 +126,11 @@ static struct closing begin_closing(int count, bool stop_receiver)
     signal_step(closing.sender);
     hear(closing.sender, &closing.completed, sizeof closing.completed);
     return closing;
+}
+
+static struct closing begin_closing(int count, bool stop_receiver)
+{
+    return begin_closing_on(NULL, NULL, count, stop_receiver);
 }
 
 /* Waits until the sender's tp_close() has returned, or for so long. */
@@ -152,6 +166,19 @@ static void a_receiver_that_computes_past_the_timeout_loses_nothing(void)
 {
     struct closing closing = begin_closing(UNTIL_FULL, false);
     give_close_time(&closing, TIMEOUT_MS + 500);
+    assert_nothing_is_lost(&closing);
+}
+
+/* As in two containers that have PID namespaces of their own, but the host's name. */
+static void a_busy_peer_with_our_pid_and_host_name_is_waited_for(void **state)
+{
+    (void)state;
+    struct node *nodes[] = {node_create(1), node_create(2)};
+    for (int i = 0; i < 2; i++)
+        node_shell(nodes[i], "sysctl -qw kernel.hostname=twin " SMALL_RECEIVE_BUFFERS);
+    struct closing closing = begin_closing_on(nodes[0], nodes[1], UNTIL_FULL, true);
+    give_close_time(&closing, TIMEOUT_MS + 500);
+    kill(closing.receiver->pid, SIGCONT);
     assert_nothing_is_lost(&closing);
 }
 
@@ -235,6 +262,8 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         support_test(close_tells_if_a_completed_send_may_be_lost),
         support_test(so_does_removing_the_peer),
+        support_test(both_tell_of_a_loss_that_came_before_the_call),
+        on_provider(a_busy_peer_with_our_pid_and_host_name_is_waited_for, "sockets"),
         user_test(time_spent_suspended_does_not_count_against_a_close, "sockets", "on",
                   SMALL_RECEIVE_BUFFERS),
         user_test(time_spent_suspended_does_not_count_against_a_close, "sockets", "off",
