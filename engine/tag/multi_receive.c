@@ -98,7 +98,7 @@ int multi_receive_post(tp_endpoint *endpoint, tp_peer *peer, void *buffer, size_
         match_remove(queue, unexpected);
         unexpected_deliver(endpoint, piece, message);
     }
-    if (!retired && peer && peer_fails_receives(peer))
-        receive_withdraw(endpoint, multi, peer->status, peer->failure);
+    if (!retired && (status = receive_may_wait(peer)) != TP_OK)
+        receive_withdraw(endpoint, multi, status, peer->failure);
     return TP_PENDING;
 }

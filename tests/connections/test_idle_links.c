@@ -65,12 +65,13 @@ static void a_rank_is_reached_by_more_peers_than_it_has_descriptors(void)
 
 enum { CLIENTS = 16 };
 
-/* Sends one message, computes until the server's step, and then removes the server. */
+/* Sends one message of each kind, computes until the server's step, and then removes the server. */
 static void be_client(struct child *server, void *unused)
 {
     (void)unused;
     tp_endpoint *endpoint = open_endpoint(NULL);
     tp_peer *peer = hear_card(server, endpoint);
+    finish(endpoint, tp_send(peer, NULL, 0, 0, 0, TP_UNTAGGED, NULL));
     finish(endpoint, tp_send(peer, NULL, 0, 0, 0, TP_SYNC, NULL));
     signal_step(server);
     await_step(server);
@@ -80,11 +81,11 @@ static void be_client(struct child *server, void *unused)
 }
 
 /* Returns once all clients compute, and the server has begun to close the links of some. */
-static tp_endpoint *serve_clients(struct child *clients[CLIENTS], child_main *run)
+static tp_endpoint *serve_clients(struct child *clients[CLIENTS], child_main *run, unsigned flags)
 {
     for (int i = 0; i < CLIENTS; i++)
         clients[i] = child_start(NULL, run, NULL);
-    tp_endpoint *endpoint = open_endpoint_with(TP_PEER_EVENTS, SETTINGS("TRANSPORT_TIMEOUT=2"));
+    tp_endpoint *endpoint = open_endpoint_with(flags, SETTINGS("TRANSPORT_TIMEOUT=2"));
     for (int i = 0; i < CLIENTS; i++) {
         if (i == CLIENTS - 1)
             limit_descriptors(4);
@@ -109,7 +110,7 @@ static void assert_all_clients_gone(tp_endpoint *endpoint, int status)
 static void a_peer_can_leave_while_its_idle_link_is_being_closed(void)
 {
     struct child *clients[CLIENTS];
-    tp_endpoint *endpoint = serve_clients(clients, be_client);
+    tp_endpoint *endpoint = serve_clients(clients, be_client, TP_PEER_EVENTS);
     for (int i = 0; i < CLIENTS; i++)
         signal_step(clients[i]);
     assert_all_clients_gone(endpoint, TP_ERR_PEER_CLOSED);
@@ -121,10 +122,24 @@ static void a_peer_can_leave_while_its_idle_link_is_being_closed(void)
 static void a_death_is_reported_though_the_idle_link_was_closed(void)
 {
     struct child *clients[CLIENTS];
-    tp_endpoint *endpoint = serve_clients(clients, be_client);
+    tp_endpoint *endpoint = serve_clients(clients, be_client, TP_PEER_EVENTS);
     for (int i = 0; i < CLIENTS; i++)
         child_kill(clients[i]);
     assert_all_clients_gone(endpoint, TP_ERR_PEER_DEAD);
+    assert_status(tp_close(endpoint), TP_OK);
+}
+
+static void a_multi_receive_that_took_a_waiting_message_learns_of_a_death(void)
+{
+    static char buffer[8];
+    struct child *clients[CLIENTS];
+    tp_endpoint *endpoint = serve_clients(clients, be_client, 0);
+    for (tp_peer *peer = NULL; (peer = tp_peer_next(endpoint, peer));)
+        finish(endpoint, tp_recv_multi(endpoint, peer, buffer, sizeof buffer, 1, NULL));
+    for (int i = 0; i < CLIENTS; i++)
+        child_kill(clients[i]);
+    for (int i = 0; i < CLIENTS; i++)
+        assert_status(await_completion(endpoint).status, TP_ERR_PEER_DEAD);
     assert_status(tp_close(endpoint), TP_OK);
 }
 
@@ -145,7 +160,7 @@ static void compute_through_the_close(struct child *server, void *unused)
 static void a_close_behind_an_unanswered_shutdown_is_not_taken_for_a_death(void)
 {
     struct child *clients[CLIENTS];
-    assert_status(tp_close(serve_clients(clients, compute_through_the_close)), TP_OK);
+    assert_status(tp_close(serve_clients(clients, compute_through_the_close, TP_PEER_EVENTS)), TP_OK);
     for (int i = 0; i < CLIENTS; i++) {
         signal_step(clients[i]);
         child_join(clients[i]);
@@ -159,6 +174,7 @@ int main(int argc, char **argv)
         with_and_without_thread(a_rank_is_reached_by_more_peers_than_it_has_descriptors),
         with_and_without_thread(a_peer_can_leave_while_its_idle_link_is_being_closed),
         with_and_without_thread(a_death_is_reported_though_the_idle_link_was_closed),
+        with_thread(a_multi_receive_that_took_a_waiting_message_learns_of_a_death),
         with_and_without_thread(a_close_behind_an_unanswered_shutdown_is_not_taken_for_a_death),
     };
     return run_tests_matching(tests, argc, argv);
