@@ -95,7 +95,9 @@ static enum next_step poll_for_caller(tp_endpoint *endpoint)
     endpoint->in_background = true;
     bool worked = progress_once(endpoint, true) > 0;
     endpoint->in_background = false;
-    wait_after_background_poll(endpoint, worked || !TAILQ_EMPTY(&endpoint->awaiting_caller));
+    bool caller_has_work =
+        !TAILQ_EMPTY(&endpoint->completions.finished) || !TAILQ_EMPTY(&endpoint->awaiting_caller);
+    wait_after_background_poll(endpoint, worked || caller_has_work);
     bool moved_payload = -endpoint->poll.until_clock_read >= USEFUL_BYTES / BYTES_PER_POLL;
     thread->helped_peer |= moved_payload || endpoint->frames_written != frames;
     if (!thread->first_work && (thread->helped_peer || endpoint->matching.posted[0].count != posted))

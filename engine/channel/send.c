@@ -204,18 +204,27 @@ bool channel_is_clear(const struct channel *channel)
            channel->sent < channel->send_limit && !channel->shutdown_due && !channel->closing;
 }
 
+/* Flushes, and returns whether that has finished one-sided requests, which queued ones may be waiting for. */
+static bool flush_frees_requests(struct channel *channel)
+{
+    unsigned before = state_of(channel)->awaiting_reply;
+    flush(channel);
+    return state_of(channel)->awaiting_reply < before;
+}
+
 /* Returns whether nothing is left that another poll could send. */
 static bool write_and_flush(struct channel *channel, int *work)
 {
     bool all_started = rendezvous_start_transfers(state_of(channel), work);
     bool all_written = write_records(channel);
     bool held = channel->dirty && !channel->immediate && channel->burst_length >= UNHELD_SENDS;
-    flush(channel);
+    bool writes_again = flush_frees_requests(channel);
     if (held)
         channel->burst_end = clock_now();
-    if (!all_written && !channel->immediate && !channel->stalled) { /* the flush has made room */
+    writes_again |= !all_written && !channel->immediate && !channel->stalled; /* the flush has made room */
+    while (writes_again) {
         all_written = write_records(channel);
-        flush(channel);
+        writes_again = flush_frees_requests(channel);
     }
     channel->inline_below = channel_is_clear(channel) && !channel->peer_full ? channel->inline_limit + 1 : 0;
     if (UNLIKELY(channel->shutdown_due))

@@ -2,6 +2,7 @@ transport_add_library_test(backpressure TIMEOUT 300)
 transport_add_library_test(bad_records)
 transport_add_library_test(credit TIMEOUT 300)
 transport_add_library_test(retransmit ALSO_WITHOUT_THREAD LABELS emulated threads)
+transport_add_library_test(stalled_flush)
 transport_add_unit_test(wire_format)
 
 # The conformance suite holds under breaks too, but for the rules about timing and about a peer's last messages.
