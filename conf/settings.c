@@ -150,6 +150,9 @@ bool setting_number(const char *text, uint64_t *number)
 
 static bool read_bounded(const tp_setting *setting, const char *text, uint64_t *number)
 {
+    /* As a number "on" is 1, which would turn striping off. */
+    if (setting == &library_settings[RAILS] && !isdigit((unsigned char)*text))
+        return false;
     return setting_number(text, number) && *number >= setting->least && *number <= setting->most;
 }
 

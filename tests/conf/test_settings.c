@@ -30,6 +30,8 @@ static void values_are_converted(void **state)
     assert_int_equal(conf_values(load("TRANSPORT_EAGER_LIMIT=0"))->eager_limit, 0);
     assert_int_equal(conf_values(load("TRANSPORT_EAGER_LIMIT=8k"))->eager_limit, 8192);
     assert_int_equal(conf_values(load("TRANSPORT_UNEXPECTED_LIMIT=5 GiB"))->unexpected_limit, 5ULL << 30);
+    assert_int_equal(conf_values(load("TRANSPORT_EAGER_LIMIT=off"))->eager_limit, 0);
+    assert_int_equal(conf_values(load("TRANSPORT_RAILS=1"))->rails, 1);
     values = conf_values(load("TRANSPORT_PORT_RANGE=40000 - 40999"));
     assert_int_equal(values->first_port, 40000);
     assert_int_equal(values->last_port, 40999);
@@ -53,6 +55,7 @@ static void a_bad_value_is_refused_by_name(void **state)
         {"TRANSPORT_PORT_RANGE", "0-9", "9-8", "1-65536", "1-", "1-2-3", "a"},
         {"TRANSPORT_UNEXPECTED_LIMIT", "-1", "1.5M", "4X", "99999999999999999999", "17179869184G"},
         {"TRANSPORT_EAGER_LIMIT", "large"},
+        {"TRANSPORT_RAILS", "0", "17", "on", "off", "yes"},
         {"TRANSPORT_LOG", "loud"},
         {"TRANSPORT_INTERFACES", "10.0.0.0/33", "10.0.0/8", "10.0.0.256", "eth0/8", "^", "^^docker0",
          "!docker0", "^10.0.0/8", "^$IFACE", ","},
