@@ -47,11 +47,6 @@ tp_counters peer_counters(const struct peer_state *state)
     return counters;
 }
 
-static const char *next_string(const char *string)
-{
-    return string + strlen(string) + 1;
-}
-
 void peer_query(tp_peer *peer, tp_peer_info *info)
 {
     const struct peer_state *state = peer->state;
@@ -67,11 +62,10 @@ void peer_query(tp_peer *peer, tp_peer_info *info)
         info->frame_size = summary->frame_size;
         info->eager_limit = summary->eager_limit;
         info->counters = summary->counters;
-        snprintf(info->name, sizeof info->name, "%s", summary->strings);
-        snprintf(info->provider, sizeof info->provider, "%s", next_string(summary->strings));
-        const char *entry = next_string(next_string(summary->strings));
-        snprintf(info->entry, sizeof info->entry, "%s", entry);
-        snprintf(info->cipher, sizeof info->cipher, "%s", next_string(entry));
+        snprintf(info->name, sizeof info->name, "%s", summary->strings[SUMMARY_NAME]);
+        snprintf(info->provider, sizeof info->provider, "%s", summary->strings[SUMMARY_PROVIDER]);
+        snprintf(info->entry, sizeof info->entry, "%s", summary->strings[SUMMARY_ENTRY]);
+        snprintf(info->cipher, sizeof info->cipher, "%s", summary->strings[SUMMARY_CIPHER]);
     }
     if (peer->status < 0)
         snprintf(info->detail, sizeof info->detail, "%s", peer->failure);
@@ -85,17 +79,28 @@ void peer_mark_failed(tp_peer *peer, int status, const char *reason)
 {
     tp_peer_info info;
     peer_query(peer, &info);
-    struct peer_summary *summary = malloc(sizeof *summary + strlen(info.name) + strlen(info.provider) +
-                                          strlen(info.entry) + strlen(info.cipher) + strlen(reason) + 5);
+    const char *strings[SUMMARY_STRINGS] = {[SUMMARY_NAME] = info.name,
+                                            [SUMMARY_PROVIDER] = info.provider,
+                                            [SUMMARY_ENTRY] = info.entry,
+                                            [SUMMARY_CIPHER] = info.cipher,
+                                            [SUMMARY_FAILURE] = reason};
+    size_t size = sizeof(struct peer_summary);
+    for (int i = 0; i < SUMMARY_STRINGS; i++)
+        size += strlen(strings[i]) + 1;
+    struct peer_summary *summary = malloc(size);
     peer->status = status;
     peer->failure = error_meaning(status);
     peer->summary = summary;
     if (!summary)
         return;
-    *summary = (struct peer_summary){info.counters, info.frame_size, info.eager_limit};
-    char *end = stpcpy(stpcpy(summary->strings, info.name) + 1, info.provider) + 1;
-    end = stpcpy(stpcpy(end, info.entry) + 1, info.cipher) + 1;
-    peer->failure = memcpy(end, reason, strlen(reason) + 1);
+    *summary = (struct peer_summary){
+        .counters = info.counters, .frame_size = info.frame_size, .eager_limit = info.eager_limit};
+    char *end = summary->text;
+    for (int i = 0; i < SUMMARY_STRINGS; i++) {
+        summary->strings[i] = end;
+        end = stpcpy(end, strings[i]) + 1;
+    }
+    peer->failure = summary->strings[SUMMARY_FAILURE];
 }
 
 void peers_log_counters(tp_endpoint *endpoint)

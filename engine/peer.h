@@ -24,11 +24,21 @@ struct peer_state {
 };
 TAILQ_HEAD(peer_state_list, peer_state);
 
+enum summary_string {
+    SUMMARY_NAME,
+    SUMMARY_PROVIDER,
+    SUMMARY_ENTRY,
+    SUMMARY_CIPHER,
+    SUMMARY_FAILURE,
+    SUMMARY_STRINGS
+};
+
 /* What is left of a failed peer. */
 struct peer_summary {
     tp_counters counters;
     size_t frame_size, eager_limit;
-    char strings[]; /* name, provider, entry, cipher and failure, each with its NUL */
+    const char *strings[SUMMARY_STRINGS]; /* they point into `text` */
+    char text[];
 };
 
 struct tp_peer {

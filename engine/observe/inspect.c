@@ -81,9 +81,8 @@ static void describe_failed(int memory, const tp_peer *peer, tp_peer_info *info)
     if (!PROCESS_READ(memory, peer->summary, &summary))
         return;
     info->counters = summary.counters;
-    process_read_string(memory, peer->summary->strings, info->name, sizeof info->name);
-    process_read_string(memory, peer->summary->strings + strlen(info->name) + 1, info->provider,
-                        sizeof info->provider);
+    process_read_string(memory, summary.strings[SUMMARY_NAME], info->name, sizeof info->name);
+    process_read_string(memory, summary.strings[SUMMARY_PROVIDER], info->provider, sizeof info->provider);
 }
 
 static void visit_peer(const struct inspection *inspection, const tp_peer *peer, const tp_peer *at)
