@@ -86,7 +86,9 @@ void connection_activate(struct connection *connection, struct managed_link *lin
     struct port *port = link->port;
     struct link_parameters ours;
     connection->cipher = link_cipher(link->link);
-    diagnosis_new_route(connection, link);
+    struct route_verdict verdict = diagnosis_new_route(connection, link);
+    connection->degraded = verdict.degraded;
+    connection->on_worse_address = verdict.on_worse_address;
     connection->link_place = link->link->place;
     const struct attempt *proposed = connector_find(connection, ATTEMPT_PROPOSED);
     if ((!proposed || &proposed->managed != link) &&

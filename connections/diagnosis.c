@@ -145,15 +145,16 @@ static bool describe_better_addresses(const struct attempt *proposed, char *text
     return any;
 }
 
-void diagnosis_new_route(struct connection *connection, const struct managed_link *link)
+struct route_verdict diagnosis_new_route(struct connection *connection, const struct managed_link *link)
 {
     const struct ports *ports = &connection->manager->context->ports;
     const struct port *port = link->port;
     const struct attempt *proposed = connector_find(connection, ATTEMPT_PROPOSED);
     char better[TEXT_SIZE] = "", text[REASON_SIZE];
     const char *ends = describe_link(link, text);
-    connection->on_worse_address =
-        proposed && &proposed->managed == link && describe_better_addresses(proposed, better);
+    struct route_verdict verdict = {.degraded = connection->degraded,
+                                    .on_worse_address = proposed && &proposed->managed == link &&
+                                                        describe_better_addresses(proposed, better)};
     bool moved = port != connection->active.port ||
                  (port->provider.describe && link->link->place != connection->link_place);
     if (moved)
@@ -164,7 +165,7 @@ void diagnosis_new_route(struct connection *connection, const struct managed_lin
         context_log(port->context, TP_LOG_WARN, "falling back to a worse address for peer %s (%s): %s",
                     connection->name, ends, better);
     if (port == connection->active.port)
-        return;
+        return verdict;
 
     char passed[TEXT_SIZE] = "";
     bool fallback = connection->active.port && connection->active.port->rank < port->rank;
@@ -173,7 +174,7 @@ void diagnosis_new_route(struct connection *connection, const struct managed_lin
                    connection->active.status != TP_OK ? connection->active.reason : "the peer replaced it");
     if (proposed && proposed->managed.port == port)
         fallback |= describe_ports(connection, port->rank, passed);
-    connection->degraded = fallback;
+    verdict.degraded = fallback;
     if (ports->failures[0] && port->rank >= ports->ahead_of_failure) {
         add_clause(passed, "%s", ports->failures);
         fallback = true;
@@ -188,4 +189,5 @@ void diagnosis_new_route(struct connection *connection, const struct managed_lin
     if (fallback)
         context_log(port->context, TP_LOG_WARN, "falling back to %s, which is slower, for peer %s: %s",
                     port->provider.name, connection->name, passed);
+    return verdict;
 }

@@ -252,10 +252,15 @@ void describe_name(const struct remote *remote, const struct peer_process *proce
 
 /* ---- diagnosis.c ---- */
 
+/* How a new link falls short of the best route. The members are as in struct connection. */
+struct route_verdict {
+    bool degraded, on_worse_address;
+};
+
 /* Gives the peer up, naming every route that was tried and why it failed. */
 void diagnosis_give_up(struct connection *connection, int status);
 /* Logs the route of the link that is about to be activated, and warns if it is a fallback. */
-void diagnosis_new_route(struct connection *connection, const struct managed_link *link);
+struct route_verdict diagnosis_new_route(struct connection *connection, const struct managed_link *link);
 /* Fails a link that has reached something other than the peer, and names the address. */
 void diagnosis_wrong_listener(struct managed_link *managed, int status, const char *reason);
 /* Records "no answer" as the link's reason for failing, unless an earlier try has left a reason. */
