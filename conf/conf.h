@@ -60,7 +60,8 @@ int conf_audit(const struct conf *conf, const struct declarer *declarers, size_t
 void conf_report_settings(const struct conf *conf, const struct declarer *declarers, size_t count,
                           tp_visitor *visit, void *state);
 
-/* Whether a value that the environment or the caller gives to one of these settings is bad. */
+/* Whether one of these settings has a value that must stop a job. If so, `problem` says what is wrong and
+ * where it was set. A bad value in a site file is passed over instead, unless setting_confines(). */
 bool conf_refuses(const struct conf *conf, const tp_setting *declared, char problem[PROBLEM_SIZE]);
 
 /* As tp_check_file(), given the providers whose settings are known. */

@@ -110,8 +110,9 @@ int tp_open(const tp_options *options, tp_endpoint **endpoint);
 /* Waits until each completed send has reached its peer, for as long as the peer's host answers (for a peer in
  * this process, TRANSPORT_TIMEOUT). Then says goodbye, and frees the endpoint with its peers, regions and
  * allocations. Operations still pending are abandoned. Returns TP_ERR_TIMEOUT if a completed send may have
- * been lost, now or when its peer failed earlier; the endpoint is gone all the same. No other call on it may
- * be under way. NULL is allowed. */
+ * been lost, now or when its peer failed earlier; the endpoint is gone all the same. Returns TP_ERR_SYSTEM,
+ * and frees nothing, if the program has closed the endpoint's descriptors. No other call on it may be under
+ * way. NULL is allowed. */
 int tp_close(tp_endpoint *endpoint);
 
 /* The endpoint's own card, valid until tp_close(). */
@@ -217,7 +218,8 @@ typedef struct tp_completion {
 int tp_poll(tp_endpoint *endpoint, tp_completion *completions, int capacity);
 
 /* As tp_poll(), but spins, yields and then sleeps until there is a completion. Returns 0 after
- * `timeout_ms` (negative: never) or tp_wake(). Other threads may use a thread-safe endpoint meanwhile. */
+ * `timeout_ms` (negative: never) or tp_wake(). Other threads may use a thread-safe endpoint meanwhile.
+ * TP_ERR_SYSTEM if the program has closed the endpoint's descriptors. */
 int tp_wait(tp_endpoint *endpoint, tp_completion *completions, int capacity, int timeout_ms);
 
 /* Makes a tp_wait() that is under way, or else the next one, return, and makes the descriptor
