@@ -1,4 +1,5 @@
-/* Monotonic time in nanoseconds. */
+/* Monotonic time. Times and durations are in nanoseconds, unless a name gives another unit, as in
+ * `timeout_ms`. */
 #ifndef BASE_CLOCK_H
 #define BASE_CLOCK_H
 

@@ -236,7 +236,7 @@ void accept_link(tp_link *link)
 {
     struct managed_link managed = {.link = link, .port = port_of(link->port)};
     struct connections *manager = managed.port->context->connections;
-    shortage_of_descriptors(managed.port);
+    shortage_report_if_near(managed.port);
     /* The newest is turned away, so that those who came first can finish however many follow. */
     unsigned waiting = *unauthenticated_beside(&managed);
     bool has_room = waiting < CROWD || waiting < shortage_unauthenticated_max();

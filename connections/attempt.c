@@ -21,11 +21,11 @@ struct attempt *attempt_add(struct connection *connection, struct port *port, co
         connection_fail(connection->remote, TP_ERR_MEMORY, "cannot be connected to: out of memory");
         return NULL;
     }
-    bool better = connection->connector.probing &&
+    bool better = connection->connector.seeks_upgrade &&
                   (port->rank < connection->active.port->rank ||
                    (port == connection->active.port && index == 0 && connection->on_worse_address));
     bool payload = !port->auxiliary && !route->auxiliary && !(connection->disabled_ports >> port->rank & 1) &&
-                   (!connection->connector.probing || better);
+                   (!connection->connector.seeks_upgrade || better);
     *attempt = (struct attempt){.state = {.rank = port->rank,
                                           .port_flags = port->public.flags,
                                           .needs_meet = port->provider.meet,
@@ -108,7 +108,7 @@ static int connect_within_limits(struct attempt *attempt, tp_link **link)
     struct connection *connection = attempt->managed.connection;
     struct connections *manager = connection->manager;
     bool earlier_shortage = manager->shortage;
-    if (shortage_of_descriptors(port))
+    if (shortage_report_if_near(port))
         return port->public.host->fail(&port->public, TP_RETRY, "descriptors are short; raise `ulimit -n`");
     port->reason[0] = '\0';
     manager->shortage = false;

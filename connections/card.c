@@ -57,7 +57,8 @@ static size_t write_route(struct port *port, unsigned char *at, size_t room)
 /* The first port with TP_PORT_WITNESS (sockets) reaches the most peers, and its handshake can carry
  * the routes that do not fit. So room is set aside for its route, which is written last and takes all
  * that is left. */
-static size_t write_routes(const struct ports *ports, unsigned char *bytes, size_t room, bool *all_fit)
+static size_t write_routes(const struct ports *ports, unsigned char *bytes, size_t room, bool with_rails,
+                           bool *all_fit)
 {
     struct port *liveness = NULL;
     for (unsigned i = 0; i < ports->count && !liveness; i++) {
@@ -68,7 +69,7 @@ static size_t write_routes(const struct ports *ports, unsigned char *bytes, size
     size_t reserved = liveness ? write_route(liveness, trial, sizeof trial) : 0, used = 0;
     *all_fit = true;
     for (unsigned i = 0; i < ports->count; i++) {
-        if (ports->list[i] == liveness || (ports->list[i]->rail_only && room == CARD_ROUTES_SIZE))
+        if (ports->list[i] == liveness || (ports->list[i]->rail_only && !with_rails))
             continue;
         size_t length = write_route(ports->list[i], bytes + used, room - reserved - used);
         *all_fit &= length > 0;
@@ -80,7 +81,7 @@ static size_t write_routes(const struct ports *ports, unsigned char *bytes, size
 void routes_of_ports(const struct ports *ports, struct routes *routes)
 {
     bool all_fit;
-    routes->length = write_routes(ports, routes->bytes, sizeof routes->bytes, &all_fit);
+    routes->length = write_routes(ports, routes->bytes, sizeof routes->bytes, true, &all_fit);
 }
 
 bool routes_next(const struct routes *routes, size_t *cursor, struct route *route)
@@ -110,7 +111,7 @@ bool card_finish(tp_card *card, const struct ports *ports)
     bool all_fit;
     unsigned char checksum[crypto_shorthash_BYTES];
     memset(card->bytes + ROUTES_AT, 0, CARD_ROUTES_SIZE);
-    write_routes(ports, card->bytes + ROUTES_AT, CARD_ROUTES_SIZE, &all_fit);
+    write_routes(ports, card->bytes + ROUTES_AT, CARD_ROUTES_SIZE, false, &all_fit);
     public_hash(checksum, card->bytes, CHECKSUM_AT);
     memcpy(card->bytes + CHECKSUM_AT, checksum, CHECKSUM_SIZE);
     return all_fit;

@@ -129,14 +129,14 @@ static bool check_proposal(struct connection *connection)
 
 static void conclude(struct connection *connection, enum retry_decision decision, struct attempt *chosen)
 {
-    if (connection->connector.probing) {
+    if (connection->connector.seeks_upgrade) {
         /* Closing the link and connecting afresh moves to the better route with nothing in flight. */
         if (decision == RETRY_PROPOSE) {
             connection->upgrading |= connection->manager->callbacks->shut_down(connection->remote, false);
             connection->avoided_place = 0;
         }
         connector_stop(connection);
-        connector_probe_later(connection);
+        connector_seek_upgrade_later(connection);
     } else if (decision == RETRY_PROPOSE) {
         if (!chosen->state.tied || (chosen = race(connection, chosen)))
             propose(connection, chosen);
@@ -159,7 +159,7 @@ void connector_advance(struct connection *connection)
     }
     if (!check_proposal(connection))
         return;
-    policy->reconnecting = connection->active.epoch > 0 && !connector->probing;
+    policy->reconnecting = connection->active.epoch > 0 && !connector->seeks_upgrade;
     policy->routes_complete = connection->routes_complete;
     policy->peer_connecting = !TAILQ_EMPTY(&connection->accepted);
     retry_begin(policy, now);
@@ -185,7 +185,7 @@ void connector_start(struct connection *connection, uint64_t delay, bool optiona
 {
     struct connector *connector = &connection->connector;
     uint64_t start_time = delay ? clock_now() + delay : 0;
-    if (connector->probing)
+    if (connector->seeks_upgrade)
         connector_stop(connection);
     connector->optional &= optional;
     if (connector->running && start_time >= connector->start_time)
@@ -202,13 +202,13 @@ void connector_start(struct connection *connection, uint64_t delay, bool optiona
     connection_schedule(connection, true);
 }
 
-void connector_probe_later(struct connection *connection)
+void connector_seek_upgrade_later(struct connection *connection)
 {
-    connector_start(
-        connection,
-        retry_probe_delay(connection->manager->context->settings.timeout_ms, connection->probe_count++),
-        false);
-    connection->connector.probing = true;
+    connector_start(connection,
+                    retry_upgrade_delay(connection->manager->context->settings.timeout_ms,
+                                        connection->upgrade_searches++),
+                    false);
+    connection->connector.seeks_upgrade = true;
     if (!connection->degraded)
         retry_briefly(&connection->connector.policy);
 }
@@ -221,5 +221,5 @@ void connector_stop(struct connection *connection)
     TAILQ_FOREACH_SAFE (state, &connection->connector.policy.attempts, entry, next)
         attempt_free(attempt_of(state));
     TAILQ_REMOVE(&connection->manager->connecting, connection, in_connecting);
-    connection->connector.running = connection->connector.probing = false;
+    connection->connector.running = connection->connector.seeks_upgrade = false;
 }

@@ -6,7 +6,7 @@
 
 /* A route whose handshake works but whose links then go silent, as with a wrong MTU, is disabled. */
 enum { SILENT_LINKS_MAX = 3 };
-/* After this many links have gone silent soon after coming up, we stop probing for a better address. */
+/* After this many links have gone silent soon after coming up, we stop looking for a better address. */
 enum { STALLS_MAX = 2 };
 
 struct connection *connection_of(struct connections *manager, struct remote *remote)
@@ -119,7 +119,7 @@ void connection_activate(struct connection *connection, struct managed_link *lin
         liveness_probe_later(connection);
     connector_stop(connection);
     if (connection->degraded || (connection->on_worse_address && connection->stalls < STALLS_MAX))
-        connector_probe_later(connection);
+        connector_seek_upgrade_later(connection);
     connection_schedule(connection, true); /* the liveness link may have failed already */
     callbacks->link_up(connection->remote, connection->active.link, link_provider(connection->active.link),
                        theirs);
@@ -129,7 +129,7 @@ void connection_close_link(struct connection *connection)
 {
     if (!connection->active.link)
         return;
-    if (connection->connector.probing)
+    if (connection->connector.seeks_upgrade)
         connector_stop(connection);
     TAILQ_REMOVE(&connection->manager->linked, connection, in_linked);
     connection->manager->linked_count--;

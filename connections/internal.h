@@ -39,8 +39,8 @@ struct attempt {
 /* Our side's effort to make a link. */
 struct connector {
     bool running, awaiting_pong;
-    bool optional; /* see connection_request() */
-    bool probing;  /* beside a working link, for a better route that has failed before */
+    bool optional;      /* see connection_request() */
+    bool seeks_upgrade; /* beside a working link, for a better route that has failed before */
     struct retry_policy policy;
     uint64_t start_time, next_ping, due;
     unsigned planned_ports; /* a bit for each rank */
@@ -87,13 +87,13 @@ struct connection {
     bool released;         /* the latest link was closed by agreement, and did not break */
     bool degraded;         /* a better route that both sides have has failed */
     bool upgrading;        /* that route has answered again, so the link is being closed to make way for it */
-    unsigned probe_count;  /* of that route */
-    bool on_worse_address; /* an address of the link's own port that is, or may be, better has failed */
-    bool firewalled;       /* the peer has connected from an address that refused us */
-    uint64_t link_place;   /* as `place`, but never the liveness link's */
-    uint64_t avoided_place; /* where the latest link soon went silent; or 0 */
-    unsigned stalls;        /* how many links have gone silent soon after coming up */
-    char *passed_over;      /* why each better route was not taken */
+    unsigned upgrade_searches; /* how often we have looked for that route */
+    bool on_worse_address;     /* an address of the link's own port that is, or may be, better has failed */
+    bool firewalled;           /* the peer has connected from an address that refused us */
+    uint64_t link_place;       /* as `place`, but never the liveness link's */
+    uint64_t avoided_place;    /* where the latest link soon went silent; or 0 */
+    unsigned stalls;           /* how many links have gone silent soon after coming up */
+    char *passed_over;         /* why each better route was not taken */
 
     uint64_t reconnects, fallbacks;
     int status; /* below zero once given up */
@@ -186,7 +186,7 @@ void connection_free(struct connection *connection);
 
 void connector_start(struct connection *connection, uint64_t delay, bool optional);
 /* Looks for a better route than the working link's, after a pause that grows with each look. */
-void connector_probe_later(struct connection *connection);
+void connector_seek_upgrade_later(struct connection *connection);
 void connector_advance(struct connection *connection);
 void connector_stop(struct connection *connection);
 /* The best attempt at this stage, or NULL. */
@@ -238,8 +238,8 @@ void rails_close(struct connection *connection);
 void shortage_report(tp_port *port);
 /* Whether the process is near its limit on descriptors, and we hold many. */
 bool shortage_is_near(const struct connections *manager);
-/* As shortage_is_near(), and reports a shortage if so, which has idle links closed. */
-bool shortage_of_descriptors(struct port *port);
+/* Reports a shortage, which has idle links closed, if shortage_is_near(). Returns whether it did. */
+bool shortage_report_if_near(struct port *port);
 /* The most links that may wait for their HELLO. */
 unsigned shortage_unauthenticated_max(void);
 /* Starts closing some idle links, if a shortage has been reported. */

@@ -135,9 +135,8 @@ bool link_try_send(struct managed_link *managed, struct handshake *message)
     bool introduces = message->type == HANDSHAKE_HELLO || message->type == HANDSHAKE_WELCOME;
     if (introduces || message->type == HANDSHAKE_REFUSE)
         message->card = manager->card;
-    if (introduces) {
+    if (introduces)
         message->routes = manager->routes;
-    }
     size_t size = handshake_size(message);
     unsigned char *frame = provider->reserve(managed->link, size);
     if (!frame)

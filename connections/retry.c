@@ -220,9 +220,9 @@ void retry_after_failure(struct retry_policy *policy, struct attempt_state *atte
         attempt->start_time = NEVER;
 }
 
-uint64_t retry_probe_delay(unsigned timeout_ms, unsigned probes)
+uint64_t retry_upgrade_delay(unsigned timeout_ms, unsigned searches)
 {
-    return timeout_ms * MILLISECOND / 6 << MIN(probes, 6U);
+    return timeout_ms * MILLISECOND / 6 << MIN(searches, 6U);
 }
 
 /* ---- Proposing and giving up ---- */

@@ -72,7 +72,7 @@ enum retry_decision {
 void retry_init(struct retry_policy *policy, unsigned timeout_ms, unsigned seed);
 /* The link that is to be replaced went silent, so part of the timeout has passed. */
 void retry_after_silence(struct retry_policy *policy);
-/* Shortens the deadline for a probe of a better address, which answers at once if at all. */
+/* Shortens the deadline of a search for a better address, which answers at once if at all. */
 void retry_briefly(struct retry_policy *policy);
 
 /* One evaluation is retry_begin(), then retry_is_due() for each attempt in order, then retry_decide(). */
@@ -87,8 +87,8 @@ bool retry_has_timed_out(const struct attempt_state *attempt, uint64_t now);
 void retry_after_failure(struct retry_policy *policy, struct attempt_state *attempt, int status,
                          uint64_t now);
 
-/* How long to stay on a slower route before the next look at the better one, after `probes` looks. */
-uint64_t retry_probe_delay(unsigned timeout_ms, unsigned probes);
+/* How long to stay on a slower route before the next search for a better one, after so many searches. */
+uint64_t retry_upgrade_delay(unsigned timeout_ms, unsigned searches);
 
 /* The best attempt at this stage whose port has these flags, other than `except`; or NULL. */
 struct attempt_state *retry_find(const struct retry_policy *policy, enum attempt_stage stage,

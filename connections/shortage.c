@@ -38,7 +38,7 @@ bool shortage_is_near(const struct connections *manager)
     return lowest < 0 || (rlim_t)lowest >= limit - MIN(limit / 8, RESERVE_MAX);
 }
 
-bool shortage_of_descriptors(struct port *port)
+bool shortage_report_if_near(struct port *port)
 {
     if (!shortage_is_near(port->context->connections))
         return false;

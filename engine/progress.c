@@ -100,13 +100,14 @@ int progress_poll(tp_endpoint *endpoint, tp_completion *completions, int capacit
         poll_without_input(endpoint);
     else
         busy = progress_once(endpoint, false) > 0 || endpoint->completions.next != completions;
+    /* Work has come in mid-spin: 0 < idle_polls < spin_polls, in one comparison, as 0 - 1 wraps round. */
     if (busy &&
         poll->idle_polls - 1 < atomic_load_explicit(&endpoint->wait.spin_polls, memory_order_relaxed) - 1)
         atomic_store_explicit(&endpoint->wait.spin_rewarded, true, memory_order_relaxed);
     unsigned idle = poll->idle_polls = busy ? 0 : poll->idle_polls + 1;
     bool reads_tick = poll->infrequent || endpoint->polls % POLLS_PER_TICK_READ == 0;
-    bool asks = idle > 0 && idle % DESCRIPTOR_INTERVAL == 0;
-    if (UNLIKELY(asks || (reads_tick && tick_has_passed(poll))) && poll_thoroughly(endpoint) > 0)
+    bool descriptors_due = idle > 0 && idle % DESCRIPTOR_INTERVAL == 0;
+    if (UNLIKELY(descriptors_due || (reads_tick && tick_has_passed(poll))) && poll_thoroughly(endpoint) > 0)
         poll->idle_polls = 0;
     if (UNLIKELY(--poll->until_clock_read <= 0))
         takeover_postpone(endpoint);

@@ -73,6 +73,8 @@ __attribute__((noinline)) void takeover_postpone(tp_endpoint *endpoint)
     if (!thread->running)
         return;
     uint64_t now = clock_now(), left = push_timer(endpoint, now);
+    /* Read the clock next after as many polls as fit, at the caller's recent pace, into CLOCK_READ_INTERVAL
+     * or the rest of the period. The count grows at most eightfold, as a few quick polls prove little. */
     uint64_t fitting =
         thread->polls_per_clock_read * MIN(left, CLOCK_READ_INTERVAL) / (now - thread->last_clock_read + 1);
     thread->polls_per_clock_read =

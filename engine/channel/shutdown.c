@@ -11,6 +11,7 @@ enum { RECORDS_BEFORE_SHUTDOWN = 256 };
 
 static void make_due(struct channel *channel)
 {
+    credit_return(state_of(channel)); /* the peer cannot recall it once the link is gone */
     channel->shutdown_due = true;
     channel->shutdown_by = channel->sent + RECORDS_BEFORE_SHUTDOWN;
     channel->inline_below = 0;
@@ -24,7 +25,6 @@ bool shutdown_begin(struct channel *channel, bool only_if_idle)
     channel->traffic_mark = traffic;
     if (channel->shutdown_due || channel->closing || (only_if_idle && !idle))
         return false;
-    credit_return(state_of(channel));
     make_due(channel);
     return true;
 }
@@ -38,10 +38,8 @@ bool shutdown_is_ready(struct channel *channel, bool queues_empty)
 void shutdown_received(struct channel *channel)
 {
     channel->shutdown_received = true;
-    if (!channel->shutdown_due) {
-        credit_return(state_of(channel));
+    if (!channel->shutdown_due)
         make_due(channel);
-    }
     shutdown_check(channel);
 }
 

@@ -64,7 +64,7 @@ struct matching {
     uint64_t held, granted; /* bytes in unexpected messages, and bytes promised to peers as credit */
     TAILQ_HEAD(, credit) credit_holders; /* by the age of their latest grant */
     TAILQ_HEAD(, rts) to_buffer;         /* unexpected RTSs that would have been eager */
-    uint64_t eager_until;                /* until then, those RTSs are buffered at once */
+    uint64_t buffers_all_until; /* until then, even those that ask for a fetch are buffered at once */
     uint64_t frames_at_sweep;
     unsigned quiet_sweeps;   /* in a row, in which the caller polled and nothing was sent */
     bool throttling, probed; /* some peer is throttled; a probe has found nothing since the last sweep */

@@ -92,7 +92,7 @@ void unexpected_buffered(tp_endpoint *endpoint, struct request *request)
  * rank megabytes, so they wait for their receives. */
 static bool waits_for_receive(const struct matching *matching, const tp_message *message)
 {
-    return (message->flags & WIRE_FETCH) && clock_now() >= matching->eager_until;
+    return (message->flags & WIRE_FETCH) && clock_now() >= matching->buffers_all_until;
 }
 
 void unexpected_sweep(tp_endpoint *endpoint)
@@ -103,7 +103,7 @@ void unexpected_sweep(tp_endpoint *endpoint)
     matching->frames_at_sweep = endpoint->frames_written;
     matching->quiet_sweeps = quiet && !TAILQ_EMPTY(&matching->to_buffer) ? matching->quiet_sweeps + 1 : 0;
     if (matching->quiet_sweeps >= STALLED_SWEEPS)
-        matching->eager_until = clock_now() + BUFFERING_PERIOD;
+        matching->buffers_all_until = clock_now() + BUFFERING_PERIOD;
     TAILQ_FOREACH_SAFE (rts, &matching->to_buffer, entry, next) {
         tp_message *message = CONTAINER_OF(rts, tp_message, bytes);
         if (!message->entry.pattern.peer->state) {
