@@ -96,7 +96,8 @@ int endpoint_close(tp_endpoint *endpoint);
 
 /* Advances the close of one peer: delivers the completed sends, then the goodbye. Returns true when done. */
 bool goodbye_advance(tp_peer *peer);
-/* Afterwards: TP_OK, or TP_ERR_TIMEOUT with an error message if the peer may lack a completed send. */
+/* Afterwards: TP_OK, or TP_ERR_TIMEOUT with an error message if the peer may lack a completed send, and the
+ * caller has taken no completion that told of its failure. */
 int goodbye_outcome(const tp_peer *peer);
 /* Takes leave of every peer, as tp_close() promises, and returns its status. */
 int goodbye_to_all(tp_endpoint *endpoint);

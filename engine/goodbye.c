@@ -44,7 +44,7 @@ bool goodbye_advance(tp_peer *peer)
 
 int goodbye_outcome(const tp_peer *peer)
 {
-    if (!peer->lost_sends)
+    if (!peer->lost_sends || (peer->failure_reported && !completions_name_peer(peer->endpoint, peer)))
         return TP_OK;
     error_set(TP_ERR_TIMEOUT, "some of what was sent may be lost: %s", peer->failure);
     context_log(&peer->endpoint->context, TP_LOG_ERROR, "%s", error_last());

@@ -48,6 +48,7 @@ struct tp_peer {
     int status;       /* below zero once failed */
     unsigned backlog; /* its unexpected messages, and the completions of its puts, that wait for the caller */
     bool lost_sends;  /* it failed while it may have been alive, and lacked a completed send */
+    bool failure_reported; /* in a completion, which the caller may have yet to take */
     const char *failure;
     struct peer_summary *summary; /* of a failed peer */
     struct remote remote;

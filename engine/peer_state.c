@@ -227,8 +227,9 @@ static void failed(struct remote *remote, int status, const char *reason)
             (tp_completion){.peer = peer, .error = peer->failure, .flags = TP_PEER_GONE, .status = status};
         completion_report(endpoint, event);
     }
+    peer->failure_reported = !leaving && (told || event);
     /* With no completion to carry the news, a wildcard receive could wait for ever without a word. */
-    if (!told && !event && !expected)
+    if (!peer->failure_reported && !expected)
         context_log(&endpoint->context, TP_LOG_WARN, "%s; what was sent to it may be lost", reason);
     else
         context_log(&endpoint->context, expected ? TP_LOG_DEBUG : TP_LOG_INFO, "%s", reason);

@@ -110,9 +110,9 @@ int tp_open(const tp_options *options, tp_endpoint **endpoint);
 /* Waits until each completed send has reached its peer, for as long as the peer's host answers (for a peer in
  * this process, TRANSPORT_TIMEOUT). Then says goodbye, and frees the endpoint with its peers, regions and
  * allocations. Operations still pending are abandoned. Returns TP_ERR_TIMEOUT if a completed send may have
- * been lost, now or when its peer failed earlier; the endpoint is gone all the same. Returns TP_ERR_SYSTEM,
- * and frees nothing, if the program has closed the endpoint's descriptors. No other call on it may be under
- * way. NULL is allowed. */
+ * been lost, unless the caller has had that peer's failure in a completion; the endpoint is gone all the
+ * same. Returns TP_ERR_SYSTEM, and frees nothing, if the program has closed the endpoint's descriptors. No
+ * other call on it may be under way. NULL is allowed. */
 int tp_close(tp_endpoint *endpoint);
 
 /* The endpoint's own card, valid until tp_close(). */
@@ -142,7 +142,7 @@ tp_peer *tp_peer_next(tp_endpoint *endpoint, tp_peer *previous);
  * dead. TP_RETRY: an operation, a claimed message or a completion still names it, or its goodbye is under
  * way; poll, then call again. A connected peer gets every completed send, and then sees TP_ERR_PEER_CLOSED,
  * so the two can connect again only once both have removed each other. TP_ERR_TIMEOUT: it is freed, but
- * became unreachable first, and may lack some. Since 1.1. */
+ * may lack some, as in tp_close(). Since 1.1. */
 int tp_peer_remove(tp_peer *peer);
 
 /* Attaches a pointer of the caller's to a peer. */

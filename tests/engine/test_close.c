@@ -23,7 +23,7 @@ static void assert_loss_is_told(bool removes, bool fails_first)
         assert_true(tp_send(peer, NULL, 0, 1, 0, removes ? TP_INJECT : 0, NULL) >= 0);
     capture_begin();
     for (double end = deadline(); fails_first && query_peer(peer).status >= 0; assert_before(end))
-        tp_wait(endpoint, &(tp_completion){0}, 1, 1);
+        tp_wait(endpoint, NULL, 0, 1);
     int status = removes ? tp_peer_remove(peer) : tp_close(endpoint);
     for (double end = deadline(); status == TP_RETRY; assert_before(end)) {
         tp_wait(endpoint, &(tp_completion){0}, 1, 1);
@@ -48,7 +48,7 @@ static void so_does_removing_the_peer(void **state)
     assert_loss_is_told(true, false);
 }
 
-static void both_tell_of_a_loss_that_came_before_the_call(void **state)
+static void both_tell_of_an_earlier_loss_that_the_caller_has_not_seen(void **state)
 {
     (void)state;
     assert_loss_is_told(false, true);
@@ -262,7 +262,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         support_test(close_tells_if_a_completed_send_may_be_lost),
         support_test(so_does_removing_the_peer),
-        support_test(both_tell_of_a_loss_that_came_before_the_call),
+        support_test(both_tell_of_an_earlier_loss_that_the_caller_has_not_seen),
         on_provider(a_busy_peer_with_our_pid_and_host_name_is_waited_for, "sockets"),
         user_test(time_spent_suspended_does_not_count_against_a_close, "sockets", "on",
                   SMALL_RECEIVE_BUFFERS),

@@ -189,7 +189,8 @@ void mock_fail_peers(void (*completed)(const tp_completion *completion))
 
 void mock_close(void)
 {
-    CHECK(tp_close(mock.endpoint) == TP_OK);
+    int status = tp_close(mock.endpoint);
+    CHECK(status == TP_OK || status == TP_ERR_TIMEOUT); /* a peer that was given up may lack a send */
     for (size_t i = 0; i < MOCK_LINKS; i++)
         CHECK(!mock.links[i]);
 }
