@@ -1,13 +1,12 @@
 /* The life of one peer's link: activating it, losing it, and giving the peer up. */
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "connections/internal.h"
 
 /* A route whose handshake works but whose links then go silent, as with a wrong MTU, is disabled. */
 enum { SILENT_LINKS_MAX = 3 };
-/* After this many links have gone silent soon after coming up, we stop probing for a better address. */
+/* After this many links have gone silent soon after coming up, we stop looking for a better address. */
 enum { STALLS_MAX = 2 };
 
 struct connection *connection_of(struct connections *manager, struct remote *remote)
@@ -66,10 +65,6 @@ void connection_learn(struct connection *connection, const struct handshake *mes
 {
     connection->routes = message->routes;
     connection->routes_complete = true;
-    char host[HANDSHAKE_HOST_SIZE] = "";
-    connection->remote->in_this_process = message->pid == (uint32_t)getpid() &&
-                                          gethostname(host, sizeof host - 1) == 0 &&
-                                          strcmp(message->host, host) == 0;
     if (!connection->remote->rank_plus_1)
         connection->remote->rank_plus_1 = message->rank_plus_1;
     memcpy(connection->process.host, message->host, sizeof connection->process.host);
@@ -91,7 +86,9 @@ void connection_activate(struct connection *connection, struct managed_link *lin
     struct port *port = link->port;
     struct link_parameters ours;
     connection->cipher = link_cipher(link->link);
-    diagnosis_new_route(connection, link);
+    struct route_verdict verdict = diagnosis_new_route(connection, link);
+    connection->degraded = verdict.degraded;
+    connection->on_worse_address = verdict.on_worse_address;
     connection->link_place = link->link->place;
     const struct attempt *proposed = connector_find(connection, ATTEMPT_PROPOSED);
     if ((!proposed || &proposed->managed != link) &&
@@ -122,7 +119,7 @@ void connection_activate(struct connection *connection, struct managed_link *lin
         liveness_probe_later(connection);
     connector_stop(connection);
     if (connection->degraded || (connection->on_worse_address && connection->stalls < STALLS_MAX))
-        connector_probe_later(connection);
+        connector_seek_upgrade_later(connection);
     connection_schedule(connection, true); /* the liveness link may have failed already */
     callbacks->link_up(connection->remote, connection->active.link, link_provider(connection->active.link),
                        theirs);
@@ -132,7 +129,7 @@ void connection_close_link(struct connection *connection)
 {
     if (!connection->active.link)
         return;
-    if (connection->connector.probing)
+    if (connection->connector.seeks_upgrade)
         connector_stop(connection);
     TAILQ_REMOVE(&connection->manager->linked, connection, in_linked);
     connection->manager->linked_count--;

@@ -26,8 +26,8 @@ static bool has_delivered_everything(tp_peer *peer)
 bool goodbye_advance(tp_peer *peer)
 {
     struct channel *channel = live_channel(peer);
-    if (!channel)
-        return true;
+    if (!channel) /* a peer that accepts our proposal would take our leaving for a death */
+        return !connection_is_proposing(&peer->remote);
     if (!channel->goodbye_sent && has_delivered_everything(peer)) {
         channel_send_control(channel, &(struct header){.type = RECORD_GOODBYE});
         channel->goodbye_sent = true;
@@ -44,7 +44,7 @@ bool goodbye_advance(tp_peer *peer)
 
 int goodbye_outcome(const tp_peer *peer)
 {
-    if (!peer->lost_sends)
+    if (!peer->lost_sends || (peer->failure_reported && !completions_name_peer(peer->endpoint, peer)))
         return TP_OK;
     error_set(TP_ERR_TIMEOUT, "some of what was sent may be lost: %s", peer->failure);
     context_log(&peer->endpoint->context, TP_LOG_ERROR, "%s", error_last());
@@ -73,10 +73,23 @@ static void await_delivery(tp_peer *peer, uint64_t began)
 {
     uint64_t deadline = began + peer->endpoint->context.settings.timeout_ms * MILLISECOND;
     while (!has_delivered_everything(peer)) {
-        if (peer->remote.in_this_process && clock_now() > deadline)
+        if (clock_now() > deadline && directory_has(peer->remote.identity))
             peer_fail(peer, TP_ERR_TIMEOUT, "is an endpoint of this process that nobody polls");
         wait_a_little(peer->endpoint, began);
     }
+}
+
+/* Returns whether it had to wait. */
+static bool await_goodbye(tp_peer *peer, uint64_t began)
+{
+    bool waited = false;
+    for (; !goodbye_advance(peer); waited = true) {
+        const struct channel *channel = live_channel(peer);
+        if (clock_now() - began >= (channel && !channel->link ? RECONNECT_PATIENCE : GOODBYE_PATIENCE))
+            break;
+        wait_a_little(peer->endpoint, began);
+    }
+    return waited;
 }
 
 int goodbye_to_all(tp_endpoint *endpoint)
@@ -92,10 +105,11 @@ int goodbye_to_all(tp_endpoint *endpoint)
         goodbye_advance(peer);
     }
     began = clock_now();
-    for (peer = endpoint->peers; peer; peer = peer_next(endpoint, peer)) {
-        while (!goodbye_advance(peer) &&
-               clock_now() - began < (peer->state->channel.link ? GOODBYE_PATIENCE : RECONNECT_PATIENCE))
-            wait_a_little(endpoint, began);
+    /* While we wait for one peer, another that we have passed over may get a link. */
+    for (bool waited = true; waited;) {
+        waited = false;
+        for (peer = endpoint->peers; peer; peer = peer_next(endpoint, peer))
+            waited |= await_goodbye(peer, began);
     }
     int status = TP_OK;
     for (peer = endpoint->peers; peer && status == TP_OK; peer = peer_next(endpoint, peer))

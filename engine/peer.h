@@ -24,11 +24,21 @@ struct peer_state {
 };
 TAILQ_HEAD(peer_state_list, peer_state);
 
+enum summary_string {
+    SUMMARY_NAME,
+    SUMMARY_PROVIDER,
+    SUMMARY_ENTRY,
+    SUMMARY_CIPHER,
+    SUMMARY_FAILURE,
+    SUMMARY_STRINGS
+};
+
 /* What is left of a failed peer. */
 struct peer_summary {
     tp_counters counters;
     size_t frame_size, eager_limit;
-    char strings[]; /* name, provider, entry, cipher and failure, each with its NUL */
+    const char *strings[SUMMARY_STRINGS]; /* they point into `text` */
+    char text[];
 };
 
 struct tp_peer {
@@ -37,7 +47,8 @@ struct tp_peer {
     _Atomic(void *) context;
     int status;       /* below zero once failed */
     unsigned backlog; /* its unexpected messages, and the completions of its puts, that wait for the caller */
-    bool lost_sends;  /* it failed during our goodbye, while it may have been alive and lacked a message */
+    bool lost_sends;  /* it failed while it may have been alive, and lacked a completed send */
+    bool failure_reported; /* in a completion, which the caller may have yet to take */
     const char *failure;
     struct peer_summary *summary; /* of a failed peer */
     struct remote remote;

@@ -214,8 +214,8 @@ static void failed(struct remote *remote, int status, const char *reason)
     tp_endpoint *endpoint = peer->endpoint;
     struct channel *channel = &peer->state->channel;
     bool leaving = channel->closing || endpoint->closing, expected = leaving || status == TP_ERR_PEER_CLOSED;
-    peer->lost_sends = leaving && !channel->goodbye_sent && status != TP_ERR_PEER_CLOSED &&
-                       status != TP_ERR_PEER_DEAD && retransmit_owes_peer(channel);
+    peer->lost_sends = !channel->goodbye_sent && status != TP_ERR_PEER_CLOSED && status != TP_ERR_PEER_DEAD &&
+                       retransmit_owes_peer(channel);
     peer_mark_failed(peer, status, reason);
     unsigned told = peer_end_traffic(peer);
     if (peer_fails_receives(peer))
@@ -227,8 +227,9 @@ static void failed(struct remote *remote, int status, const char *reason)
             (tp_completion){.peer = peer, .error = peer->failure, .flags = TP_PEER_GONE, .status = status};
         completion_report(endpoint, event);
     }
+    peer->failure_reported = !leaving && (told || event);
     /* With no completion to carry the news, a wildcard receive could wait for ever without a word. */
-    if (!told && !event && !expected)
+    if (!peer->failure_reported && !expected)
         context_log(&endpoint->context, TP_LOG_WARN, "%s; what was sent to it may be lost", reason);
     else
         context_log(&endpoint->context, expected ? TP_LOG_DEBUG : TP_LOG_INFO, "%s", reason);
