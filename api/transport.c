@@ -340,13 +340,15 @@ int tp_probe(tp_endpoint *endpoint, tp_peer *peer, uint64_t tag, uint64_t ignore
 {
     REQUIRE_SOURCE(endpoint, peer);
     REQUIRE_SET(found);
-    REQUIRE_FLAGS(flags, TP_UNTAGGED | TP_CLAIM);
+    REQUIRE_FLAGS(flags, TP_UNTAGGED | TP_CLAIM | TP_NO_POLL);
     REQUIRE(claimed || !(flags & TP_CLAIM), "TP_CLAIM needs a place for the message");
     struct pattern pattern = pattern_of(peer, tag, ignore, flags);
+    bool polls = !(flags & TP_NO_POLL);
     endpoint_lock(endpoint);
-    progress_poll(endpoint, NULL, 0);
+    if (polls)
+        progress_poll(endpoint, NULL, 0);
     int status = receive_probe(endpoint, &pattern, flags, found, claimed);
-    unlock_after_poll(endpoint, status == TP_NONE);
+    unlock_after_poll(endpoint, polls && status == TP_NONE);
     return status;
 }
 

@@ -192,6 +192,7 @@ enum {
     TP_INJECT = 1 << 4,    /* send, put: at most TP_INJECT_MAX bytes; never TP_PENDING */
     TP_SILENT = 1 << 5,    /* leave out the completion, unless it is an error */
     TP_CLAIM = 1 << 6,     /* probe: take the message out of matching */
+    TP_NO_POLL = 1 << 7,   /* probe: look only among messages that polls have found. Since 1.1 */
 
     TP_RECEIVED = 1 << 8,    /* completion: of a receive */
     TP_RELEASED = 1 << 9,    /* completion: the last one for a tp_recv_multi() buffer */
@@ -283,7 +284,7 @@ int tp_recv_multi(tp_endpoint *endpoint, tp_peer *peer, void *buffer, size_t len
 
 /* Advances everything, then looks for a message that tp_recv() would match. TP_OK: `found` has its
  * peer, tag, length, data and flags. TP_NONE: there is none. With TP_CLAIM, nothing else can match the
- * message any more, and `*claimed` is for tp_recv_claimed(). Flags: TP_UNTAGGED, TP_CLAIM. */
+ * message any more, and `*claimed` is for tp_recv_claimed(). Flags: TP_UNTAGGED, TP_CLAIM, TP_NO_POLL. */
 int tp_probe(tp_endpoint *endpoint, tp_peer *peer, uint64_t tag, uint64_t ignore, unsigned flags,
              tp_completion *found, tp_message **claimed);
 

@@ -92,8 +92,13 @@ int pml_improbe(int rank, int tag, ompi_communicator_t *comm, int *matched, ompi
 
     tp_completion found;
     tp_message *claimed = NULL;
-    int result = posted(from.peer, tp_probe(pml_endpoint, from.peer, from.tag, from.ignore,
-                                            out ? TP_CLAIM : 0, &found, &claimed));
+    unsigned flags = TP_NO_POLL | (out ? TP_CLAIM : 0U);
+    int result = tp_probe(pml_endpoint, from.peer, from.tag, from.ignore, flags, &found, &claimed);
+    if (result == TP_NONE) {
+        opal_progress(); /* all of Open MPI, since programs probe to drive their nonblocking collectives */
+        result = tp_probe(pml_endpoint, from.peer, from.tag, from.ignore, flags, &found, &claimed);
+    }
+    result = posted(from.peer, result);
     *matched = result == TP_OK;
     if (*matched && status != MPI_STATUS_IGNORE)
         describe_message(status, &found);
@@ -108,8 +113,6 @@ int pml_improbe(int rank, int tag, ompi_communicator_t *comm, int *matched, ompi
         ompi_message_return(message);
         *out = MPI_MESSAGE_NULL;
     }
-    if (result == TP_NONE)
-        pml_spin();
     return result < 0 ? -result : MPI_SUCCESS;
 }
 
