@@ -100,10 +100,16 @@ __attribute__((noinline)) void wait_yield(tp_endpoint *endpoint)
     static _Thread_local struct {
         unsigned yields;
         long switches;
-        uint64_t time;
+        uint64_t time, sleep_instead_until;
     } sample;
     struct wait_state *wait = &endpoint->wait;
     unsigned spin = atomic_load_explicit(&wait->spin_polls, memory_order_relaxed);
+    /* Beside one task that never yields, a yield forfeits our share of the CPU, and a short sleep keeps it.
+     */
+    if (sample.sleep_instead_until && clock_now() < sample.sleep_instead_until) {
+        nanosleep(&(struct timespec){.tv_nsec = 1}, NULL); /* for the timer's slack, usually 50 us */
+        return;
+    }
     if (sample.yields++ == 0) {
         sample.switches = involuntary_switches();
         sample.time = clock_now();
@@ -114,7 +120,8 @@ __attribute__((noinline)) void wait_yield(tp_endpoint *endpoint)
     bool shared = (involuntary_switches() - sample.switches) * 4 >= (long)sample.yields;
     uint64_t now = clock_now(), per_yield = (now - sample.time) / sample.yields;
     /* Many ranks' short turns also add up to a long yield. Spinning beside them would lengthen it further. */
-    uint64_t turn = shared && per_yield > LONG_TIME_SLICE ? per_yield / rivals_per_cpu() : 0;
+    uint64_t rivals = shared && per_yield > LONG_TIME_SLICE ? rivals_per_cpu() : 0;
+    uint64_t turn = rivals ? per_yield / rivals : 0;
     /* Time off the CPU counts only from the second sample in a row that finds the CPU shared. */
     note_time_off_cpu(endpoint, shared && spin != SPIN_ALONE ? per_yield : 0, now);
     sample.yields = 0;
@@ -126,6 +133,7 @@ __attribute__((noinline)) void wait_yield(tp_endpoint *endpoint)
     } else if (shared || now >= atomic_load_explicit(&wait->contended_until, memory_order_relaxed)) {
         spin = shared ? SPIN_SHARED : SPIN_ALONE;
     }
+    sample.sleep_instead_until = rivals == 1 && spin == SPIN_CONTENDED_MOST ? now + CONTENTION_MEMORY : 0;
     atomic_store_explicit(&wait->spin_polls, spin, memory_order_relaxed);
 }
 
