@@ -39,6 +39,11 @@ ALWAYS_INLINE void copy_payload(void *to, const void *from, size_t size)
         copy(to, from, size);
 }
 
+ALWAYS_INLINE void note_write(struct window *window)
+{
+    atomic_store_explicit(&window->has_written, true, memory_order_relaxed);
+}
+
 /* `result` may be NULL. Returns false, having done nothing, if the accumulation must take the general way. */
 ALWAYS_INLINE bool accumulate_mapped(struct window *window, const void *origin, void *result, int rank,
                                      ptrdiff_t displacement, int count, ompi_datatype_t *type, MPI_Op op)
@@ -53,6 +58,7 @@ ALWAYS_INLINE bool accumulate_mapped(struct window *window, const void *origin, 
     if (result)
         copy(result, values, size);
     accumulate_packed(op, type, origin, values, size);
+    note_write(window);
     accumulate_unlock(locks);
     return true;
 }
@@ -90,6 +96,13 @@ static int check(const struct target *target, struct access *access, ptrdiff_t d
     return MPI_SUCCESS;
 }
 
+/* Puts and gets, and the accumulations that are their atomic forms. */
+static bool is_copy(const struct access *access)
+{
+    return !access->op || (access->kind == ACCUMULATE && access->op == MPI_REPLACE) ||
+           (access->kind == GET_ACCUMULATE && access->op == MPI_NO_OP);
+}
+
 /* `request` may be NULL. */
 __attribute__((noinline)) static int start_access(ompi_win_t *win, int rank, ptrdiff_t displacement,
                                                   struct access *access, ompi_request_t **request)
@@ -103,15 +116,20 @@ __attribute__((noinline)) static int start_access(ompi_win_t *win, int rank, ptr
     int error = check(target, access, displacement);
     if (error || !packed_size(access->remote))
         return error;
-    if (access->op || !target->is_mapped) {
+    note_write(window);
+    if (!target->is_mapped || !is_copy(access)) {
         transfer_start(win, target, access, request);
         return MPI_SUCCESS;
     }
     access->remote.base = byte_at(target->mapping, (ptrdiff_t)access->remote.base);
-    if (access->kind == PUT)
-        buffer_copy(access->origin, access->remote);
-    else
+    if (access->op)
+        accumulate_lock(target->locks);
+    if (access->result.type)
         buffer_copy(access->remote, access->result);
+    else
+        buffer_copy(access->origin, access->remote);
+    if (access->op)
+        accumulate_unlock(target->locks);
     return MPI_SUCCESS;
 }
 
@@ -146,6 +164,7 @@ ALWAYS_INLINE int rput(const void *origin, int origin_count, ompi_datatype_t *or
             &(struct access){
                 PUT, NULL, buffer_of(origin, origin_count, origin_type), {0}, buffer_of(NULL, count, type)},
             request);
+    note_write(window_of(win));
     copy_payload(mapped, origin, (size_t)count * type->super.size);
     return finished(request);
 }
@@ -260,6 +279,7 @@ static int compare_and_swap(const void *origin, const void *expected, void *resu
     copy(result, value, size);
     if (swap_is_due(result, both, size))
         copy(value, both, size);
+    note_write(window_of(win));
     accumulate_unlock(locks);
     return MPI_SUCCESS;
 }

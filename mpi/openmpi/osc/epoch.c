@@ -9,7 +9,7 @@ enum { SYNCHRONISATIONS_PER_POLL = 64 };
 /* Waits for `pending`, which may be NULL, and returns the window's error. One call in
  * SYNCHRONISATIONS_PER_POLL also polls, so that a rank that loops on a flush gives way on a shared CPU, and
  * advances its messages. Polling in every call would be most of the cost. */
-ALWAYS_INLINE int synchronise(struct window *window, struct pending *pending)
+ALWAYS_INLINE int synchronise(struct window *window, struct pending *pending, bool locally)
 {
     unsigned count = atomic_load_explicit(&window->synchronisations, memory_order_relaxed) + 1;
     atomic_store_explicit(&window->synchronisations, count, memory_order_relaxed);
@@ -17,7 +17,12 @@ ALWAYS_INLINE int synchronise(struct window *window, struct pending *pending)
         pml_spin();
     if (pending)
         pending_await(pending);
-    atomic_thread_fence(memory_order_seq_cst);
+    /* Global Arrays flushes every window locally, millions of times, and most have seen no access. */
+    if (!locally || atomic_load_explicit(&window->has_written, memory_order_relaxed)) {
+        atomic_store_explicit(&window->has_written, false, memory_order_relaxed);
+        atomic_thread_fence(memory_order_seq_cst);
+    }
+    atomic_thread_fence(memory_order_acq_rel);
     // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it takes `pending` for the window itself
     return OPAL_UNLIKELY(window->error) ? atomic_exchange(&window->error, MPI_SUCCESS) : MPI_SUCCESS;
 }
@@ -28,7 +33,7 @@ static int synchronise_memory(ompi_win_t *win)
     struct window *window = window_of(win);
     if (!window->all_mapped)
         opal_progress();
-    return synchronise(window, NULL);
+    return synchronise(window, NULL, false);
 }
 
 /* Open MPI leaves the rank of a flush unchecked. */
@@ -37,7 +42,7 @@ ALWAYS_INLINE int flush_target(int rank, struct window *window, bool locally)
     if (OPAL_UNLIKELY((unsigned)rank >= (unsigned)window->ranks))
         return rank == MPI_PROC_NULL ? MPI_SUCCESS : MPI_ERR_RANK;
     struct target *target = target_of(window, rank);
-    return synchronise(window, &target->pending[locally ? WITH_BUFFER : ALL_ACCESSES]);
+    return synchronise(window, &target->pending[locally ? WITH_BUFFER : ALL_ACCESSES], locally);
 }
 
 static int flush(int rank, ompi_win_t *win)
@@ -52,12 +57,12 @@ static int flush_local(int rank, ompi_win_t *win)
 
 static int flush_all(ompi_win_t *win)
 {
-    return synchronise(window_of(win), &window_of(win)->pending[ALL_ACCESSES]);
+    return synchronise(window_of(win), &window_of(win)->pending[ALL_ACCESSES], false);
 }
 
 static int flush_local_all(ompi_win_t *win)
 {
-    return synchronise(window_of(win), &window_of(win)->pending[WITH_BUFFER]);
+    return synchronise(window_of(win), &window_of(win)->pending[WITH_BUFFER], true);
 }
 
 static int fence(int assertions, ompi_win_t *win)
@@ -95,7 +100,7 @@ static int lock(int type, int rank, int assertions, ompi_win_t *win)
     if (state != LOCK_WAIVED)
         lock_acquire(window, target, state == LOCKED_EXCLUSIVE);
     set_state(target, state);
-    return synchronise(window, NULL);
+    return synchronise(window, NULL, false);
 }
 
 static int unlock(int rank, ompi_win_t *win)
@@ -104,7 +109,7 @@ static int unlock(int rank, ompi_win_t *win)
     struct target *target = target_of(window, rank);
     if (window->locked_all || target->state < LOCK_WAIVED)
         return MPI_ERR_RMA_SYNC;
-    int error = synchronise(window, &target->pending[ALL_ACCESSES]);
+    int error = synchronise(window, &target->pending[ALL_ACCESSES], false);
     enum target_state state = target->state;
     set_state(target, CLOSED);
     if (state != LOCK_WAIVED)
@@ -131,7 +136,7 @@ static int lock_all(int assertions, ompi_win_t *win)
     if (!window->lock_all_waived)
         lock_acquire(window, NULL, false);
     window->locked_all = window->all_open = true;
-    return synchronise(window, NULL);
+    return synchronise(window, NULL, false);
 }
 
 static int unlock_all(ompi_win_t *win)
