@@ -301,6 +301,20 @@ static void a_connected_peers_name_follows_its_rank(void **state)
     assert_status(tp_close(pair.ours), TP_OK);
 }
 
+static void a_probe_can_leave_the_polling_to_its_caller(void **state)
+{
+    (void)state;
+    tp_completion found;
+    struct pair pair =
+        link_pair(0, (const char *const[]){"TRANSPORT_PROVIDERS=shm", "TRANSPORT_PROGRESS=off", NULL});
+    assert_status(tp_send(pair.us, NULL, 0, UNUSED_TAG, 0, TP_INJECT, NULL), TP_OK);
+    tp_poll(pair.theirs, NULL, 0);
+    assert_status(tp_probe(pair.ours, NULL, UNUSED_TAG, 0, TP_NO_POLL, &found, NULL), TP_NONE);
+    assert_status(tp_probe(pair.ours, NULL, UNUSED_TAG, 0, 0, &found, NULL), TP_OK);
+    assert_status(tp_probe(pair.ours, NULL, UNUSED_TAG, 0, TP_NO_POLL, &found, NULL), TP_OK);
+    close_pair(&pair);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -310,6 +324,7 @@ int main(int argc, char **argv)
         with_thread(peers_that_removed_each_other_can_start_anew),
         support_test(a_removed_peer_cannot_resume_its_link),
         support_test(a_region_is_left_alone_once_deregistered_during_a_removal),
+        support_test(a_probe_can_leave_the_polling_to_its_caller),
         with_thread(a_dead_peers_messages_go_with_it),
         with_thread(removed_clients_leave_nothing_behind),
         with_thread(departed_clients_cost_little_until_removed),
