@@ -26,7 +26,7 @@ static bool has_delivered_everything(tp_peer *peer)
 bool goodbye_advance(tp_peer *peer)
 {
     struct channel *channel = live_channel(peer);
-    if (!channel) /* a peer that accepts our proposal would take our leaving for a death */
+    if (!channel) /* a peer that accepts a link that we have proposed would take our leaving for a death */
         return !connection_is_proposing(&peer->remote);
     if (!channel->goodbye_sent && has_delivered_everything(peer)) {
         channel_send_control(channel, &(struct header){.type = RECORD_GOODBYE});

@@ -51,7 +51,7 @@ __attribute__((noinline)) static ssize_t poll_and_take(struct cq *cq, void *entr
     }
     ssize_t result = take(cq, entries, count, sources);
     domain_unlock(domain);
-    if (result == -FI_EAGAIN && domain->locks)
+    if (result == -FI_EAGAIN && *domain->locks)
         domain_let_waiter_in(domain);
     atomic_store_explicit(&domain->being_read, false, memory_order_relaxed);
     return result;

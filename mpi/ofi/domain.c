@@ -4,6 +4,13 @@
 #include <sched.h>
 #include <stdlib.h>
 
+void domain_allow_threading(struct domain *domain, enum fi_threading threading)
+{
+    static const bool always = true;
+    if (threading != FI_THREAD_DOMAIN && !*domain->locks)
+        domain->locks = &always;
+}
+
 void domain_lock_contended(struct domain *domain)
 {
     domain->waits_begun++;
@@ -60,7 +67,9 @@ int domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_doma
     if (!domain)
         return -FI_ENOMEM;
     domain->fid = (struct fid_domain){{FI_CLASS_DOMAIN, context, &object_ops}, &ops, &region_ops};
-    domain->locks = info->domain_attr->threading != FI_THREAD_DOMAIN;
+    static const bool never = false;
+    domain->locks = &never;
+    domain_allow_threading(domain, info->domain_attr->threading);
     domain->mr_mode = info->domain_attr->mr_mode;
     domain->mpich = mpich_identify(__builtin_return_address(0));
     pthread_mutex_init(&domain->lock, NULL);

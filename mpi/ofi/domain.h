@@ -20,8 +20,8 @@
 
 struct domain {
     struct fid_domain fid;
-    bool locks;
-    bool in_use; /* one of its endpoints is, or was, `in_use` */
+    const bool *locks; /* may turn true, but not during a call; see threads_prepare() */
+    bool in_use;       /* one of its endpoints is, or was, `in_use` */
     struct {
         unsigned reads_until_check, checks;
         long tick;          /* the kernel's, at the last check */
@@ -83,6 +83,9 @@ void domain_wake(struct domain *domain);
 int64_t deadline_after(int timeout_ms);
 int deadline_remaining_ms(int64_t deadline);
 
+/* Turns the lock on if this level needs it. */
+void domain_allow_threading(struct domain *domain, enum fi_threading threading);
+
 void domain_lock_contended(struct domain *domain);
 
 /* An idle poller holds the lock nearly all the time, even while tp_poll() gives up the CPU, and so would
@@ -91,13 +94,13 @@ void domain_let_waiter_in(struct domain *domain);
 
 static inline void domain_lock(struct domain *domain)
 {
-    if (domain->locks && pthread_mutex_trylock(&domain->lock) != 0)
+    if (*domain->locks && pthread_mutex_trylock(&domain->lock) != 0)
         domain_lock_contended(domain);
 }
 
 static inline void domain_unlock_without_waking(struct domain *domain)
 {
-    if (domain->locks)
+    if (*domain->locks)
         pthread_mutex_unlock(&domain->lock);
 }
 

@@ -253,8 +253,8 @@ int endpoint_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep **
     endpoint->min_multi_recv = DEFAULT_MIN_MULTI_RECV;
     domain->users++;
     /* Open MPI 5 opens endpoints of unlike threading levels in one domain. */
-    if (!domain->locks && info->domain_attr && info->domain_attr->threading != FI_THREAD_DOMAIN)
-        domain->locks = true;
+    if (info->domain_attr)
+        domain_allow_threading(domain, info->domain_attr->threading);
 
     domain_lock(domain);
     LIST_INSERT_HEAD(&domain->endpoints, endpoint, link);

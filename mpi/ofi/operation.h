@@ -40,7 +40,7 @@ void domain_progress_for_read(struct domain *domain);
 /* True, and the read is counted, if it needs neither the lock nor domain_progress_for_read(). */
 static inline bool domain_skips_read(struct domain *domain)
 {
-    if (domain->locks || domain->in_use || !domain->unused.reads_until_check)
+    if (*domain->locks || domain->in_use || !domain->unused.reads_until_check)
         return false;
     domain->unused.reads_until_check--;
     return true;

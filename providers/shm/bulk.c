@@ -67,7 +67,7 @@ void bulk_close(struct shm_link *link)
 /* ---- The side that copies ---- */
 
 /* A peer that has closed the link may have reused its memory. So a write looks for the peer's token first,
- * between these two calls, and a read looks for it afterwards. */
+ * between begin_write() and end_write(), and a read looks for it afterwards. */
 static void begin_write(struct shm_link *link)
 {
     atomic_store(&link->ours->writing, true); /* its fence pairs with the one in bulk_close() */
@@ -108,7 +108,7 @@ static int copy_exported(struct shm_link *link, char *memory, size_t length, str
     }
     int status = copy_mapped(link, memory, theirs, length, key, false, token);
     atomic_thread_fence(memory_order_acquire);
-    /* TP_PENDING means that the peer was still helping when our half was done. */
+    /* TP_PENDING means that the peer was still helping when our half was done, so it had not closed. */
     return status == TP_OK && peer_has_closed(link) ? TP_ERR_PEER_CLOSED : status;
 }
 

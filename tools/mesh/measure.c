@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 enum { SMALL = 8, LARGE = 1 << 20, FEWEST_TRIPS = 3 };
-enum { PROBE = 16 << 10 }; /* more than a packet, so that a path which drops full ones fails too */
+enum { TRIAL_SIZE = 16 << 10 }; /* more than a packet, so that a path which drops full ones fails too */
 enum { ECHO, GOODBYE };
 static const double SECONDS_PER_SIZE = 0.005;
 
@@ -65,7 +65,7 @@ static void advance_probe(struct probe *probe)
     struct pair *pair = &probe->pair;
     while (!probe->pending && !pair->error && probe->posted < 2) {
         bool sends = probe->leads == (probe->posted++ == 0);
-        int status = sends ? post_send(pair, PROBE, ECHO) : post_receive(pair);
+        int status = sends ? post_send(pair, TRIAL_SIZE, ECHO) : post_receive(pair);
         probe->pending = status == TP_PENDING;
         if (status != TP_OK && status != TP_PENDING)
             give_up(pair, tp_last_error());

@@ -69,7 +69,8 @@ static void read_option(const struct source *source, const struct launcher_optio
     }
 }
 
-/* Besides the launcher's options, env(1) may set variables, as in: mpirun env NAME=VALUE ./app */
+/* Besides the launcher's options, env(1) or a container's --env may set variables, as in: mpirun env
+ * NAME=VALUE ./app */
 static void read_command(const struct source *source, char **words, const struct launcher_option *options)
 {
     for (; options; options = options->next)
@@ -77,8 +78,28 @@ static void read_command(const struct source *source, char **words, const struct
     for (bool after_env = false; *words; words++) {
         if (after_env)
             read_assignment(source, *words);
-        after_env = strcmp(basename(*words), "env") == 0 || (after_env && strchr(*words, '='));
+        bool belongs_to_env =
+            after_env && (strchr(*words, '=') || **words == '-' || is_option(words[-1], "u unset C chdir"));
+        after_env = belongs_to_env || strcmp(basename(*words), "env") == 0 || strcmp(*words, "--env") == 0;
     }
+}
+
+/* Splits in place, at blanks outside quotes, and drops the quotes. The list ends with NULL. */
+static char **split_words(char *line)
+{
+    char **words = keep_until_exit(calloc(strlen(line) + 1, sizeof *words)), **next = words;
+    while (*(line += strspn(line, " \t"))) {
+        char *end = *next++ = line, quote = 0;
+        for (; *line && (quote || !strchr(" \t", *line)); line++) {
+            if (quote ? *line != quote : !strchr("\"'", *line))
+                *end++ = *line;
+            else
+                quote = quote ? '\0' : *line;
+        }
+        line += *line != '\0';
+        *end = '\0';
+    }
+    return words;
 }
 
 static void read_line(const struct source *source, char *line)
@@ -94,9 +115,7 @@ static void read_line(const struct source *source, char *line)
         add(source, text_of(MCA_PREFIX "%s", name), line + value_start);
         return;
     }
-    char **words = keep_until_exit(calloc(length + 1, sizeof *words)), **next = words;
-    while ((*next = strtok_r(line, " \t\"'", &line)))
-        next++;
+    char **words = split_words(line);
     enum launcher launcher = source->job->launcher;
     if (!source->has_parameters) {
         read_command(source, words, parse_options(launcher, words));

@@ -63,7 +63,9 @@ struct launcher_option *parse_options(enum launcher launcher, char **words)
         if (strcmp(*words, ":") == 0) {
             in_program = false;
         } else if (in_program || **words != '-' || strcmp(*words, "--") == 0) {
-            in_program = true;
+            /* A wrapper may have plain words of its own, as in: timeout 600 ./launch.sh -x NAME ./app */
+            in_program =
+                in_program || launcher != LAUNCHER_UNKNOWN || linked_library((char *[]){*words, NULL});
         } else {
             *end = keep_until_exit(malloc(sizeof **end));
             **end = option_at(launcher, words);

@@ -136,8 +136,8 @@ static struct launcher_option *find_options(const struct job *job)
     if (linked_library((char *[]){command[0], NULL}))
         return NULL;
     for (char **word = command + 1; *word; word++)
-        if (has_launcher_name(*word))
-            return parse_options(strcmp(basename(*word), "srun") == 0 ? SRUN : LAUNCHER_UNKNOWN, word + 1);
+        if (has_launcher_name(*word)) /* every mpirun's options are parsed alike */
+            return parse_options(strcmp(basename(*word), "srun") == 0 ? SRUN : ORTE, word + 1);
     return is_started_by_launcher() ? NULL : parse_options(LAUNCHER_UNKNOWN, command + 1);
 }
 

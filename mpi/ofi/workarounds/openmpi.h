@@ -108,8 +108,9 @@ extern struct openmpi {
 /* Lets MPI_Comm_idup overlap other collectives, if the MTL carries all 32 bits of a tag. */
 void separate_idups(struct mtl *mtl, void *idup_class);
 
-/* From the time when Open MPI has threads, locks the MTL's domain, and makes them give way to the one that
- * reads its queue. `known_pml` tells whether the PML has the layout that openmpi_threads.c declares. */
+/* Whenever Open MPI has threads, even from a later session, turns on the lock of the MTL's domain and makes
+ * other threads give way to the one that reads its queue. `known_pml` tells whether the PML has the layout
+ * that openmpi_threads.c declares. */
 void threads_prepare(struct mtl *mtl, struct domain *domain, bool known_pml);
 
 /* One put, get or atomic operation on a window. What a kind lacks is zero. */

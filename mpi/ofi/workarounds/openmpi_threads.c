@@ -18,7 +18,8 @@ struct pml {
 };
 
 static struct domain *mtl_domain;
-static bool has_threads, replaces_send;
+static atomic_bool has_threads;
+static bool replaces_send;
 static int (*stock_add_comm)(struct mtl *mtl, void *comm);
 
 /* The MTL's blocking send spins by itself, whereas a thread that waits for a request sleeps
@@ -41,17 +42,14 @@ static int yield_to_reader(void)
 
 static void notice_threads(void)
 {
-    if (has_threads || !mtl_domain || !*(const bool *)openmpi.opal_uses_threads)
+    if (!mtl_domain || !*(const bool *)openmpi.opal_uses_threads || atomic_exchange(&has_threads, true))
         return;
-    has_threads = true;
-    if (!mtl_domain->locks)
-        mtl_domain->locks = true;
     if (replaces_send)
         ((struct pml *)openmpi.mca_pml)->send = isend_and_wait;
     openmpi.opal_progress_register(yield_to_reader);
 }
 
-/* A session that asks for threads makes a communicator before they can use it. */
+/* Making a communicator is the first thing that we see of a new session. */
 static int notice_threads_and_add_comm(struct mtl *mtl, void *comm)
 {
     notice_threads();
@@ -64,6 +62,8 @@ void threads_prepare(struct mtl *mtl, struct domain *domain, bool known_pml)
         stock_add_comm = mtl->add_comm;
         mtl->add_comm = notice_threads_and_add_comm;
     }
+    if (!*domain->locks)
+        domain->locks = openmpi.opal_uses_threads;
     mtl_domain = domain;
     replaces_send = known_pml;
     notice_threads();

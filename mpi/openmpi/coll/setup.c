@@ -181,7 +181,7 @@ static const char *agree(coll_module *module, ompi_communicator_t *comm, bool is
             swap_set_ups(module, &spares[i]);
     OPAL_THREAD_UNLOCK(&spares_lock);
     module->segment.comm = comm;
-    enum { ID, INVERTED_ID, ALONE, ALLOWED, VALUES }; /* the ids are equal if both reductions agree */
+    enum { ID, INVERTED_ID, ALONE, ALLOWED, VALUES }; /* all ids are equal if AND(id) == ~AND(~id) */
     uint64_t common[VALUES] = {module->id, ~module->id,
                                ompi_group_count_local_peers(comm->c_local_group) == 1, is_allowed};
     int error = CALL_STOCK(module, allreduce, MPI_IN_PLACE, common, VALUES, MPI_UINT64_T, MPI_BAND, comm);

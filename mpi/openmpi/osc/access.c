@@ -39,9 +39,9 @@ ALWAYS_INLINE void copy_payload(void *to, const void *from, size_t size)
         copy(to, from, size);
 }
 
-ALWAYS_INLINE void note_write(struct window *window)
+ALWAYS_INLINE void note_possible_store(struct window *window)
 {
-    atomic_store_explicit(&window->has_written, true, memory_order_relaxed);
+    atomic_store_explicit(&window->may_have_stored, true, memory_order_relaxed);
 }
 
 /* `result` may be NULL. Returns false, having done nothing, if the accumulation must take the general way. */
@@ -58,7 +58,7 @@ ALWAYS_INLINE bool accumulate_mapped(struct window *window, const void *origin, 
     if (result)
         copy(result, values, size);
     accumulate_packed(op, type, origin, values, size);
-    note_write(window);
+    note_possible_store(window);
     accumulate_unlock(locks);
     return true;
 }
@@ -116,7 +116,7 @@ __attribute__((noinline)) static int start_access(ompi_win_t *win, int rank, ptr
     int error = check(target, access, displacement);
     if (error || !packed_size(access->remote))
         return error;
-    note_write(window);
+    note_possible_store(window);
     if (!target->is_mapped || !is_copy(access)) {
         transfer_start(win, target, access, request);
         return MPI_SUCCESS;
@@ -164,7 +164,7 @@ ALWAYS_INLINE int rput(const void *origin, int origin_count, ompi_datatype_t *or
             &(struct access){
                 PUT, NULL, buffer_of(origin, origin_count, origin_type), {0}, buffer_of(NULL, count, type)},
             request);
-    note_write(window_of(win));
+    note_possible_store(window_of(win));
     copy_payload(mapped, origin, (size_t)count * type->super.size);
     return finished(request);
 }
@@ -279,7 +279,7 @@ static int compare_and_swap(const void *origin, const void *expected, void *resu
     copy(result, value, size);
     if (swap_is_due(result, both, size))
         copy(value, both, size);
-    note_write(window_of(win));
+    note_possible_store(window_of(win));
     accumulate_unlock(locks);
     return MPI_SUCCESS;
 }

@@ -17,9 +17,11 @@ ALWAYS_INLINE int synchronise(struct window *window, struct pending *pending, bo
         pml_spin();
     if (pending)
         pending_await(pending);
-    /* Global Arrays flushes every window locally, millions of times, and most have seen no access. */
-    if (!locally || atomic_load_explicit(&window->has_written, memory_order_relaxed)) {
-        atomic_store_explicit(&window->has_written, false, memory_order_relaxed);
+    /* MPI asks no order of stores and later loads from a local flush, but Open MPI's own gives it. So the
+     * fence is left out only where nothing was stored, which is most of Global Arrays' millions of flushes.
+     */
+    if (!locally || atomic_load_explicit(&window->may_have_stored, memory_order_relaxed)) {
+        atomic_store_explicit(&window->may_have_stored, false, memory_order_relaxed);
         atomic_thread_fence(memory_order_seq_cst);
     }
     atomic_thread_fence(memory_order_acq_rel);

@@ -86,7 +86,7 @@ struct window {
     atomic_bool all_open;              /* by a fence, or MPI_Win_lock_all */
     atomic_int error;                  /* for the next synchronisation to return */
     atomic_uint synchronisations;
-    atomic_bool has_written; /* an access may have stored to a mapping since the last memory fence */
+    atomic_bool may_have_stored; /* to a mapping, since the last memory fence */
     struct pending pending[PENDING_KINDS];
     atomic_size_t bytes_pending; /* memory that pending accesses hold */
     int ranks, flavor;

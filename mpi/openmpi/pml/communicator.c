@@ -74,8 +74,6 @@ static void discard_unreceived(ompi_communicator_t *comm)
 
 int pml_add_communicator(ompi_communicator_t *comm)
 {
-    if (opal_using_threads()) /* a session may have asked for them since the component opened */
-        pml_fast_paths_end();
     struct comm_state *state = calloc(1, state_size(comm));
     if (!state)
         return OMPI_ERR_OUT_OF_RESOURCE;

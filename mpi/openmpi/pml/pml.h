@@ -128,15 +128,25 @@ typedef struct pml_request {
 
 extern opal_free_list_t pml_request_pool;
 
-/* An unlocked list in front of the pool. The fast paths of send and receive run only while this list has a
- * request. They check for neither threads nor device buffers, so with either the list is kept empty. */
+/* An unlocked list in front of the pool. It stays empty if the job starts with threads or device buffers. */
 extern pml_request *pml_free_requests;
 extern bool pml_fast_paths;
 
+/* A session can bring threads at any time. */
+static inline bool sessions_use_threads(void)
+{
+    return HAS_SESSIONS && opal_using_threads();
+}
+
+/* The fast paths of send and receive run only while this is true, and need no other check for threads or
+ * devices. */
+static inline bool has_free_request(void)
+{
+    return !sessions_use_threads() && pml_free_requests;
+}
+
 int pml_requests_open(bool threads);
 void pml_requests_close(void);
-/* Empties that list for good. */
-void pml_fast_paths_end(void);
 
 /* For an operation of the library's that is no MPI request. `run` is called from pml_progress(), in any
  * thread, and must not block. */
@@ -166,7 +176,7 @@ void pml_request_reset(pml_request *request);
 static inline pml_request *request_take(void)
 {
     pml_request *request = pml_free_requests;
-    if (OPAL_LIKELY(request))
+    if (OPAL_LIKELY(has_free_request()))
         pml_free_requests = request->next_free;
     else if (!(request = (pml_request *)opal_free_list_get(&pml_request_pool)))
         return NULL;
@@ -180,7 +190,7 @@ static inline void request_recycle(pml_request *request)
     if (OPAL_UNLIKELY(request->held_type || request->buffered ||
                       request->base.req_f_to_c_index != MPI_UNDEFINED))
         pml_request_reset(request);
-    if (!pml_fast_paths) {
+    if (!pml_fast_paths || sessions_use_threads()) {
         opal_free_list_return(&pml_request_pool, &request->base.super);
     } else {
         request->next_free = pml_free_requests;

@@ -53,7 +53,7 @@ int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int rank, int t
               ompi_request_t **out)
 {
     tp_peer *peer = rank >= 0 ? known_peer(comm, rank) : NULL;
-    if (OPAL_UNLIKELY(!pml_free_requests || !peer || tag == MPI_ANY_TAG ||
+    if (OPAL_UNLIKELY(!has_free_request() || !peer || tag == MPI_ANY_TAG ||
                       !(type->super.flags & OPAL_DATATYPE_FLAG_NO_GAPS)))
         return start_any(&(struct operation){buffer, count, type, rank, tag, .comm = comm}, out);
     pml_request *request = request_take();

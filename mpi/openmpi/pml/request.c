@@ -56,18 +56,12 @@ int pml_requests_open(bool threads)
                                -1, POOL_GROWTH, NULL, 0, NULL, NULL, NULL);
 }
 
-void pml_fast_paths_end(void)
-{
-    if (!pml_fast_paths)
-        return;
-    pml_fast_paths = false;
-    while (pml_free_requests)
-        opal_free_list_return(&pml_request_pool, &request_take()->base.super);
-}
-
 void pml_requests_close(void)
 {
-    pml_fast_paths_end();
+    for (pml_request *request; (request = pml_free_requests);) {
+        pml_free_requests = request->next_free;
+        opal_free_list_return(&pml_request_pool, &request->base.super);
+    }
     OBJ_DESTRUCT(&pml_request_pool);
 }
 

@@ -60,7 +60,7 @@ ALWAYS_INLINE int start_send(const void *buffer, size_t count, ompi_datatype_t *
                              mca_pml_base_send_mode_t mode, ompi_communicator_t *comm, ompi_request_t **out)
 {
     tp_peer *peer = known_peer(comm, rank);
-    if (OPAL_UNLIKELY(!pml_free_requests || !peer || mode != MCA_PML_BASE_SEND_STANDARD ||
+    if (OPAL_UNLIKELY(!has_free_request() || !peer || mode != MCA_PML_BASE_SEND_STANDARD ||
                       !is_contiguous(type, count)))
         return start_any(&(struct operation){(void *)buffer, count, type, rank, tag, mode, comm}, out);
     int status = tp_send(peer, first_byte(buffer, type), count * type->super.size, wire_tag(comm, tag),

@@ -112,12 +112,29 @@ static void threads_send_at_once(MPI_Group everyone)
     MPI_Comm_free(&second);
 }
 
+static void *make_communicator_and_send(void *everyone)
+{
+    MPI_Comm comm = from_group(*(MPI_Group *)everyone, "late thread");
+    pass_numbers_round(&comm);
+    MPI_Comm_free(&comm);
+    return NULL;
+}
+
+/* The session's first communicator is made while MPI_COMM_WORLD is in use. */
+static void thread_starts_beside_world(MPI_Group everyone)
+{
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, make_communicator_and_send, &everyone) == 0);
+    pass_numbers_round(&(MPI_Comm){WORLD});
+    pthread_join(thread, NULL);
+}
+
 static void in_a_session(void (*test)(MPI_Group everyone))
 {
     MPI_Session session;
     MPI_Group everyone;
     MPI_Info info = MPI_INFO_NULL;
-    if (test == threads_send_at_once) {
+    if (test == threads_send_at_once || test == thread_starts_beside_world) {
         MPI_Info_create(&info);
         MPI_Info_set(info, "thread_level", "MPI_THREAD_MULTIPLE");
     }
@@ -139,6 +156,7 @@ void test_sessions(void)
 
 void test_threaded_session(void)
 {
+    in_a_session(thread_starts_beside_world);
     in_a_session(threads_send_at_once);
 }
 
