@@ -94,6 +94,12 @@ static uint64_t rivals_per_cpu(void)
     return cpus ? MAX(strtoull(runnable, NULL, 10) / cpus, 2) - 1 : 1;
 }
 
+static bool is_bound(void)
+{
+    cpu_set_t allowed;
+    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 && CPU_COUNT(&allowed) < get_nprocs();
+}
+
 /* The kernel's count of context switches around a yield tells whether another task took the CPU. */
 __attribute__((noinline)) void wait_yield(tp_endpoint *endpoint)
 {
@@ -133,7 +139,9 @@ __attribute__((noinline)) void wait_yield(tp_endpoint *endpoint)
     } else if (shared || now >= atomic_load_explicit(&wait->contended_until, memory_order_relaxed)) {
         spin = shared ? SPIN_SHARED : SPIN_ALONE;
     }
-    sample.sleep_instead_until = rivals == 1 && spin == SPIN_CONTENDED_MOST ? now + CONTENTION_MEMORY : 0;
+    /* Ranks that outnumber the CPUs are unbound, and there the rival is a rank that we are waiting for. */
+    sample.sleep_instead_until =
+        rivals == 1 && spin == SPIN_CONTENDED_MOST && is_bound() ? now + CONTENTION_MEMORY : 0;
     atomic_store_explicit(&wait->spin_polls, spin, memory_order_relaxed);
 }
 
