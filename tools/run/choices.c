@@ -91,10 +91,12 @@ static char **split_words(char *line)
     while (*(line += strspn(line, " \t"))) {
         char *end = *next++ = line, quote = 0;
         for (; *line && (quote || !strchr(" \t", *line)); line++) {
-            if (quote ? *line != quote : !strchr("\"'", *line))
-                *end++ = *line;
+            if (*line == quote)
+                quote = '\0';
+            else if (!quote && strchr("\"'", *line))
+                quote = *line;
             else
-                quote = quote ? '\0' : *line;
+                *end++ = *line;
         }
         line += *line != '\0';
         *end = '\0';
