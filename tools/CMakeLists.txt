@@ -24,6 +24,9 @@ target_link_libraries(transportctl PRIVATE transport PkgConfig::JANSSON Threads:
 target_include_directories(transportctl PRIVATE ${PROJECT_SOURCE_DIR})
 transport_install_program(transportctl)
 
+get_property(checksum GLOBAL PROPERTY FITTING_LIBMPI_SHA256)
+set_source_files_properties(run/components.c PROPERTIES COMPILE_DEFINITIONS FITTING_LIBMPI_SHA256="${checksum}")
+
 target_link_libraries(transportctl PRIVATE PkgConfig::SODIUM m)
 pkg_check_modules(PMIX IMPORTED_TARGET pmix)
 if(PMIX_FOUND)

@@ -81,6 +81,13 @@ if(OPENMPI_FOUND AND OPENMPI_INTERNAL_HEADERS)
     target_include_directories(openmpi_internals INTERFACE ${OPENMPI_PMIX_INCLUDE_DIRS})
   endif()
   add_components(openmpi_internals ${OPENMPI_ompi-c_VERSION} "")
+  # `transportctl run` knows by its checksum the libmpi that came with these headers.
+  find_library(OPENMPI_LIBMPI mpi PATHS ${OPENMPI_LIBRARY_DIRS} NO_DEFAULT_PATH)
+  if(TARGET mca_pml_transport AND OPENMPI_LIBMPI)
+    file(SHA256 ${OPENMPI_LIBMPI} checksum)
+    set_property(GLOBAL PROPERTY FITTING_LIBMPI_SHA256 ${checksum})
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${OPENMPI_LIBMPI})
+  endif()
 elseif(NOT TRANSPORT_OPENMPI_TREES)
   message(STATUS "Leaving out the Open MPI components: the internal headers of Open MPI 4.1 or 5 are absent "
     "(libopenmpi-dev, or TRANSPORT_OPENMPI_TREES)")

@@ -1,6 +1,9 @@
 /* The native route: Open MPI loads our components. */
 #include <dlfcn.h>
+#include <sodium.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "run.h"
@@ -15,6 +18,24 @@ static const char *library_of(const struct job *job)
     if (job->library || (job->launcher != ORTE && job->launcher != PRRTE))
         return job->library;
     return linked_library((char *[]){(char *)beside(job->launcher_path, "ompi_info"), NULL});
+}
+
+/* Whether the ranks get the very libmpi that the components were built for. That saves loading it, which
+ * takes 0.15 s where it links libpsm2. A preloaded library might take its place. */
+static bool is_known_to_fit(const char *library)
+{
+    FILE *file = getenv("LD_PRELOAD") ? NULL : fopen(library, "re");
+    if (!file)
+        return false;
+    crypto_hash_sha256_state state;
+    unsigned char block[BUFSIZ], checksum[crypto_hash_sha256_BYTES];
+    char hex[2 * sizeof checksum + 1];
+    crypto_hash_sha256_init(&state);
+    while (!feof(file) && !ferror(file))
+        crypto_hash_sha256_update(&state, block, fread(block, 1, sizeof block, file));
+    crypto_hash_sha256_final(&state, checksum);
+    fclose(file);
+    return strcmp(sodium_bin2hex(hex, sizeof hex, checksum, sizeof checksum), FITTING_LIBMPI_SHA256) == 0;
 }
 
 struct pairing {
@@ -56,5 +77,5 @@ const char *route_by_components(const struct job *job, struct route *route)
         return text_of("the components for Open MPI %s are not installed (%s): %s", is_4 ? "4.1" : "5",
                        component, how_to_build);
     const char *library = library_of(job);
-    return library ? why_it_does_not_fit(library, component) : NULL;
+    return library && !is_known_to_fit(library) ? why_it_does_not_fit(library, component) : NULL;
 }
