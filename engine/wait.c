@@ -80,24 +80,36 @@ static long involuntary_switches(void)
     return getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_nivcsw : 0;
 }
 
+static unsigned online_cpus(void)
+{
+    static _Thread_local unsigned count; /* get_nprocs() reads a file */
+    if (!count)
+        count = (unsigned)get_nprocs();
+    return count;
+}
+
 /* How many others want each CPU of this host just now; at least 1. */
 static uint64_t rivals_per_cpu(void)
 {
-    static _Thread_local uint64_t cpus;
-    char runnable[16] = "0";
+    char runnable[16];
     FILE *load = fopen("/proc/loadavg", "re");
-    if (load) {
-        if (fscanf(load, "%*s %*s %*s %15[0-9]", runnable) == 1 && !cpus)
-            cpus = (uint64_t)get_nprocs();
-        fclose(load);
-    }
-    return cpus ? MAX(strtoull(runnable, NULL, 10) / cpus, 2) - 1 : 1;
+    if (!load)
+        return 1;
+    bool known = fscanf(load, "%*s %*s %*s %15[0-9]", runnable) == 1;
+    fclose(load);
+    return known ? MAX(strtoull(runnable, NULL, 10) / online_cpus(), 2) - 1 : 1;
 }
 
 static bool is_bound(void)
 {
-    cpu_set_t allowed;
-    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 && CPU_COUNT(&allowed) < get_nprocs();
+    cpu_set_t allowed[CPUS_MAX / CPU_SETSIZE];
+    return sched_getaffinity(0, sizeof allowed, allowed) == 0 &&
+           (unsigned)CPU_COUNT_S(sizeof allowed, allowed) < online_cpus();
+}
+
+static bool is_contended(const struct wait_state *wait, uint64_t now)
+{
+    return now < atomic_load_explicit(&wait->contended_until, memory_order_relaxed);
 }
 
 /* The kernel's count of context switches around a yield tells whether another task took the CPU. */
@@ -106,13 +118,14 @@ __attribute__((noinline)) void wait_yield(tp_endpoint *endpoint)
     static _Thread_local struct {
         unsigned yields;
         long switches;
-        uint64_t time, sleep_instead_until;
+        uint64_t time;
+        bool sleeps_instead;
     } sample;
     struct wait_state *wait = &endpoint->wait;
     unsigned spin = atomic_load_explicit(&wait->spin_polls, memory_order_relaxed);
     /* Beside one task that never yields, a yield forfeits our share of the CPU, and a short sleep keeps it.
      */
-    if (sample.sleep_instead_until && clock_now() < sample.sleep_instead_until) {
+    if (sample.sleeps_instead && is_contended(wait, clock_now())) {
         nanosleep(&(struct timespec){.tv_nsec = 1}, NULL); /* for the timer's slack, usually 50 us */
         return;
     }
@@ -136,12 +149,11 @@ __attribute__((noinline)) void wait_yield(tp_endpoint *endpoint)
         spin = rewarded || turn > VERY_LONG_TIME_SLICE ? SPIN_CONTENDED_MOST
                                                        : MAX(spin / 2, SPIN_CONTENDED_LEAST);
         atomic_store_explicit(&wait->contended_until, now + CONTENTION_MEMORY, memory_order_relaxed);
-    } else if (shared || now >= atomic_load_explicit(&wait->contended_until, memory_order_relaxed)) {
+    } else if (shared || !is_contended(wait, now)) {
         spin = shared ? SPIN_SHARED : SPIN_ALONE;
     }
     /* Ranks that outnumber the CPUs are unbound, and there the rival is a rank that we are waiting for. */
-    sample.sleep_instead_until =
-        rivals == 1 && spin == SPIN_CONTENDED_MOST && is_bound() ? now + CONTENTION_MEMORY : 0;
+    sample.sleeps_instead = rivals == 1 && spin == SPIN_CONTENDED_MOST && is_bound();
     atomic_store_explicit(&wait->spin_polls, spin, memory_order_relaxed);
 }
 
@@ -230,7 +242,7 @@ static int wait_until(tp_endpoint *endpoint, tp_completion *completions, int cap
             idle_since = now;
         /* On a contended CPU, sleep rather than yield: a woken sleeper runs at once, but a thread that yields
          * waits a whole time slice. */
-        bool contended = now < atomic_load_explicit(&endpoint->wait.contended_until, memory_order_relaxed);
+        bool contended = is_contended(&endpoint->wait, now);
         /* Yield by time as well as by count, since polls that are system calls count up slowly. */
         if (!contended && (yields || now - idle_since >= YIELD_AFTER))
             wait_yield(endpoint);

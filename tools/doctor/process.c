@@ -8,14 +8,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "doctor.h"
 
 enum {
     MEMLOCK_CRIPPLING = 4 << 20,
     MEMLOCK_AMPLE = 1 << 30,
     DESCRIPTORS_CRIPPLING = 1024,
-    DESCRIPTORS_AMPLE = 8192,
-    CPUS_MAX = 65536
+    DESCRIPTORS_AMPLE = 8192
 };
 
 void examine_memlock(struct doctor *doctor)
@@ -58,7 +58,6 @@ void examine_descriptors(struct doctor *doctor)
                 (uintmax_t)limit.rlim_cur, (uintmax_t)limit.rlim_max);
 }
 
-/* A plain cpu_set_t stops at 1024 CPUs. */
 struct cpus {
     cpu_set_t sets[CPUS_MAX / CPU_SETSIZE];
 };
