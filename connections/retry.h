@@ -10,7 +10,7 @@
 
 #define PING_INTERVAL (50 * MILLISECOND)
 
-/* An attempt takes one address of one route through these. docs/protocol.md has the diagram. */
+/* An attempt takes one address of one route through these. */
 enum attempt_stage {
     ATTEMPT_QUEUED,    /* behind better attempts */
     ATTEMPT_SCHEDULED, /* starts, or starts again, at `start_time` */

@@ -73,7 +73,7 @@ describe_package(DEV libtransport-dev "Headers, pkg-config and CMake files, the 
   DEPENDS ${same_library} SECTION libdevel)
 describe_package(TOOLS libtransport-tools "transportctl, transport-bench and the manual."
   DEPENDS ${same_library} SUGGESTS "libtransport-openmpi, libtransport-ofi" SECTION net)
-describe_package(VERBS libtransport-verbs "The providers for InfiniBand, RoCE and iWARP adapters."
+describe_package(VERBS libtransport-verbs "The providers for InfiniBand and RoCE adapters."
   DEPENDS "${same_library}, ibverbs-providers" RECOMMENDS libhwloc15)
 # The components fit only the series of Open MPI for which they were built.
 set(same_openmpi)

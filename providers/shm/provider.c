@@ -11,7 +11,7 @@ static const tp_setting settings[] = {
     {"TRANSPORT_SHM_ATTACH", TP_SETTING_NUMBER, "on", 0, 1,
      "whether large messages may be copied by cross-memory attach, where the kernel allows it"},
     {"TRANSPORT_SHM_GROWTH", TP_SETTING_NUMBER, "4M", 0, UINT64_C(1) << 40,
-     "the most buffer space that an endpoint's links to this host take together, beyond 8 KiB each"},
+     "the most buffer space that an endpoint's links to this host share; at most 1G is used"},
     {"TRANSPORT_SHM_PTRACER", TP_SETTING_NUMBER, "off", 0, 1,
      "whether to let all of the user's processes trace this one, which cross-memory attach needs where "
      "kernel.yama.ptrace_scope is 1"},
