@@ -11,14 +11,14 @@ enum { MPI_ANY_SOURCE = -1, MPI_ANY_TAG = -1 };
 
 struct openmpi openmpi;
 _Thread_local struct openmpi_call openmpi_call;
-static struct mtl original;
+struct mtl stock_mtl;
 
 /* The MTL receives a matched message for a type with gaps into a buffer of its own, and frees that without
  * unpacking it. */
 static int imrecv_and_unpack(struct mtl *mtl, void *convertor, void **message, void *request)
 {
     openmpi_call.convertor = convertor;
-    int error = original.imrecv(mtl, convertor, message, request);
+    int error = stock_mtl.imrecv(mtl, convertor, message, request);
     openmpi_call.convertor = NULL;
     return error;
 }
@@ -40,7 +40,7 @@ static int discard_and_del_comm(struct mtl *mtl, void *comm)
     openmpi_call.discards = true;
     mtl->iprobe(mtl, comm, MPI_ANY_SOURCE, MPI_ANY_TAG, &(int){0}, NULL);
     openmpi_call.discards = false;
-    return original.del_comm(mtl, comm);
+    return stock_mtl.del_comm(mtl, comm);
 }
 
 static bool has_version(struct mca_version version, int major, int minor)
@@ -105,11 +105,8 @@ void openmpi_install_workarounds(const void *caller, struct domain *domain)
                 "native components");
         return;
     }
-    if (mtl->imrecv != imrecv_and_unpack) {
-        original = *mtl;
-        mtl->imrecv = imrecv_and_unpack;
-        mtl->del_comm = discard_and_del_comm;
-    }
+    WRAP_MTL(mtl, imrecv, imrecv_and_unpack);
+    WRAP_MTL(mtl, del_comm, discard_and_del_comm);
     separate_idups(mtl, library_symbol(caller, "ompi_comm_idup_with_info_context_t_class"));
 
     threads_prepare(mtl, domain, is_known(library_symbol(caller, "mca_pml_cm_component"), 2, 1));

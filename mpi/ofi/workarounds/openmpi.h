@@ -47,6 +47,19 @@ struct mtl {
     int (*del_comm)(struct mtl *mtl, void *comm);
 };
 
+/* Open MPI's own function for each member of the MTL that WRAP_MTL() has replaced. */
+extern struct mtl stock_mtl;
+
+/* Puts `wrapper` in the place of a member, unless it is there already. Members are saved one by one, since
+ * an MTL that starts again for a later session resets only some of them. */
+#define WRAP_MTL(mtl, member, wrapper)                                                                       \
+    do {                                                                                                     \
+        if ((mtl)->member != (wrapper)) {                                                                    \
+            stock_mtl.member = (mtl)->member;                                                                \
+            (mtl)->member = (wrapper);                                                                       \
+        }                                                                                                    \
+    } while (0)
+
 typedef void user_function(void *in, void *inout, int *count, void **type);
 
 /* Every function that is called by name: result, name, parameters. */
@@ -105,13 +118,19 @@ extern struct openmpi {
     OPENMPI_VARIABLES(DECLARE_VARIABLE)
 } openmpi;
 
+/* ---- openmpi_idup.c ---- */
+
 /* Lets MPI_Comm_idup overlap other collectives, if the MTL carries all 32 bits of a tag. */
 void separate_idups(struct mtl *mtl, void *idup_class);
+
+/* ---- openmpi_threads.c ---- */
 
 /* Whenever Open MPI has threads, even from a later session, turns on the lock of the MTL's domain and makes
  * other threads give way to the one that reads its queue. `known_pml` tells whether the PML has the layout
  * that openmpi_threads.c declares. */
 void threads_prepare(struct mtl *mtl, struct domain *domain, bool known_pml);
+
+/* ---- openmpi_windows.c ---- */
 
 /* One put, get or atomic operation on a window. What a kind lacks is zero. */
 struct access {
@@ -132,8 +151,6 @@ struct access {
     void *win;
     void **request;
 };
-
-/* ---- openmpi_windows.c ---- */
 
 /* Wraps the functions of each window that this osc/rdma component makes from now on. */
 void windows_wrap(struct mca_component *rdma);

@@ -3,8 +3,6 @@
 
 #include "../../idup/idup.h"
 
-static struct mtl stock;
-
 /* Throughout 5.0, a communicator has three pointers in a row: its local group, its remote group and its local
  * communicator. Their offset varies with the build, so the first two are searched for. */
 static size_t local_comm_offset(void *comm)
@@ -39,22 +37,21 @@ static int isend(struct mtl *mtl, void *comm, int rank, int tag, void *convertor
                  void *request)
 {
     translate(&comm, &tag);
-    return stock.isend(mtl, comm, rank, tag, convertor, mode, blocking, request);
+    return stock_mtl.isend(mtl, comm, rank, tag, convertor, mode, blocking, request);
 }
 
 static int irecv(struct mtl *mtl, void *comm, int rank, int tag, void *convertor, void *request)
 {
     translate(&comm, &tag);
-    return stock.irecv(mtl, comm, rank, tag, convertor, request);
+    return stock_mtl.irecv(mtl, comm, rank, tag, convertor, request);
 }
 
 void separate_idups(struct mtl *mtl, void *idup_class)
 {
     static const struct idup_hooks hooks = {.local_comm_offset = local_comm_offset};
-    if (mtl->max_tag != INT32_MAX || mtl->isend == isend)
+    if (mtl->max_tag != INT32_MAX)
         return;
-    stock = *mtl;
-    mtl->isend = isend;
-    mtl->irecv = irecv;
+    WRAP_MTL(mtl, isend, isend);
+    WRAP_MTL(mtl, irecv, irecv);
     idup_install(idup_class, openmpi.ompi_communicator_t_class, &hooks);
 }

@@ -20,7 +20,6 @@ struct pml {
 static struct domain *mtl_domain;
 static atomic_bool has_threads;
 static bool replaces_send;
-static int (*stock_add_comm)(struct mtl *mtl, void *comm);
 
 /* The MTL's blocking send spins by itself, whereas a thread that waits for a request sleeps
  * while another polls. */
@@ -53,15 +52,12 @@ static void notice_threads(void)
 static int notice_threads_and_add_comm(struct mtl *mtl, void *comm)
 {
     notice_threads();
-    return stock_add_comm(mtl, comm);
+    return stock_mtl.add_comm(mtl, comm);
 }
 
 void threads_prepare(struct mtl *mtl, struct domain *domain, bool known_pml)
 {
-    if (mtl->add_comm != notice_threads_and_add_comm) {
-        stock_add_comm = mtl->add_comm;
-        mtl->add_comm = notice_threads_and_add_comm;
-    }
+    WRAP_MTL(mtl, add_comm, notice_threads_and_add_comm);
     if (!*domain->locks)
         domain->locks = openmpi.opal_uses_threads;
     mtl_domain = domain;

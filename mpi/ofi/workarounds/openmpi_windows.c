@@ -40,20 +40,20 @@ struct osc_module {
     int (*rget_accumulate)(BUFFER(origin), BUFFER(result), TARGET, void *op, void *win, void **request);
 };
 
-static struct osc_component original;
-static struct osc_module rdma;
+static struct osc_component stock_component;
+static struct osc_module stock;
 
 static int issue_accumulate(const struct access *a)
 {
     if (a->result.type && a->request)
-        return rdma.rget_accumulate(BUFFER_OF(a->origin), BUFFER_OF(a->result), TARGET_OF(a->target), a->op,
-                                    a->win, a->request);
+        return stock.rget_accumulate(BUFFER_OF(a->origin), BUFFER_OF(a->result), TARGET_OF(a->target), a->op,
+                                     a->win, a->request);
     if (a->result.type)
-        return rdma.get_accumulate(BUFFER_OF(a->origin), BUFFER_OF(a->result), TARGET_OF(a->target), a->op,
-                                   a->win);
+        return stock.get_accumulate(BUFFER_OF(a->origin), BUFFER_OF(a->result), TARGET_OF(a->target), a->op,
+                                    a->win);
     if (a->request)
-        return rdma.raccumulate(BUFFER_OF(a->origin), TARGET_OF(a->target), a->op, a->win, a->request);
-    return rdma.accumulate(BUFFER_OF(a->origin), TARGET_OF(a->target), a->op, a->win);
+        return stock.raccumulate(BUFFER_OF(a->origin), TARGET_OF(a->target), a->op, a->win, a->request);
+    return stock.accumulate(BUFFER_OF(a->origin), TARGET_OF(a->target), a->op, a->win);
 }
 
 static int issue(const struct access *a)
@@ -61,12 +61,13 @@ static int issue(const struct access *a)
     if (a->kind == ACCESS_ACCUMULATE)
         return issue_accumulate(a);
     if (a->kind == ACCESS_COMPARE_SWAP)
-        return rdma.compare_and_swap(a->origin.bytes, a->compare, a->result.bytes, a->target.type,
-                                     a->target.rank, a->target.displacement, a->win);
+        return stock.compare_and_swap(a->origin.bytes, a->compare, a->result.bytes, a->target.type,
+                                      a->target.rank, a->target.displacement, a->win);
     if (a->request)
-        return (a->kind == ACCESS_PUT ? rdma.rput : rdma.rget)(BUFFER_OF(a->origin), TARGET_OF(a->target),
-                                                               a->win, a->request);
-    return (a->kind == ACCESS_PUT ? rdma.put : rdma.get)(BUFFER_OF(a->origin), TARGET_OF(a->target), a->win);
+        return (a->kind == ACCESS_PUT ? stock.rput : stock.rget)(BUFFER_OF(a->origin), TARGET_OF(a->target),
+                                                                 a->win, a->request);
+    return (a->kind == ACCESS_PUT ? stock.put : stock.get)(BUFFER_OF(a->origin), TARGET_OF(a->target),
+                                                           a->win);
 }
 
 int windows_issue(const struct access *access)
@@ -144,7 +145,7 @@ static int compare_and_swap(void *origin, const void *compare, void *result, voi
 static int attach(void *win, void *base, size_t size)
 {
     dynamic_window_begin_change(win);
-    int error = rdma.attach(win, base, size);
+    int error = stock.attach(win, base, size);
     dynamic_window_end_change(win);
     return error;
 }
@@ -152,7 +153,7 @@ static int attach(void *win, void *base, size_t size)
 static int detach(void *win, const void *base)
 {
     dynamic_window_begin_change(win);
-    int error = rdma.detach(win, base);
+    int error = stock.detach(win, base);
     dynamic_window_end_change(win);
     return error;
 }
@@ -160,7 +161,7 @@ static int detach(void *win, const void *base)
 static int free_dynamic(void *win)
 {
     dynamic_window_remove(win);
-    return rdma.free(win);
+    return stock.free(win);
 }
 
 /* Throughout 5.0, ompi_win_t ends with the module's address and a 32-bit member. */
@@ -173,11 +174,11 @@ static struct osc_module *module_of(void *win)
 static int select_and_wrap(void *win, void **base, size_t size, int unit, void *comm, void *info, int flavor,
                            int *model)
 {
-    int error = original.select(win, base, size, unit, comm, info, flavor, model);
+    int error = stock_component.select(win, base, size, unit, comm, info, flavor, model);
     if (error)
         return error;
     struct osc_module *module = module_of(win);
-    rdma = *module; /* the same for every window */
+    stock = *module; /* the same for every window */
     module->accumulate = accumulate;
     module->raccumulate = raccumulate;
     module->get_accumulate = get_accumulate;
@@ -201,6 +202,6 @@ void windows_wrap(struct mca_component *rdma_component)
     struct osc_component *component = (struct osc_component *)rdma_component;
     if (component->select == select_and_wrap)
         return;
-    original = *component;
+    stock_component = *component;
     component->select = select_and_wrap;
 }
