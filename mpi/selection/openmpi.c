@@ -1,40 +1,23 @@
 /* The site default for Open MPI: a component that decides, as a rank starts, whether the job goes on
  * libtransport. If so, it shows Open MPI the real components and sets what `transportctl run` would have set.
- * If not, it changes nothing. Any version of Open MPI may load this component, so it is built without Open
- * MPI's headers and libraries. */
+ * If not, it changes nothing. */
 #include <dlfcn.h>
 #include <limits.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "choice.h"
+#include "openmpi.h"
 #include "settings.h"
 
 #define MCA_PREFIX "OMPI_MCA_"
-#define FORWARDED_PREFIX "OMPI_" /* mpirun carries these variables to every node */
 
 /* Open MPI's constants, which are the same in 4.1 and 5. */
-enum { OPAL_ERR_NOT_AVAILABLE = -16 };
 enum { VAR_TYPE_INT = 0, VAR_TYPE_STRING = 5 };
 enum { VAR_SOURCE_DEFAULT = 0, VAR_SCOPE_ALL_EQ = 6 };
 enum { VERSION_TEXT_SIZE = 256, REASON_SIZE = 1024 };
-
-/* mca_base_component_2_1_0_t, and zeroes for the framework's own members. */
-struct component {
-    int mca_version[3];
-    char project[16];
-    int project_version[3];
-    char framework[32];
-    int framework_version[3];
-    char name[64];
-    int version[3];
-    void *open, *close, *query;
-    int (*register_parameters)(void);
-    char rest[512];
-};
 
 /* The rank's libmpi. */
 static void *open_mpi;
@@ -98,6 +81,9 @@ static void clear_unless_chosen(const char *name, size_t size)
 }
 
 /* ---- Settings ---- */
+
+/* The same for Open MPI 4.1 and 5: what `transportctl run` adds for 5 concerns only the launcher. */
+static const struct setting rank_on_components[] = {OUR_COMPONENTS, {0}};
 
 static bool names_components(const struct setting *setting)
 {
@@ -170,7 +156,7 @@ static void withdraw_components(void)
 {
     if (!is_selected_already())
         return;
-    for (const struct setting *setting = open_mpi_4_on_components; setting->name; setting++)
+    for (const struct setting *setting = rank_on_components; setting->name; setting++)
         if (setting->rule == REQUIRED || setting->rule == UNUSED)
             unsetenv(setting->name);
 }
@@ -194,7 +180,7 @@ static const char *select_components(const char *series)
     if (misfit())
         return misfit();
     CALL(mca_base_component_repository_add, (const char *), folder);
-    apply(open_mpi_4_on_components);
+    apply(rank_on_components);
     clear_unless_chosen("mpi_yield_when_idle", sizeof(bool));
     log_verdict(SELECTED, "the native components");
     return NULL;
@@ -267,40 +253,18 @@ static const char *select_route(void)
     const char *provider = getenv(OFI_PROVIDER_LIST);
     if (!is_4 && provider && strcmp(provider, "transport") == 0)
         return select_libfabric("this Open MPI has no libfabric");
-    const char *other = find_other_choice(open_mpi_4_on_components);
+    const char *other = find_other_choice(rank_on_components);
     if (other)
         return other;
     const char *no_components = select_components(is_4 ? "openmpi" : "openmpi5");
     return no_components && !is_4 ? select_libfabric(no_components) : no_components;
 }
 
-/* ---- Open MPI 4.1's mpirun has no pattern for variables to forward, and its list of them rules out -x. So
- * the user's variables travel under a prefix that it forwards by itself. ---- */
-
-/* Copies each user's variable whose name has the prefix `from` to the name with the prefix `to`. */
-static void copy_user_variables(const char *from, const char *to, bool overwrite)
-{
-    /* setenv() may move the array, but keeps the order. */
-    for (size_t i = 0; environ[i]; i++) {
-        char name[256];
-        if (strncmp(environ[i], from, strlen(from)) != 0 || !is_user_variable(environ[i] + strlen(from)))
-            continue;
-        const char *entry = environ[i] + strlen(from), *equals = strchr(entry, '=');
-        snprintf(name, sizeof name, "%s%.*s", to, (int)(equals - entry), entry);
-        setenv(name, equals + 1, overwrite);
-    }
-}
-
-/* ---- Entry points. Both do their work as they are registered, and then ask to be unloaded. ---- */
-
-static void *loaded_libmpi(void)
-{
-    return dlopen("libmpi.so.40", RTLD_LAZY | RTLD_NOLOAD);
-}
+/* ---- The entry point ---- */
 
 static int start_rank(void)
 {
-    copy_user_variables(FORWARDED_PREFIX, "", false);
+    restore_forwarded_variables();
     open_mpi = loaded_libmpi();
     const char *reason = select_route();
     if (reason)
@@ -310,24 +274,4 @@ static int start_rank(void)
     return OPAL_ERR_NOT_AVAILABLE;
 }
 
-static int start_launcher(void)
-{
-    void *in_rank = loaded_libmpi();
-    if (in_rank)
-        dlclose(in_rank);
-    else
-        copy_user_variables("", FORWARDED_PREFIX, true);
-    return OPAL_ERR_NOT_AVAILABLE;
-}
-
-#define COMPONENT(project_name, framework_name, start)                                                       \
-    __attribute__((visibility("default"))) struct component mca_##framework_name##_transport_component = {   \
-        .mca_version = {2, 1, 0},                                                                            \
-        .project = #project_name,                                                                            \
-        .framework = #framework_name,                                                                        \
-        .framework_version = {1, 0, 0},                                                                      \
-        .name = "transport",                                                                                 \
-        .register_parameters = (start)}
-
 COMPONENT(ompi, hook, start_rank);
-COMPONENT(orte, schizo, start_launcher);
