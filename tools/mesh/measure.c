@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 enum { SMALL = 8, LARGE = 1 << 20, FEWEST_TRIPS = 3 };
-enum { TRIAL_SIZE = 16 << 10 }; /* more than a packet, so that a path which drops full ones fails too */
+enum { FIRST_TRIP_SIZE = 16 << 10 }; /* more than a packet, so that a path which drops full ones fails too */
 enum { ECHO, GOODBYE };
 static const double SECONDS_PER_SIZE = 0.005;
 
@@ -53,68 +53,68 @@ static int post_receive(const struct pair *pair)
 
 /* ---- All of a node's pairs at once ---- */
 
-/* One round trip: the leader sends and then receives, and the other node does the reverse. */
-struct probe {
+/* The leader sends and then receives, and the other node does the reverse. */
+struct round_trip {
     struct pair pair;
     bool leads, pending;
     int posted; /* of its two operations */
 };
 
-static void advance_probe(struct probe *probe)
+static void advance_trip(struct round_trip *trip)
 {
-    struct pair *pair = &probe->pair;
-    while (!probe->pending && !pair->error && probe->posted < 2) {
-        bool sends = probe->leads == (probe->posted++ == 0);
-        int status = sends ? post_send(pair, TRIAL_SIZE, ECHO) : post_receive(pair);
-        probe->pending = status == TP_PENDING;
+    struct pair *pair = &trip->pair;
+    while (!trip->pending && !pair->error && trip->posted < 2) {
+        bool sends = trip->leads == (trip->posted++ == 0);
+        int status = sends ? post_send(pair, FIRST_TRIP_SIZE, ECHO) : post_receive(pair);
+        trip->pending = status == TP_PENDING;
         if (status != TP_OK && status != TP_PENDING)
             give_up(pair, tp_last_error());
     }
 }
 
 /* Returns false if none is pending, or all have been silent for the timeout. */
-static bool await_any_probe(tp_endpoint *endpoint, struct probe *probes, size_t count, double timeout)
+static bool await_any_trip(tp_endpoint *endpoint, struct round_trip *trips, size_t count, double timeout)
 {
-    struct probe *probe = probes, *end = probes + count;
-    while (probe < end && !probe->pending)
-        probe++;
+    struct round_trip *trip = trips, *end = trips + count;
+    while (trip < end && !trip->pending)
+        trip++;
     tp_completion done;
-    if (probe == end || tp_wait(endpoint, &done, 1, (int)(timeout * 1000)) != 1)
+    if (trip == end || tp_wait(endpoint, &done, 1, (int)(timeout * 1000)) != 1)
         return false;
-    for (; probe < end; probe++) {
-        if (!probe->pending || probe->pair.peer != done.context)
+    for (; trip < end; trip++) {
+        if (!trip->pending || trip->pair.peer != done.context)
             continue;
-        probe->pending = false;
+        trip->pending = false;
         if (done.status != TP_OK)
-            give_up(&probe->pair, done.error);
-        advance_probe(probe);
+            give_up(&trip->pair, done.error);
+        advance_trip(trip);
     }
     return true;
 }
 
-json_t *probe_pairs(tp_endpoint *endpoint, const json_t *nodes, size_t place, double timeout)
+json_t *try_pairs(tp_endpoint *endpoint, const json_t *nodes, size_t place, double timeout)
 {
     size_t count = json_array_size(nodes);
-    struct probe *probes = calloc(count, sizeof *probes);
-    if (!probes)
+    struct round_trip *trips = calloc(count, sizeof *trips);
+    if (!trips)
         exit(command_failed("out of memory"));
     for (size_t other = 0; other < count; other++) {
         const char *card = member(json_array_get(nodes, other), "card");
-        probes[other] = (struct probe){.pair.endpoint = endpoint, .leads = place < other};
-        if (other != place && *card && add_peer(&probes[other].pair, card))
-            advance_probe(&probes[other]);
+        trips[other] = (struct round_trip){.pair.endpoint = endpoint, .leads = place < other};
+        if (other != place && *card && add_peer(&trips[other].pair, card))
+            advance_trip(&trips[other]);
     }
-    while (await_any_probe(endpoint, probes, count, timeout)) {
+    while (await_any_trip(endpoint, trips, count, timeout)) {
     }
     json_t *errors = json_object();
     for (size_t other = 0; other < count; other++) {
-        if (probes[other].pending)
-            time_out(&probes[other].pair);
-        if (probes[other].pair.error)
+        if (trips[other].pending)
+            time_out(&trips[other].pair);
+        if (trips[other].pair.error)
             json_object_set_new(errors, member(json_array_get(nodes, other), "name"),
-                                probes[other].pair.error);
+                                trips[other].pair.error);
     }
-    free(probes);
+    free(trips);
     return errors;
 }
 

@@ -135,7 +135,7 @@ static void measure_again(json_t *pair, tp_endpoint *endpoint, const char *card,
 static json_t *list_pairs(tp_endpoint *endpoint, const json_t *nodes, size_t place, double timeout)
 {
     const json_t *own = json_array_get(nodes, place);
-    json_t *errors = own && endpoint ? probe_pairs(endpoint, nodes, place, timeout) : json_object();
+    json_t *errors = own && endpoint ? try_pairs(endpoint, nodes, place, timeout) : json_object();
     publish("errors", json_incref(errors));
     json_t *pairs = json_array();
     for (size_t other = 0; own && other < json_array_size(nodes); other++) {

@@ -25,7 +25,7 @@ bool store_open_pmix(struct store *store);
 
 /* Tries a round trip with every other node that has a "card", all at once, so that silent nodes cost one
  * timeout in all. This node is at `place` in `nodes`. Returns the errors, by the other node's name. */
-json_t *probe_pairs(tp_endpoint *endpoint, const json_t *nodes, size_t place, double timeout);
+json_t *try_pairs(tp_endpoint *endpoint, const json_t *nodes, size_t place, double timeout);
 
 /* Both nodes of a pair call it, one as the leader. The leader gets {"provider", "latency_us",
  * "bandwidth_gbs", "fell_back", "detail"}; either may get {"error"}. */
