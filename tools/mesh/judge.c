@@ -7,7 +7,7 @@
 
 enum { SLOW_FACTOR = 4 };
 
-struct survey {
+struct cluster {
     const json_t *nodes, *pairs;
     json_t *findings;
     json_t *usual;   /* the configuration that most nodes have, key by key */
@@ -15,28 +15,32 @@ struct survey {
     const char *best_provider;
 };
 
-__attribute__((format(printf, 4, 5))) static void find(struct survey *survey, size_t node, const char *kind,
-                                                       const char *format, ...)
+static const char *name_of(const struct cluster *cluster, size_t node)
+{
+    return member(json_array_get(cluster->nodes, node), "name");
+}
+
+__attribute__((format(printf, 4, 5))) static void add_finding(struct cluster *cluster, size_t node,
+                                                              const char *kind, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    json_array_append_new(survey->findings,
-                          json_pack("{ss ss so}", "node", member(json_array_get(survey->nodes, node), "name"),
-                                    "kind", kind, "message", json_vsprintf(format, arguments)));
+    json_array_append_new(cluster->findings, json_pack("{ss ss so}", "node", name_of(cluster, node), "kind",
+                                                       kind, "message", json_vsprintf(format, arguments)));
     va_end(arguments);
 }
 
-static json_t *configuration_of(const struct survey *survey, size_t node)
+static json_t *configuration_of(const struct cluster *cluster, size_t node)
 {
-    return json_object_get(json_array_get(survey->nodes, node), "configuration");
+    return json_object_get(json_array_get(cluster->nodes, node), "configuration");
 }
 
-static const char *commonest_value(const struct survey *survey, const char *key)
+static const char *commonest_value(const struct cluster *cluster, const char *key)
 {
     json_t *counts = json_object();
     const char *commonest = "";
-    for (size_t node = 0; node < json_array_size(survey->nodes); node++) {
-        const char *value = member(configuration_of(survey, node), key);
+    for (size_t node = 0; node < json_array_size(cluster->nodes); node++) {
+        const char *value = member(configuration_of(cluster, node), key);
         json_object_set_new(counts, value, json_real(figure(counts, value) + 1));
         if (figure(counts, value) > figure(counts, commonest))
             commonest = value;
@@ -45,28 +49,28 @@ static const char *commonest_value(const struct survey *survey, const char *key)
     return commonest;
 }
 
-static void compare_configurations(struct survey *survey)
+static void compare_configurations(struct cluster *cluster)
 {
     const char *key;
     json_t *value;
-    for (size_t node = 0; node < json_array_size(survey->nodes); node++)
-        json_object_foreach (configuration_of(survey, node), key, value) {
-            if (!json_object_get(survey->usual, key))
-                json_object_set_new(survey->usual, key, json_string(commonest_value(survey, key)));
+    for (size_t node = 0; node < json_array_size(cluster->nodes); node++)
+        json_object_foreach (configuration_of(cluster, node), key, value) {
+            if (!json_object_get(cluster->usual, key))
+                json_object_set_new(cluster->usual, key, json_string(commonest_value(cluster, key)));
         }
-    for (size_t node = 0; node < json_array_size(survey->nodes); node++) {
-        const char *error = member(json_array_get(survey->nodes, node), "error");
+    for (size_t node = 0; node < json_array_size(cluster->nodes); node++) {
+        const char *error = member(json_array_get(cluster->nodes, node), "error");
         if (*error) {
-            find(survey, node, "broken", "cannot open an endpoint: %s", error);
+            add_finding(cluster, node, "broken", "cannot open an endpoint: %s", error);
             continue;
         }
-        json_object_foreach (survey->usual, key, value) {
+        json_object_foreach (cluster->usual, key, value) {
             /* A node that lacks a provider lacks its settings too. Only the difference in
              * "providers" is reported. */
-            const char *own = json_string_value(json_object_get(configuration_of(survey, node), key));
+            const char *own = json_string_value(json_object_get(configuration_of(cluster, node), key));
             if (own && strcmp(own, json_string_value(value)) != 0)
-                find(survey, node, "differs", "%s is \"%s\", but on most nodes \"%s\"", key, own,
-                     json_string_value(value));
+                add_finding(cluster, node, "differs", "%s is \"%s\", but on most nodes \"%s\"", key, own,
+                            json_string_value(value));
         }
     }
 }
@@ -76,15 +80,15 @@ static int compare_numbers(const void *a, const void *b)
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-static double median(const struct survey *survey, const char *provider, const char *key)
+static double median(const struct cluster *cluster, const char *provider, const char *key)
 {
-    double *values = calloc(json_array_size(survey->pairs), sizeof *values);
+    double *values = calloc(json_array_size(cluster->pairs), sizeof *values);
     size_t count = 0;
     if (!values)
         exit(command_failed("out of memory"));
-    for (size_t i = 0; i < json_array_size(survey->pairs); i++)
-        if (strcmp(member(json_array_get(survey->pairs, i), "provider"), provider) == 0)
-            values[count++] = figure(json_array_get(survey->pairs, i), key);
+    for (size_t i = 0; i < json_array_size(cluster->pairs); i++)
+        if (strcmp(member(json_array_get(cluster->pairs, i), "provider"), provider) == 0)
+            values[count++] = figure(json_array_get(cluster->pairs, i), key);
     qsort(values, count, sizeof *values, compare_numbers);
     double middle = values[count / 2];
     free(values);
@@ -93,45 +97,45 @@ static double median(const struct survey *survey, const char *provider, const ch
 
 /* The expected provider is the first in most nodes' list that any pair used. shm is passed over, since it
  * joins only processes of one host. */
-static void learn_what_is_typical(struct survey *survey)
+static void learn_what_is_typical(struct cluster *cluster)
 {
-    const char *order = member(survey->usual, "providers");
-    for (size_t i = 0; i < json_array_size(survey->pairs); i++) {
-        const char *provider = member(json_array_get(survey->pairs, i), "provider");
-        if (!*provider || json_object_get(survey->typical, provider))
+    const char *order = member(cluster->usual, "providers");
+    for (size_t i = 0; i < json_array_size(cluster->pairs); i++) {
+        const char *provider = member(json_array_get(cluster->pairs, i), "provider");
+        if (!*provider || json_object_get(cluster->typical, provider))
             continue;
-        json_object_set_new(survey->typical, provider,
-                            json_pack("{sf sf}", "latency_us", median(survey, provider, "latency_us"),
-                                      "bandwidth_gbs", median(survey, provider, "bandwidth_gbs")));
+        json_object_set_new(cluster->typical, provider,
+                            json_pack("{sf sf}", "latency_us", median(cluster, provider, "latency_us"),
+                                      "bandwidth_gbs", median(cluster, provider, "bandwidth_gbs")));
         const char *place = strstr(order, provider);
         if (place && strcmp(provider, "shm") != 0 &&
-            (!survey->best_provider || place < strstr(order, survey->best_provider)))
-            survey->best_provider = provider;
+            (!cluster->best_provider || place < strstr(order, cluster->best_provider)))
+            cluster->best_provider = provider;
     }
 }
 
 /* Each of these describes what is wrong with a pair, or gives NULL. */
-typedef json_t *symptom(const struct survey *survey, const json_t *pair);
+typedef json_t *symptom(const struct cluster *cluster, const json_t *pair);
 
-static json_t *unreachable(const struct survey *survey, const json_t *pair)
+static json_t *unreachable(const struct cluster *cluster, const json_t *pair)
 {
-    (void)survey;
+    (void)cluster;
     return json_incref(json_object_get(pair, "error"));
 }
 
-static json_t *fell_back(const struct survey *survey, const json_t *pair)
+static json_t *fell_back(const struct cluster *cluster, const json_t *pair)
 {
     const char *provider = member(pair, "provider"), *detail = member(pair, "detail");
-    bool is_worse = survey->best_provider && *provider && strcmp(provider, "shm") != 0 &&
-                    strcmp(provider, survey->best_provider) != 0;
+    bool is_worse = cluster->best_provider && *provider && strcmp(provider, "shm") != 0 &&
+                    strcmp(provider, cluster->best_provider) != 0;
     if (!is_worse && !json_is_true(json_object_get(pair, "fell_back")))
         return NULL;
     return json_sprintf("via %s%s%s", provider, *detail ? ": " : "", detail);
 }
 
-static json_t *slow(const struct survey *survey, const json_t *pair)
+static json_t *slow(const struct cluster *cluster, const json_t *pair)
 {
-    const json_t *typical = json_object_get(survey->typical, member(pair, "provider"));
+    const json_t *typical = json_object_get(cluster->typical, member(pair, "provider"));
     double latency = figure(pair, "latency_us"), bandwidth = figure(pair, "bandwidth_gbs");
     double usual_latency = figure(typical, "latency_us"), usual_bandwidth = figure(typical, "bandwidth_gbs");
     if (!typical || *member(pair, "error") ||
@@ -141,54 +145,74 @@ static json_t *slow(const struct survey *survey, const json_t *pair)
                         usual_latency, usual_bandwidth);
 }
 
+/* How a node's pairs stand with one symptom. */
+struct tally {
+    size_t affected_pairs;
+    bool has_healthy_pair, reported;
+};
+
+/* One for each node, for free(). */
+static struct tally *tally_symptom(const struct cluster *cluster, symptom *describe)
+{
+    struct tally *tallies = calloc(json_array_size(cluster->nodes), sizeof *tallies);
+    if (!tallies)
+        exit(command_failed("out of memory"));
+    for (size_t i = 0; i < json_array_size(cluster->pairs); i++) {
+        const json_t *pair = json_array_get(cluster->pairs, i);
+        json_t *description = describe(cluster, pair);
+        struct tally *from = &tallies[(size_t)figure(pair, "from")],
+                     *to = &tallies[(size_t)figure(pair, "to")];
+        if (description) {
+            from->affected_pairs++;
+            to->affected_pairs++;
+        } else if (!*member(pair, "error")) {
+            from->has_healthy_pair = to->has_healthy_pair = true;
+        }
+        json_decref(description);
+    }
+    return tallies;
+}
+
 /* Blames a node if most of its pairs have the symptom, and lists the remaining such pairs singly. A symptom
  * that can come by chance counts only if all of a node's working pairs have it. */
-static void look_for(struct survey *survey, const char *kind, symptom *describe, bool by_chance)
+static void look_for(struct cluster *cluster, const char *kind, symptom *describe, bool by_chance)
 {
-    size_t nodes = json_array_size(survey->nodes);
-    struct {
-        size_t pairs;
-        bool told, cleared;
-    } *tally = calloc(nodes, sizeof *tally);
-    if (!tally)
-        exit(command_failed("out of memory"));
-    for (int pass = 0; pass < 2; pass++) {
-        for (size_t i = 0; i < json_array_size(survey->pairs); i++) {
-            const json_t *pair = json_array_get(survey->pairs, i);
-            json_t *description = describe(survey, pair);
-            size_t ends[] = {(size_t)figure(pair, "from"), (size_t)figure(pair, "to")};
-            bool blamed = false;
-            if (by_chance && !description && !*member(pair, "error"))
-                tally[ends[0]].cleared = tally[ends[1]].cleared = true;
-            for (int side = 0; description && side < 2; side++) {
-                size_t node = ends[side];
-                tally[node].pairs += pass == 0;
-                if (pass == 0 || tally[node].cleared || 2 * tally[node].pairs < nodes)
-                    continue;
-                if (!tally[node].told)
-                    find(survey, node, kind, "%zu of its %zu pairs, as with %s: %s", tally[node].pairs,
-                         nodes - 1, member(json_array_get(survey->nodes, ends[!side]), "name"),
-                         json_string_value(description));
-                blamed = tally[node].told = true;
-            }
-            if (description && pass == 1 && !blamed && !by_chance)
-                find(survey, ends[0], kind, "its pair with %s: %s",
-                     member(json_array_get(survey->nodes, ends[1]), "name"), json_string_value(description));
-            json_decref(description);
+    size_t nodes = json_array_size(cluster->nodes);
+    struct tally *tallies = tally_symptom(cluster, describe);
+    for (size_t i = 0; i < json_array_size(cluster->pairs); i++) {
+        const json_t *pair = json_array_get(cluster->pairs, i);
+        json_t *description = describe(cluster, pair);
+        if (!description)
+            continue;
+        size_t ends[] = {(size_t)figure(pair, "from"), (size_t)figure(pair, "to")};
+        bool blamed = false;
+        for (int side = 0; side < 2; side++) {
+            struct tally *tally = &tallies[ends[side]];
+            if (2 * tally->affected_pairs < nodes || (by_chance && tally->has_healthy_pair))
+                continue;
+            if (!tally->reported)
+                add_finding(cluster, ends[side], kind, "%zu of its %zu pairs, as with %s: %s",
+                            tally->affected_pairs, nodes - 1, name_of(cluster, ends[!side]),
+                            json_string_value(description));
+            blamed = tally->reported = true;
         }
+        if (!blamed && !by_chance)
+            add_finding(cluster, ends[0], kind, "its pair with %s: %s", name_of(cluster, ends[1]),
+                        json_string_value(description));
+        json_decref(description);
     }
-    free(tally);
+    free(tallies);
 }
 
 json_t *judge(const json_t *nodes, const json_t *pairs)
 {
-    struct survey survey = {nodes, pairs, json_array(), json_object(), json_object(), NULL};
-    compare_configurations(&survey);
-    learn_what_is_typical(&survey);
-    look_for(&survey, "unreachable", unreachable, false);
-    look_for(&survey, "fell back", fell_back, false);
-    look_for(&survey, "slow", slow, true);
-    json_decref(survey.usual);
-    json_decref(survey.typical);
-    return survey.findings;
+    struct cluster cluster = {nodes, pairs, json_array(), json_object(), json_object(), NULL};
+    compare_configurations(&cluster);
+    learn_what_is_typical(&cluster);
+    look_for(&cluster, "unreachable", unreachable, false);
+    look_for(&cluster, "fell back", fell_back, false);
+    look_for(&cluster, "slow", slow, true);
+    json_decref(cluster.usual);
+    json_decref(cluster.typical);
+    return cluster.findings;
 }
