@@ -5,32 +5,25 @@
 
 #include <dlfcn.h>
 
+#include "../mca_component.h"
+
 enum { OPAL_ERR_NOT_AVAILABLE = -16 }; /* in both 4.1 and 5 */
 
-/* mca_base_component_2_1_0_t, and zeroes for the framework's own members. */
 struct component {
-    int mca_version[3];
-    char project[16];
-    int project_version[3];
-    char framework[32];
-    int framework_version[3];
-    char name[64];
-    int version[3];
-    void *open, *close, *query;
-    int (*register_parameters)(void);
-    char rest[512];
+    struct mca_component base;
+    char rest[512]; /* zeroes for the framework's own members */
 };
 
 /* Defines the component "transport" of a framework. Open MPI calls `start` to register its parameters.
  * `start` does all of the component's work, and returns OPAL_ERR_NOT_AVAILABLE to be unloaded. */
 #define COMPONENT(project_name, framework_name, start)                                                       \
     __attribute__((visibility("default"))) struct component mca_##framework_name##_transport_component = {   \
-        .mca_version = {2, 1, 0},                                                                            \
-        .project = #project_name,                                                                            \
-        .framework = #framework_name,                                                                        \
-        .framework_version = {1, 0, 0},                                                                      \
-        .name = "transport",                                                                                 \
-        .register_parameters = (start)}
+        .base.version = {2, 1, 0},                                                                           \
+        .base.project = #project_name,                                                                       \
+        .base.framework = #framework_name,                                                                   \
+        .base.interface_version = {1, 0, 0},                                                                 \
+        .base.name = "transport",                                                                            \
+        .base.register_parameters = (start)}
 
 /* A handle for dlclose(), or NULL if this process is not a rank. */
 static inline void *loaded_libmpi(void)

@@ -6,30 +6,12 @@
 #define OFI_WORKAROUNDS_OPENMPI_H
 
 #include "../../idup/opal_class.h"
+#include "../../mca_component.h"
 #include "workarounds.h"
 
 #include <sys/uio.h>
 
 enum { MPI_SUCCESS = 0, MPI_ERR_NO_MEM = 39 };
-
-struct mca_version {
-    int major, minor, release;
-};
-
-/* mca_base_component_t, version 2.1. */
-struct mca_component {
-    struct mca_version version;
-    char project[16];
-    struct mca_version project_version;
-    char framework[32];
-    struct mca_version interface_version;
-    char name[64];
-    struct mca_version component_version;
-    int (*open)(void), (*close)(void);
-    void *query, *register_parameters;
-    int32_t flags;
-    char reserved[28];
-};
 
 /* mca_mtl_base_module_t, version 2.0. */
 struct mtl {
