@@ -5,9 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* A launcher's own variables come before those that it may have inherited from the scheduler. */
-static const char *const RANK_VARIABLES[] = {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMI_ID", "PMIX_RANK",
-                                             "SLURM_PROCID",         NULL};
+static const char *const RANK_VARIABLES[] = {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMI_ID", "PMIX_RANK", NULL};
+static const char *const SLURM_RANK_VARIABLES[] = {"SLURM_PROCID", NULL};
 static const char *const SIZE_VARIABLES[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS",
                                              NULL};
 
@@ -25,9 +24,12 @@ static int first_number(const char *const *variables)
     return -1;
 }
 
+/* A launcher's own variables come before those that it may have inherited from Slurm. A batch script has
+ * SLURM_PROCID too, but no step. */
 void launcher_read_rank(void)
 {
-    rank = first_number(RANK_VARIABLES);
+    int found = first_number(RANK_VARIABLES);
+    rank = found < 0 && getenv("SLURM_STEP_ID") ? first_number(SLURM_RANK_VARIABLES) : found;
 }
 
 int launcher_rank(void)
