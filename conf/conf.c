@@ -155,7 +155,8 @@ const char *conf_text(const struct conf *conf, const tp_setting *declared, const
 uint64_t conf_number(const struct conf *conf, const tp_setting *declared, const char *name)
 {
     uint64_t number;
-    return setting_number(conf_text(conf, declared, name), &number) ? number : 0;
+    const tp_setting *setting = setting_named(declared, name);
+    return setting && setting_number(setting, conf_text(conf, declared, name), &number) ? number : 0;
 }
 
 int conf_interface_preference(const struct conf *conf, const char *name, const struct sockaddr *address)

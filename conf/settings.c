@@ -68,12 +68,13 @@ const tp_setting library_settings[SETTING_COUNT + 1] = {
     [UNEXPECTED_LIMIT] = {"TRANSPORT_UNEXPECTED_LIMIT", TP_SETTING_NUMBER, "64M", 0, INT64_MAX,
                           "The most memory that an endpoint uses for messages whose receives are not yet "
                           "posted. Beyond it, senders wait."},
-    [EAGER_LIMIT] = {"TRANSPORT_EAGER_LIMIT", TP_SETTING_TEXT, "auto", 0, INT64_MAX,
+    [EAGER_LIMIT] = {"TRANSPORT_EAGER_LIMIT", TP_SETTING_NUMBER_OR_AUTO, "auto", 0, INT64_MAX,
                      "The longest message sent before its receive is known, in bytes; auto leaves it to each "
                      "provider."},
-    [RENDEZVOUS] = {"TRANSPORT_RENDEZVOUS", TP_SETTING_TEXT, "auto", 0, 0,
-                    "Who copies a large message where either side can: fetch (the receiver), push (the "
-                    "sender), or auto, which times both."},
+    [RENDEZVOUS] =
+        {"TRANSPORT_RENDEZVOUS", TP_SETTING_WORD, "auto", 0, 0,
+         "auto, fetch or push: who copies a large message where either side can, the receiver (fetch) or the "
+         "sender (push); auto times both."},
     [PROGRESS] = {"TRANSPORT_PROGRESS", TP_SETTING_NUMBER, "on", 0, 1,
                   "Whether a thread connects, sends and receives while the program computes. It sleeps while "
                   "the program polls."},
@@ -117,7 +118,7 @@ bool setting_confines(const char *name)
 static int word_index(const char *text, const char *list)
 {
     size_t length = 0;
-    for (int index = 0; word_next(&list, &length, " "); index++) {
+    for (int index = 0; word_next(&list, &length, ", "); index++) {
         if (word_is(list, length, text))
             return index;
     }
@@ -134,13 +135,8 @@ static const char *read_digits(const char *text, uint64_t *number)
     return isdigit((unsigned char)*text) && errno == 0 ? end + strspn(end, " ") : NULL;
 }
 
-bool setting_number(const char *text, uint64_t *number)
+static bool read_number(const char *text, uint64_t *number)
 {
-    int truth = boolean_parse(text);
-    if (truth >= 0) {
-        *number = (uint64_t)truth;
-        return true;
-    }
     const char *unit = read_digits(text, number);
     if (!unit || !*unit)
         return unit;
@@ -148,12 +144,25 @@ bool setting_number(const char *text, uint64_t *number)
     return index >= 0 && !__builtin_mul_overflow(*number, UINT64_C(1) << (10 * (index / 3 + 1)), number);
 }
 
-static bool read_bounded(const tp_setting *setting, const char *text, uint64_t *number)
+static bool read_hexadecimal(const char *text, uint64_t *number)
 {
-    /* As a number "on" is 1, which would turn striping off. */
-    if (setting == &library_settings[RAILS] && !isdigit((unsigned char)*text))
+    char *end;
+    *number = strtoull(text, &end, 16);
+    return strncasecmp(text, "0x", 2) == 0 && !*end;
+}
+
+bool setting_number(const tp_setting *setting, const char *text, uint64_t *number)
+{
+    bool may_be_auto = setting->type == TP_SETTING_NUMBER_OR_AUTO;
+    int truth = isdigit((unsigned char)*text) ? -1 : boolean_parse(text);
+    /* As a number "on" is 1, which nobody means by it here. */
+    if (truth == 1 && (may_be_auto || setting == &library_settings[RAILS]))
         return false;
-    return setting_number(text, number) && *number >= setting->least && *number <= setting->most;
+    *number = truth >= 0 ? (uint64_t)truth : TP_SETTING_AUTO;
+    if (may_be_auto && strcasecmp(text, "auto") == 0)
+        return true;
+    return (truth >= 0 || read_number(text, number) || (may_be_auto && read_hexadecimal(text, number))) &&
+           *number >= setting->least && *number <= setting->most;
 }
 
 /* Not strtod(), whose decimal point follows the program's locale. */
@@ -186,14 +195,6 @@ static bool read_port_range(const char *text, struct conf_values *values)
     return true;
 }
 
-static bool read_rendezvous(const char *text, unsigned *method)
-{
-    int index = word_index(text, "auto fetch push");
-    if (index >= 0)
-        *method = (unsigned)index;
-    return index >= 0;
-}
-
 static bool read_log_level(const char *text, tp_log_level *level)
 {
     int index = word_index(strcasecmp(text, "warning") == 0 ? "warn" : text, "error warn info debug");
@@ -215,35 +216,46 @@ static const char *read_text(const tp_setting *setting, const char *text, struct
         return "a number of seconds from 0.001 to 1000000";
     if (setting == &library_settings[LOG] && !read_log_level(text, &values->log_level))
         return "error, warn, info or debug";
-    if (setting == &library_settings[RENDEZVOUS] && !read_rendezvous(text, &values->rendezvous))
-        return "auto, fetch or push";
     if (setting == &library_settings[REPORT])
         values->report_folder = text;
-    if (setting == &library_settings[EAGER_LIMIT]) {
-        values->eager_limit = UINT64_MAX;
-        if (strcasecmp(text, "auto") != 0 && !read_bounded(setting, text, &values->eager_limit))
-            return "auto or a number of bytes, with an optional K, M or G";
-    }
     return NULL;
+}
+
+static bool read_word(const tp_setting *setting, const char *text, struct conf_values *values,
+                      char problem[PROBLEM_SIZE])
+{
+    const char *help = setting->help ? setting->help : "";
+    char words[PROBLEM_SIZE / 2];
+    word_copy(words, sizeof words, help, strcspn(help, ":"));
+    if (word_index(text, words) < 0 || strcasecmp(text, "or") == 0)
+        return refuse(problem, "%s must be %s, not \"%.80s\"", setting->name, words, text);
+    if (setting == &library_settings[RENDEZVOUS])
+        values->rendezvous = (unsigned)word_index(text, "auto fetch push");
+    return true;
 }
 
 bool setting_read(const tp_setting *setting, const char *text, struct conf_values *values,
                   char problem[PROBLEM_SIZE])
 {
-    if (setting->type != TP_SETTING_NUMBER) {
+    if (setting->type == TP_SETTING_WORD)
+        return read_word(setting, text, values, problem);
+    bool may_be_auto = setting->type == TP_SETTING_NUMBER_OR_AUTO;
+    if (setting->type != TP_SETTING_NUMBER && !may_be_auto) {
         const char *expected = read_text(setting, text, values);
         return !expected || refuse(problem, "%s must be %s, not \"%.80s\"", setting->name, expected, text);
     }
     uint64_t number;
-    if (!read_bounded(setting, text, &number))
-        return refuse(problem, "%s must be a whole number from %" PRIu64 " to %" PRIu64 "%s, not \"%.80s\"",
-                      setting->name, setting->least, setting->most,
+    if (!setting_number(setting, text, &number))
+        return refuse(problem, "%s must be %sa whole number from %" PRIu64 " to %" PRIu64 "%s, not \"%.80s\"",
+                      setting->name, may_be_auto ? "auto or " : "", setting->least, setting->most,
                       setting->most == 1      ? " (off or on)"
                       : setting->most >= 1024 ? ", with an optional K, M or G"
                                               : "",
                       text);
     if (setting == &library_settings[UNEXPECTED_LIMIT])
         values->unexpected_limit = number;
+    if (setting == &library_settings[EAGER_LIMIT])
+        values->eager_limit = number;
     if (setting == &library_settings[RAILS])
         values->rails = (unsigned)number;
     if (setting == &library_settings[ENCRYPT])

@@ -18,7 +18,8 @@ bool setting_names_files(const char *name);
 /* Whether passing over a bad value in a site file would expose a job to more than the site allows. */
 bool setting_confines(const char *name);
 
-bool setting_number(const char *text, uint64_t *number);
+/* False if the text is no number of this setting's type and range. */
+bool setting_number(const tp_setting *setting, const char *text, uint64_t *number);
 
 /* Checks a value, and stores it if `values` has a place for it. */
 bool setting_read(const tp_setting *setting, const char *text, struct conf_values *values,

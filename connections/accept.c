@@ -42,7 +42,7 @@ static struct accepted_list *age_list_of(const struct accepted *accepted)
 
 static unsigned *unauthenticated_beside(const struct managed_link *managed)
 {
-    return &managed->port->context->connections->unauthenticated_counts[managed->port->rank];
+    return &managed->port->context->connections->unauthenticated_counts[managed->port->order];
 }
 
 static uint64_t deadline_of(const struct accepted *accepted)
@@ -292,7 +292,7 @@ static bool must_reject(const struct connection *connection, const struct manage
         connector_find(connection, ATTEMPT_PROPOSED) &&
         memcmp(proposed->port->context->identity, connection->remote->identity, TP_IDENTITY_SIZE) < 0;
     return connection->status < 0 || irreplaceable || proposed->port->auxiliary ||
-           (connection->disabled_ports >> proposed->port->rank & 1) || ours_wins ||
+           (connection->disabled_ports >> proposed->port->order & 1) || ours_wins ||
            proposed->epoch <= connection->active.epoch;
 }
 

@@ -13,7 +13,7 @@ struct attempt *attempt_add(struct connection *connection, struct port *port, co
     TAILQ_FOREACH (other, &policy->attempts, entry) {
         if (++count == HANDSHAKES_PER_PEER_MAX)
             return NULL;
-        if (!worse && other->rank > port->rank)
+        if (!worse && other->order > port->order)
             worse = other;
     }
     struct attempt *attempt = malloc(sizeof *attempt);
@@ -22,11 +22,12 @@ struct attempt *attempt_add(struct connection *connection, struct port *port, co
         return NULL;
     }
     bool better = connection->connector.seeks_upgrade &&
-                  (port->rank < connection->active.port->rank ||
+                  (port->order < connection->active.port->order ||
                    (port == connection->active.port && index == 0 && connection->on_worse_address));
-    bool payload = !port->auxiliary && !route->auxiliary && !(connection->disabled_ports >> port->rank & 1) &&
+    bool payload = !port->auxiliary && !route->auxiliary &&
+                   !(connection->disabled_ports >> port->order & 1) &&
                    (!connection->connector.seeks_upgrade || better);
-    *attempt = (struct attempt){.state = {.rank = port->rank,
+    *attempt = (struct attempt){.state = {.order = port->order,
                                           .port_flags = port->public.flags,
                                           .needs_meet = port->provider.meet,
                                           .can_probe = port->provider.probe,
@@ -124,9 +125,9 @@ static int connect_within_limits(struct attempt *attempt, tp_link **link)
 static bool has_best_port_left(const struct attempt *attempt)
 {
     const struct attempt_state *ahead = TAILQ_FIRST(&attempt->managed.connection->connector.policy.attempts);
-    while (ahead->rank < attempt->state.rank && (ahead->stage == ATTEMPT_FAILED || !ahead->payload))
+    while (ahead->order < attempt->state.order && (ahead->stage == ATTEMPT_FAILED || !ahead->payload))
         ahead = TAILQ_NEXT(ahead, entry);
-    return ahead->rank == attempt->state.rank;
+    return ahead->order == attempt->state.order;
 }
 
 /* Notes what the provider thinks of the new link's address. `next` is the route's next address, or NULL. */

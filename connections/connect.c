@@ -34,7 +34,7 @@ static void plan_attempts(struct connection *connection)
 {
     struct connector *connector = &connection->connector;
     FOR_EACH_PORT (port, connection->manager->context) {
-        if (port->rail_only || connector->planned_ports >> port->rank & 1)
+        if (port->rail_only || connector->planned_ports >> port->order & 1)
             continue;
         uint16_t tag = route_tag(port->provider.name);
         struct route route;
@@ -42,7 +42,7 @@ static void plan_attempts(struct connection *connection)
             if (route.tag != tag)
                 continue;
             attempt_add(connection, port, &route, 0);
-            connector->planned_ports |= 1U << port->rank;
+            connector->planned_ports |= 1U << port->order;
             connector->policy.next_start = 0;
         }
     }
@@ -95,7 +95,7 @@ static struct attempt *race(struct connection *connection, struct attempt *best)
     unsigned count = 0;
     struct attempt_state *state;
     TAILQ_FOREACH (state, &connector->policy.attempts, entry) {
-        if (state->tied && state->stage == ATTEMPT_WELCOMED && state->rank == best->state.rank &&
+        if (state->tied && state->stage == ATTEMPT_WELCOMED && state->order == best->state.order &&
             state->preference == best->state.preference && state->avoided == best->state.avoided) {
             rivals[count] = attempt_of(state);
             links[count++] = attempt_of(state)->managed.link;

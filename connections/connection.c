@@ -167,7 +167,7 @@ static void handle_broken_link(struct connection *connection)
         connection->avoided_place = connection->link_place;
         connection->stalls++;
         if (++connection->silent_links >= SILENT_LINKS_MAX)
-            connection->disabled_ports |= 1U << port->rank;
+            connection->disabled_ports |= 1U << port->order;
     }
 
     connection_close_link(connection);

@@ -68,7 +68,7 @@ struct connections {
     struct connection_list connecting, all;
     struct connection_list linked; /* the next to be considered for closing comes first */
     struct accepted_list unauthenticated, authenticated; /* links in the handshake, by their latest message */
-    unsigned unauthenticated_counts[PORTS_MAX]; /* by rank, so that a crowd on one port troubles no other */
+    unsigned unauthenticated_counts[PORTS_MAX]; /* by port, so that a crowd on one port troubles no other */
     unsigned linked_count, liveness_count, rail_count;
     LIST_HEAD(, connection) dialling_rails;
     uint64_t next_probing; /* of links without a liveness link; 0 if there are none */

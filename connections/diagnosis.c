@@ -59,11 +59,11 @@ static bool describe_ports(const struct connection *connection, unsigned limit, 
     FOR_EACH_PORT (port, connection->manager->context) {
         const char *entry = port->public.entry;
         struct attempt_state *state;
-        if (port->rank >= limit)
+        if (port->order >= limit)
             break;
         if (port->rail_only)
             continue;
-        if (connection->disabled_ports >> port->rank & 1) {
+        if (connection->disabled_ports >> port->order & 1) {
             add_clause(text,
                        "%s: its links went silent again and again, as behind a wrong MTU or a firewall that "
                        "cuts connections",
@@ -71,11 +71,11 @@ static bool describe_ports(const struct connection *connection, unsigned limit, 
             fabric_failed = true;
             continue;
         }
-        if (!(connection->connector.planned_ports >> port->rank & 1) && !port->auxiliary)
+        if (!(connection->connector.planned_ports >> port->order & 1) && !port->auxiliary)
             add_clause(text, "%s: the peer does not offer it", entry);
         TAILQ_FOREACH (state, &connection->connector.policy.attempts, entry) {
             struct attempt *attempt = attempt_of(state);
-            if (state->rank != port->rank || (attempt->address_index > 0 && !attempt->tried))
+            if (state->order != port->order || (attempt->address_index > 0 && !attempt->tried))
                 continue;
             add_clause(text, "%s: %s", entry, outcome(attempt));
             fabric_failed |= state->payload && !((state->port_flags & TP_PORT_LOCAL) &&
@@ -136,7 +136,7 @@ static bool describe_better_addresses(const struct attempt *proposed, char *text
     struct attempt_state *state;
     TAILQ_FOREACH (state, &proposed->managed.connection->connector.policy.attempts, entry) {
         any |= state->tied && proposed->state.tied && state->stage < ATTEMPT_WELCOMED;
-        if (state->rank != proposed->state.rank || state->preference >= proposed->state.preference)
+        if (state->order != proposed->state.order || state->preference >= proposed->state.preference)
             continue;
         add_clause(text, "%s: %s", proposed->managed.port->public.entry,
                    state->avoided ? proposed->managed.connection->active.reason : outcome(attempt_of(state)));
@@ -168,14 +168,14 @@ struct route_verdict diagnosis_new_route(struct connection *connection, const st
         return verdict;
 
     char passed[TEXT_SIZE] = "";
-    bool fallback = connection->active.port && connection->active.port->rank < port->rank;
+    bool fallback = connection->active.port && connection->active.port->order < port->order;
     if (fallback)
         add_clause(passed, "the %s link broke: %s", connection->active.port->provider.name,
                    connection->active.status != TP_OK ? connection->active.reason : "the peer replaced it");
     if (proposed && proposed->managed.port == port)
-        fallback |= describe_ports(connection, port->rank, passed);
+        fallback |= describe_ports(connection, port->order, passed);
     verdict.degraded = fallback;
-    if (ports->failures[0] && port->rank >= ports->ahead_of_failure) {
+    if (ports->failures[0] && port->order >= ports->ahead_of_failure) {
         add_clause(passed, "%s", ports->failures);
         fallback = true;
     }

@@ -43,7 +43,7 @@ struct connector {
     bool seeks_upgrade; /* beside a working link, for a better route that has failed before */
     struct retry_policy policy;
     uint64_t start_time, next_ping, due;
-    unsigned planned_ports; /* a bit for each rank */
+    unsigned planned_ports; /* a bit for each, by its order */
 };
 
 struct rails {

@@ -88,7 +88,7 @@ static struct attempt_state *best_welcomed(const struct retry_policy *policy)
     struct attempt_state *attempt, *best = NULL;
     TAILQ_FOREACH (attempt, &policy->attempts, entry) {
         if (attempt->stage == ATTEMPT_WELCOMED && attempt->payload &&
-            (!best || (attempt->rank == best->rank && is_better_address(attempt, best))))
+            (!best || (attempt->order == best->order && is_better_address(attempt, best))))
             best = attempt;
     }
     return best;
@@ -148,14 +148,14 @@ static bool may_leave_queue(struct retry_policy *policy, const struct attempt_st
         if (!is_under_way(ahead) || keeps_hanging_up(ahead))
             continue;
         bool found_on_host = (ahead->port_flags & TP_PORT_LOCAL) && ahead->payload;
-        if (found_on_host || (ahead->stage >= ATTEMPT_WELCOMED && ahead->rank == attempt->rank))
+        if (found_on_host || (ahead->stage >= ATTEMPT_WELCOMED && ahead->order == attempt->order))
             return false;
-        if (!is_socket && ahead->rank != attempt->rank && may_wait_for_peer(policy, ahead))
+        if (!is_socket && ahead->order != attempt->order && may_wait_for_peer(policy, ahead))
             return false;
         needed |= is_socket && needs_socket(ahead);
-        blocked |= ahead->rank == attempt->rank || !(is_socket && needs_socket(ahead));
+        blocked |= ahead->order == attempt->order || !(is_socket && needs_socket(ahead));
     }
-    if (best && attempt->rank >= best->rank && !(is_socket && needs_socket(best)))
+    if (best && attempt->order >= best->order && !(is_socket && needs_socket(best)))
         return false;
     if (!attempt->payload && !(needed || (is_socket && (!policy->routes_complete || policy->reconnecting))))
         return false;
@@ -230,7 +230,7 @@ uint64_t retry_upgrade_delay(unsigned timeout_ms, unsigned searches)
 static bool address_is_worth_waiting(const struct retry_policy *policy, const struct attempt_state *attempt,
                                      const struct attempt_state *best)
 {
-    return attempt->rank == best->rank && attempt->payload && is_under_way(attempt) &&
+    return attempt->order == best->order && attempt->payload && is_under_way(attempt) &&
            attempt->stage != ATTEMPT_WELCOMED && !policy->racing &&
            (is_better_address(attempt, best) || (attempt->tied && best->tied)) &&
            policy->pongs < (attempt->reached ? PONGS_ADDRESS_REACHED : PONGS_ADDRESS_UNREACHED);
@@ -244,7 +244,7 @@ static bool is_worth_waiting(const struct retry_policy *policy, const struct att
                           !retry_find(policy, ATTEMPT_WELCOMED, TP_PORT_WITNESS, best);
     const struct attempt_state *attempt;
     TAILQ_FOREACH (attempt, &policy->attempts, entry) {
-        bool better = attempt->payload && attempt->rank < best->rank;
+        bool better = attempt->payload && attempt->order < best->order;
         bool liveness = lacks_liveness && attempt != best && (attempt->port_flags & TP_PORT_WITNESS);
         if ((better || liveness) && attempt->stage != ATTEMPT_FAILED &&
             policy->pongs < pongs_allowed(attempt))

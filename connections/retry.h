@@ -28,20 +28,20 @@ enum attempt_stage {
 struct attempt_state {
     TAILQ_ENTRY(attempt_state) entry;
     enum attempt_stage stage;
-    unsigned rank, port_flags; /* of its port */
-    bool needs_meet;           /* the provider has meet() */
-    bool can_probe;            /* it has probe() */
-    bool spares_liveness;      /* rely on probe(), and make no liveness link */
-    bool payload;              /* false if it can only carry the handshake and detect a death */
-    bool reached;              /* the peer's host has taken the connection, or has said that it is busy */
-    bool hung_up;              /* an earlier link to this address was taken and then closed */
-    bool slow_hello;           /* we were away between its connect() and its HELLO */
-    bool same_host;            /* the latest failure came from where the peer used to answer */
-    bool maybe_firewall;       /* the failure was another host's refusal, perhaps a firewall's */
-    bool tied;                 /* races with equally good addresses before one is proposed */
-    bool avoided;              /* the latest link to its address soon went silent */
-    unsigned preference;       /* among its port's addresses, as in tp_link */
-    int last_failure;          /* a status of tp_host's broken(), or TP_OK */
+    unsigned order, port_flags; /* of its port */
+    bool needs_meet;            /* the provider has meet() */
+    bool can_probe;             /* it has probe() */
+    bool spares_liveness;       /* rely on probe(), and make no liveness link */
+    bool payload;               /* false if it can only carry the handshake and detect a death */
+    bool reached;               /* the peer's host has taken the connection, or has said that it is busy */
+    bool hung_up;               /* an earlier link to this address was taken and then closed */
+    bool slow_hello;            /* we were away between its connect() and its HELLO */
+    bool same_host;             /* the latest failure came from where the peer used to answer */
+    bool maybe_firewall;        /* the failure was another host's refusal, perhaps a firewall's */
+    bool tied;                  /* races with equally good addresses before one is proposed */
+    bool avoided;               /* the latest link to its address soon went silent */
+    unsigned preference;        /* among its port's addresses, as in tp_link */
+    int last_failure;           /* a status of tp_host's broken(), or TP_OK */
     unsigned failures;
     uint64_t start_time; /* of its next try */
 };

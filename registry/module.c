@@ -28,8 +28,8 @@ bool module_find(const struct conf *conf, const struct site_entry *entry, char p
 {
     if (is_path(entry)) {
         const char *slash = entry->file && entry->library[0] != '/' ? strrchr(entry->file, '/') : NULL;
-        return exists(path, slash ? entry->file : "", slash ? (size_t)(slash - entry->file) : 0,
-                      entry->library);
+        size_t length = slash ? MAX((size_t)(slash - entry->file), 1) : 0; /* the root folder is its slash */
+        return exists(path, slash ? entry->file : "", length, entry->library);
     }
     char standard[PROVIDER_NAME_SIZE + sizeof "libtransport-.so"], installed[PATH_MAX];
     snprintf(standard, sizeof standard, "libtransport-%s.so", entry->provider);

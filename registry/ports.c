@@ -53,7 +53,7 @@ static int open_port(struct context *context, const struct site_entry *entry, co
                                  .timeout_ms = values->timeout_ms},
                       .provider = *provider,
                       .context = context,
-                      .rank = context->ports.count};
+                      .order = context->ports.count};
     word_copy(port->entry, sizeof port->entry, entry->name, SIZE_MAX);
     word_copy(port->device, sizeof port->device, entry->device, SIZE_MAX);
     int status = provider->open(&port->public);
@@ -156,10 +156,13 @@ static int compare_candidates(const void *left, const void *right)
     int order = a->port != b->port ? a->port - b->port : strcmp(a->device, b->device);
     if (order == 0)
         order = strcmp(a->provider, b->provider);
-    /* Where one copy of a module fails, another may work. */
-    return order ? order
-                 : strcmp(a->style == ENTRY_MODULE ? a->library : "",
-                          b->style == ENTRY_MODULE ? b->library : "");
+    if (order == 0)
+        order = (a->style == ENTRY_MODULE) - (b->style == ENTRY_MODULE);
+    if (order != 0 || a->style != ENTRY_MODULE)
+        return order;
+    /* Where a module fails, another copy of it may work, or other arguments. */
+    order = strcmp(a->library, b->library);
+    return order ? order : strcmp(a->arguments, b->arguments);
 }
 
 static void append_failure(char *text, size_t size, const struct site_entry *entry, const char *why)
@@ -240,7 +243,7 @@ static int try_candidate(struct opening *opening, struct candidate *candidate)
 }
 
 /* Old-style entries of one provider have no order of their own: the file lists every likely device. */
-static bool same_rank(const struct candidate *a, const struct candidate *b)
+static bool are_equals(const struct candidate *a, const struct candidate *b)
 {
     return a->entry.style == ENTRY_OLD && b->entry.style == ENTRY_OLD && !a->named && !b->named &&
            strcmp(a->entry.provider, b->entry.provider) == 0;
@@ -253,8 +256,8 @@ static void sort_by_distance(struct port **list, unsigned count)
             struct port *nearer = list[j];
             list[j] = list[j - 1];
             list[j - 1] = nearer;
-            nearer->rank--;
-            list[j]->rank++;
+            nearer->order--;
+            list[j]->order++;
         }
     }
 }
@@ -278,7 +281,7 @@ static int open_planned(struct opening *opening)
             int status = try_candidate(opening, order[next++]);
             if (status != TP_OK)
                 return status;
-        } while (next < opening->plan.planned && same_rank(order[first], order[next]));
+        } while (next < opening->plan.planned && are_equals(order[first], order[next]));
         sort_by_distance(ports->list + before, ports->count - before);
         /* Failures are noted after the whole group of equal entries, so that an uncabled port does not make a
          * working one of the group count as a fallback. */

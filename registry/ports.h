@@ -15,7 +15,7 @@ struct port {
     tp_provider provider;   /* the module's table; what an older module lacks is NULL */
     tp_provider encrypting; /* the table for its encrypted links, which the connection manager fills */
     struct context *context;
-    unsigned rank;  /* its place in the list: lower is better */
+    unsigned order; /* its place in the list: lower is better */
     bool auxiliary; /* carries no payload: it only introduces peers and detects their death */
     bool rail_only; /* a sibling of an entry's port, which carries only rails */
     char entry[ENTRY_NAME_MAX + 1], device[DEVICE_SIZE];
@@ -27,7 +27,7 @@ struct ports {
     unsigned count;
     /* "ENTRY: why" for each fabric that is present and failed to open, joined by "; ". */
     char failures[2 * REASON_SIZE];
-    /* How many ports rank above the first such failure: a route on a later one is a fallback. */
+    /* How many ports come before the first such failure: a route on a later one is a fallback. */
     unsigned ahead_of_failure;
 };
 

@@ -44,7 +44,7 @@
     <elf-symbol name='tp_wait' version='TRANSPORT_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tp_wake' version='TRANSPORT_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
   </elf-function-symbols>
-  <abi-instr address-size='64' path='&lt;artificial&gt;-2b27e' language='LANG_C11'>
+  <abi-instr address-size='64' path='&lt;artificial&gt;-2b45a' language='LANG_C11'>
     <type-decl name='char' size-in-bits='8' id='a84c031d'/>
     <array-type-def dimensions='1' type-id='a84c031d' size-in-bits='8192' id='b54ce520'>
       <subrange length='1024' type-id='f0981eeb' id='c60446f8'/>
@@ -324,7 +324,7 @@
     <class-decl name='tp_endpoint' is-struct='yes' visibility='default' is-declaration-only='yes' id='96d2970f'/>
     <class-decl name='tp_peer' is-struct='yes' visibility='default' is-declaration-only='yes' id='7cc8d20a'/>
   </abi-instr>
-  <abi-instr address-size='64' path='&lt;artificial&gt;-3bf6f' language='LANG_C11'>
+  <abi-instr address-size='64' path='&lt;artificial&gt;-3c348' language='LANG_C11'>
     <type-decl name='double' size-in-bits='64' id='a0eb0f08'/>
     <enum-decl name='tp_atomic_kind' id='5091dbcf'>
       <underlying-type type-id='9cac1fee'/>

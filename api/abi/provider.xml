@@ -25,6 +25,8 @@
       <underlying-type type-id='9cac1fee'/>
       <enumerator name='TP_SETTING_TEXT' value='0'/>
       <enumerator name='TP_SETTING_NUMBER' value='1'/>
+      <enumerator name='TP_SETTING_NUMBER_OR_AUTO' value='2'/>
+      <enumerator name='TP_SETTING_WORD' value='3'/>
     </enum-decl>
     <type-decl name='int' size-in-bits='32' id='95e97e5e'/>
     <type-decl name='long int' size-in-bits='64' id='95e97e5f'/>

@@ -35,7 +35,7 @@ static void print_settings(const tp_setting *setting)
 {
     for (; setting && setting->name; setting++) {
         printf("%s\t%s\t", setting->name, setting->fallback);
-        if (setting->type == TP_SETTING_NUMBER)
+        if (setting->most)
             print_range(setting);
         printf("\t%s\n", setting->help);
     }

@@ -180,7 +180,8 @@ static int refuse_to_open(int pid)
     return error_set(
         TP_ERR_SYSTEM,
         "cannot read process %d: %m. Only its owner or root may; where kernel.yama.ptrace_scope is "
-        "1, its owner may if it was started with TRANSPORT_SHM_PTRACER=on",
+        "1, its owner may if it was started with TRANSPORT_SHM_PTRACER=on, and has shm open with "
+        "TRANSPORT_SHM_ATTACH on",
         pid);
 }
 

@@ -47,16 +47,16 @@ static bool peer_is_writing(const struct shm_link *link)
     return (link->invited_writes && atomic_load(&link->theirs->writing)) || cooperative_peer_is_writing(link);
 }
 
-/* Without the token the peer starts no more writes. But a write that has started cannot be called off, and
- * the caller is about to reuse that memory. */
+/* Without our pid_proof the peer starts no more writes. But a write that has started cannot be called off,
+ * and the caller is about to reuse that memory. */
 void bulk_close(struct shm_link *link)
 {
     const struct shm_port *port = shm_port_of(link);
-    *(volatile uint64_t *)&link->token = 0;
+    *(volatile uint64_t *)&link->pid_proof = 0;
     /* A link can break on this side alone, while the peer goes on writing. */
     if (!link->ready || (link->broken && link->socket.fd < 0))
         return;
-    atomic_store(&link->ours->token, 0);
+    atomic_store(&link->ours->pid_proof, 0);
     atomic_thread_fence(memory_order_seq_cst);
     uint64_t deadline = now_ns(port) + port->port->timeout_ms * TP_MILLISECOND;
     struct pollfd peer_ends = {link->socket.fd, POLLRDHUP, 0};
@@ -66,8 +66,8 @@ void bulk_close(struct shm_link *link)
 
 /* ---- The side that copies ---- */
 
-/* A peer that has closed the link may have reused its memory. So a write looks for the peer's token first,
- * between begin_write() and end_write(), and a read looks for it afterwards. */
+/* A peer that has closed the link may have reused its memory. So a write looks for the peer's pid_proof
+ * first, between begin_write() and end_write(), and a read looks for it afterwards. */
 static void begin_write(struct shm_link *link)
 {
     atomic_store(&link->ours->writing, true); /* its fence pairs with the one in bulk_close() */
@@ -80,7 +80,7 @@ static void end_write(struct shm_link *link)
 
 static bool peer_has_closed(const struct shm_link *link)
 {
-    return atomic_load(&link->theirs->token) == 0;
+    return atomic_load(&link->theirs->pid_proof) == 0;
 }
 
 static int copy_mapped(struct shm_link *link, char *memory, char *theirs, size_t length,
@@ -123,10 +123,10 @@ static bool move_bytes(const struct shm_link *link, void *memory, size_t length,
 /* Whether the pid is still the peer's, and the peer has not closed the link and reused its memory. */
 static bool peer_is_there(struct shm_link *link)
 {
-    uint64_t expected = atomic_load(&link->theirs->token), token = 0, now = now_ns(shm_port_of(link));
+    uint64_t expected = atomic_load(&link->theirs->pid_proof), found = 0, now = now_ns(shm_port_of(link));
     if (!expected || now < link->pid_trusted_until_ns)
         return expected;
-    if (!move_bytes(link, &token, sizeof token, link->theirs->token_address, false) || token != expected)
+    if (!move_bytes(link, &found, sizeof found, link->theirs->pid_proof_address, false) || found != expected)
         return false;
     link->pid_trusted_until_ns = now + PID_TRUSTED_NS;
     return true;

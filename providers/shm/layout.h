@@ -91,8 +91,9 @@ struct channel {
     _Atomic uint32_t said_goodbye;
     _Atomic uint32_t revocations; /* of direct access */
     _Atomic uint32_t read_cost[SOURCE_KINDS * STORE_KINDS];
-    _Atomic uint32_t cma_fails;            /* this side cannot use cross-memory attach */
-    _Atomic uint64_t token_address, token; /* proves that a pid is still this side's process; 0 once closed */
+    _Atomic uint32_t cma_fails; /* this side cannot use cross-memory attach */
+    /* A value in this side's own memory, which proves that a pid is still its process; 0 once closed. */
+    _Atomic uint64_t pid_proof_address, pid_proof;
     /* An even serial number while the channel is on offer; the peer adds 1 when it maps the segment, and
      * stores 0 when it is done with the channel. */
     _Atomic uint64_t attachment;

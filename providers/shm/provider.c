@@ -15,10 +15,9 @@ static const tp_setting settings[] = {
     {"TRANSPORT_SHM_PTRACER", TP_SETTING_NUMBER, "off", 0, 1,
      "whether to let all of the user's processes trace this one, which cross-memory attach needs where "
      "kernel.yama.ptrace_scope is 1"},
-    {"TRANSPORT_SHM_STORES", TP_SETTING_TEXT, "auto", 0, 0,
-     "the CPU instructions that copy large payloads into shared memory: plain, string, streaming, or auto "
-     "for "
-     "whichever measure fastest"},
+    {"TRANSPORT_SHM_STORES", TP_SETTING_WORD, "auto", 0, 0,
+     "auto, plain, string or streaming: the CPU instructions that copy large payloads into shared memory; "
+     "auto times each"},
     {0}};
 
 static void close_port(tp_port *base)
@@ -41,11 +40,7 @@ static int start_port(struct shm_port *port)
 {
     tp_port *base = port->port;
     const tp_host *host = base->host;
-    const char *stores = host->setting(base, "TRANSPORT_SHM_STORES");
-    if (!tp_choice_fix(&port->store_choice, stores))
-        return host->fail(base, TP_ERR_CONFIG,
-                          "TRANSPORT_SHM_STORES is \"%s\", but must be auto, plain, string or streaming",
-                          stores);
+    tp_choice_fix(&port->store_choice, host->setting(base, "TRANSPORT_SHM_STORES"));
     if (!tp_may_call(base, SYS_memfd_create))
         return host->fail(base, TP_ERR_SYSTEM,
                           "cannot make shared memory: the seccomp filter forbids memfd_create");

@@ -23,12 +23,12 @@ static void fill_channel(struct shm_link *link)
 {
     struct shm_port *port = shm_port_of(link);
     struct channel *ours = link->ours;
-    link->token = (now_ns(port) ^ (uintptr_t)link << 16) | 1;
+    link->pid_proof = (now_ns(port) ^ (uintptr_t)link << 16) | 1;
     link->attachment = port->attachments += 2;
     ours->consumed = link->in.received;
     ours->ring_for = RING_FOR_FRAMES;
-    ours->token = link->token;
-    ours->token_address = (uintptr_t)&link->token;
+    ours->pid_proof = link->pid_proof;
+    ours->pid_proof_address = (uintptr_t)&link->pid_proof;
     ours->cma_fails = !link->pid || !port->may_use_cma;
     ours->attachment = link->attachment;
 }

@@ -142,9 +142,9 @@ struct shm_link {
     struct export *recalls_owed;
 
     bool invited_writes; /* the peer has had a key to write our memory */
-    uint64_t token, copy_deadline_ns;
+    uint64_t pid_proof, copy_deadline_ns;
     uint64_t pid_trusted_until_ns;
-    void *exported, *attached; /* tsearch() trees of struct buffer, by id */
+    void *exported, *attached; /* tsearch() trees by id, of struct export and struct buffer */
 };
 
 struct shm_port {

@@ -8,10 +8,10 @@
 
 enum { EAGER_LIMIT = 512 << 10, DIRECT_MINIMUM = 8 << 10 };
 
-static const tp_setting settings[] = {{"TRANSPORT_SOCKETS_SEND", TP_SETTING_TEXT, "auto", 0, 0,
-                                       "how payloads of 512 KiB or more enter the kernel: copy, zero-copy, "
-                                       "or auto for whichever measures faster"},
-                                      {0}};
+static const tp_setting settings[] = {
+    {"TRANSPORT_SOCKETS_SEND", TP_SETTING_WORD, "auto", 0, 0,
+     "auto, copy or zero-copy: how payloads of 512 KiB or more enter the kernel; auto times both"},
+    {0}};
 
 static const tp_choice SEND_CHOICE = {.names = {[SEND_COPY] = "copy", [SEND_ZERO_COPY] = "zero-copy"},
                                       .trial = 8 << 20,
@@ -87,12 +87,8 @@ static int open_port(tp_port *port)
     TAILQ_INIT(&sockets->unacknowledged);
     TAILQ_INIT(&sockets->closing);
     sockets->send_choice = SEND_CHOICE;
-    const char *method = port->host->setting(port, "TRANSPORT_SOCKETS_SEND");
-    int status = tp_choice_fix(&sockets->send_choice, method)
-                     ? interfaces_find(port, &sockets->interfaces)
-                     : port->host->fail(
-                           port, TP_ERR_CONFIG,
-                           "TRANSPORT_SOCKETS_SEND is \"%s\", but must be auto, copy or zero-copy", method);
+    tp_choice_fix(&sockets->send_choice, port->host->setting(port, "TRANSPORT_SOCKETS_SEND"));
+    int status = interfaces_find(port, &sockets->interfaces);
     if (status == TP_OK)
         status = listeners_open(port);
     if (status != TP_OK) {

@@ -227,9 +227,9 @@ static int open_on_adapter(struct verbs_port *base, struct adapters *adapters)
 {
     struct cm_port *port = (struct cm_port *)base;
     int status = listener_open(base, adapters, &port->listener);
-    if (status != TP_OK || (status = port_configure(base)) != TP_OK ||
-        (status = port_traffic_class(base, &port->traffic_class)) != TP_OK)
+    if (status != TP_OK || (status = port_configure(base)) != TP_OK)
         return status;
+    port->traffic_class = port_traffic_class(base);
     char text[INET6_ADDRSTRLEN], *description = base->outer->description;
     size_t size, used = strlen(description);
     inet_ntop(port->listener.address.any.sa_family, host_part(&port->listener.address, &size), text,

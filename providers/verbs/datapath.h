@@ -181,10 +181,10 @@ enum refusal { REFUSAL_NONE, REFUSAL_WRONG_IDENTITY, REFUSAL_VERSION, REFUSAL_RE
 /* ---- settings.c ---- */
 
 extern const tp_setting port_settings[];
-/* The class of RoCE packets, or 0 on InfiniBand, unless the settings give one. Fails if they are wrong. */
-int port_traffic_class(struct verbs_port *port, uint8_t *class);
-/* Reads a setting that is `auto`, which gives AUTOMATIC, or a number up to `most`. */
-int port_read_choice(tp_port *outer, const char *name, long most, long *value);
+/* The class of RoCE packets, or 0 on InfiniBand, unless the settings give one. */
+uint8_t port_traffic_class(const struct verbs_port *port);
+/* A TP_SETTING_NUMBER_OR_AUTO, where `auto` gives AUTOMATIC. */
+long port_number_or_auto(const struct verbs_port *port, const char *name);
 enum { AUTOMATIC = -1 };
 
 /* ---- port.c ---- */

@@ -1,7 +1,4 @@
 /* The settings that both verbs modules have. */
-#include <stdlib.h>
-#include <string.h>
-
 #include "datapath.h"
 
 const tp_setting port_settings[] = {
@@ -16,35 +13,26 @@ const tp_setting port_settings[] = {
      "The shortest transfer worth registering its memory for at once; a shorter one must be repeated"},
     {"TRANSPORT_VERBS_RETRY_MS", TP_SETTING_NUMBER, "7000", 1, 3600000,
      "The least time for which the adapter retransmits to a silent peer before the link counts as broken"},
-    {"TRANSPORT_VERBS_TRAFFIC_CLASS", TP_SETTING_TEXT, "auto", 0, 0,
-     "The traffic class (four times the DSCP) from 0 to 255; on RoCE, auto is the port's own or else 106"},
+    {"TRANSPORT_VERBS_TRAFFIC_CLASS", TP_SETTING_NUMBER_OR_AUTO, "auto", 0, UINT8_MAX,
+     "The traffic class (four times the DSCP); on RoCE, auto is the port's own or else 106"},
     {"TRANSPORT_VERBS_SERVICE_LEVEL", TP_SETTING_NUMBER, "0", 0, 15, "The service level of verbs-ucm"},
     {"TRANSPORT_VERBS_MTU", TP_SETTING_NUMBER, "4K", 256, 4096,
      "The largest path MTU, for a switch that carries less than the adapters do"},
-    {"TRANSPORT_VERBS_PKEY", TP_SETTING_TEXT, "auto", 0, 0,
+    {"TRANSPORT_VERBS_PKEY", TP_SETTING_NUMBER_OR_AUTO, "auto", 0, UINT16_MAX,
      "The partition key of verbs-ucm, such as 0x8001; auto is the first with full membership"},
-    {"TRANSPORT_VERBS_GID_INDEX", TP_SETTING_TEXT, "auto", 0, 0,
+    {"TRANSPORT_VERBS_GID_INDEX", TP_SETTING_NUMBER_OR_AUTO, "auto", 0, UINT8_MAX,
      "The GID of verbs-ucm; auto prefers RoCE v2, then IPv4, and on InfiniBand uses the LID alone"},
     {0},
 };
 
-int port_read_choice(tp_port *outer, const char *name, long most, long *value)
+long port_number_or_auto(const struct verbs_port *port, const char *name)
 {
-    const char *text = outer->host->setting(outer, name);
-    char *end;
-    *value = strtol(text, &end, strncasecmp(text, "0x", 2) == 0 ? 16 : 10);
-    if (strcmp(text, "auto") == 0)
-        *value = AUTOMATIC;
-    else if (end == text || *end || *value < 0 || *value > most)
-        return outer->host->fail(outer, TP_ERR_CONFIG,
-                                 "%s is \"%s\"; it must be auto or a number from 0 to %ld", name, text, most);
-    return TP_OK;
+    uint64_t number = port->outer->host->number(port->outer, name);
+    return number == TP_SETTING_AUTO ? AUTOMATIC : (long)number;
 }
 
-int port_traffic_class(struct verbs_port *port, uint8_t *class)
+uint8_t port_traffic_class(const struct verbs_port *port)
 {
-    long chosen;
-    int status = port_read_choice(port->outer, "TRANSPORT_VERBS_TRAFFIC_CLASS", UINT8_MAX, &chosen);
-    *class = chosen == AUTOMATIC ? port->adapter.traffic_class : (uint8_t)chosen;
-    return status;
+    long chosen = port_number_or_auto(port, "TRANSPORT_VERBS_TRAFFIC_CLASS");
+    return chosen == AUTOMATIC ? port->adapter.traffic_class : (uint8_t)chosen;
 }

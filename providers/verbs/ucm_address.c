@@ -60,10 +60,7 @@ static void append(struct address *address, const void *bytes, uint8_t length)
 static int choose_gid(struct verbs_port *port, struct local_address *local)
 {
     tp_port *outer = port->outer;
-    long index;
-    int status = port_read_choice(outer, "TRANSPORT_VERBS_GID_INDEX", UINT8_MAX, &index);
-    if (status != TP_OK)
-        return status;
+    long index = port_number_or_auto(port, "TRANSPORT_VERBS_GID_INDEX");
     if (port->adapter.infiniband) {
         uint16_t lid = htole16(port->attributes.lid);
         append(&local->address, &lid, LID_SIZE);
@@ -100,12 +97,11 @@ static uint16_t first_full_membership(struct verbs_port *port)
 
 static int choose_partition(struct verbs_port *port, struct local_address *local)
 {
-    long key;
-    int status = port_read_choice(port->outer, "TRANSPORT_VERBS_PKEY", UINT16_MAX, &key);
-    if (status == TP_OK && key == AUTOMATIC)
+    long key = port_number_or_auto(port, "TRANSPORT_VERBS_PKEY");
+    if (key == AUTOMATIC) {
         local->pkey_index = first_full_membership(port);
-    if (status != TP_OK || key == AUTOMATIC)
-        return status;
+        return TP_OK;
+    }
     int index =
         ibv_get_pkey_index(port->context, port->adapter.number, htobe16((uint16_t)(key | FULL_MEMBER)));
     if (index < 0)
@@ -124,12 +120,10 @@ int address_choose(struct verbs_port *port, struct local_address *local)
 {
     tp_port *outer = port->outer;
     *local = (struct local_address){
-        .path = {.grh = {.hop_limit = HOP_LIMIT},
+        .path = {.grh = {.hop_limit = HOP_LIMIT, .traffic_class = port_traffic_class(port)},
                  .sl = (uint8_t)outer->host->number(outer, "TRANSPORT_VERBS_SERVICE_LEVEL"),
                  .port_num = port->adapter.number}};
-    int status = port_traffic_class(port, &local->path.grh.traffic_class);
-    if (status == TP_OK)
-        status = choose_gid(port, local);
+    int status = choose_gid(port, local);
     return status == TP_OK ? choose_partition(port, local) : status;
 }
 

@@ -61,7 +61,7 @@ static enum retry_decision simulate(struct simulation *run)
     if (run->after_silence)
         retry_after_silence(&policy);
     for (unsigned i = 0; i < run->count; i++) {
-        run->addresses[i].attempt = (struct attempt_state){.rank = i, .payload = true, .same_host = true};
+        run->addresses[i].attempt = (struct attempt_state){.order = i, .payload = true, .same_host = true};
         TAILQ_INSERT_TAIL(&policy.attempts, &run->addresses[i].attempt, entry);
     }
     for (;;) {

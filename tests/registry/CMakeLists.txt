@@ -22,3 +22,4 @@ foreach(name older_minor newer_minor older_major newer_major no_size no_reserve 
 endforeach()
 
 transport_add_cmocka_test(entries SOURCES test_entries.c LIBRARIES test_bare_host test_support)
+transport_add_library_test(module LIBRARIES transport_registry transport_conf transport_base ${CMAKE_DL_LIBS})

@@ -20,6 +20,7 @@
 
 static const tp_setting settings[] = {
     {"TRANSPORT_MOCK_DEPTH", TP_SETTING_NUMBER, FLAW == BAD_DEFAULT ? "0" : "4K", 1, 1 << 20, "A depth."},
+    {"TRANSPORT_MOCK_KEY", TP_SETTING_NUMBER_OR_AUTO, "auto", 0, 255, "A key."},
     {0},
 };
 
@@ -36,11 +37,14 @@ static int open_port(tp_port *port)
         return port->host->fail(port, TP_ERR_ABSENT, "there is no device %s", port->device);
     if (strncmp(device, "broken", strlen("broken")) == 0)
         return port->host->fail(port, TP_ERR_SYSTEM, "the firmware of %s does not answer", device);
+    if (strstr(port->arguments, "server=down"))
+        return port->host->fail(port, TP_ERR_SYSTEM, "the server is down");
     port->flags = strcmp(device, "unflushed") == 0 ? 0 : TP_PORT_IMMEDIATE;
     port->frame_size = strcmp(device, "tiny") == 0 ? TP_FRAME_MIN - 1 : TP_FRAME_MIN;
     port->distance = strncmp(device, "far", strlen("far")) == 0;
-    snprintf(port->description, sizeof port->description, "%s port %d depth %ju", device, port->device_port,
-             (uintmax_t)port->host->number(port, "TRANSPORT_MOCK_DEPTH"));
+    snprintf(port->description, sizeof port->description, "%s port %d depth %ju key %ju", device,
+             port->device_port, (uintmax_t)port->host->number(port, "TRANSPORT_MOCK_DEPTH"),
+             (uintmax_t)port->host->number(port, "TRANSPORT_MOCK_KEY"));
     return TP_OK;
 }
 

@@ -268,6 +268,40 @@ static void a_providers_settings_are_shown_and_checked(void **state)
     assert_contains(message_of("ours"), "depth 2048");
 }
 
+static void a_mistyped_setting_never_switches_a_provider_off(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"TRANSPORT_SOCKETS_SEND=zerocopy", "must be auto, copy or zero-copy, not \"zerocopy\""},
+        {"TRANSPORT_SHM_STORES=or", "must be auto, plain, string or streaming, not \"or\""},
+        {"TRANSPORT_MOCK_KEY=0x100", "must be auto or a whole number from 0 to 255"},
+        {"TRANSPORT_MOCK_KEY=on", "must be auto or a whole number from 0 to 255"},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        write_file("/etc/dat.conf", "ours 1.0 libtransport-mock.so device=x\n");
+        assert_contains(run(1, MOCKED "%s " JOB, cases[i][0])->err, cases[i][1]);
+        shell("echo %s >> /etc/dat.conf", cases[i][0]);
+        const char *err = run(0, MOCKED JOB)->err;
+        assert_contains(err, "/etc/dat.conf:2: TRANSPORT_");
+        assert_contains(err, cases[i][1]);
+    }
+    write_file("/etc/dat.conf", "ours 1.0 libtransport-mock.so device=x\nTRANSPORT_SHM_STORES = Plain\n"
+                                "TRANSPORT_MOCK_KEY = 0x1f\n");
+    assert_string_equal(run(0, MOCKED JOB)->err, "");
+    used("");
+    assert_contains(message_of("ours"), "key 31");
+}
+
+static void an_entry_with_other_arguments_is_tried_after_one_that_fails(void **state)
+{
+    (void)state;
+    write_file("/etc/dat.conf", "first 1.0 libtransport-mock.so \"device=x server=down\"\n"
+                                "second 1.0 libtransport-mock.so \"device=x server=up\"\n");
+    used("");
+    assert_contains(message_of("first"), "the server is down");
+    assert_contains(message_of("second"), "depth 4096");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -285,6 +319,8 @@ int main(void)
         host_test(a_foreign_library_is_never_loaded),
         host_test(a_module_that_is_not_installed_matters_only_where_its_hardware_is),
         host_test(a_providers_settings_are_shown_and_checked),
+        host_test(a_mistyped_setting_never_switches_a_provider_off),
+        host_test(an_entry_with_other_arguments_is_tried_after_one_that_fails),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

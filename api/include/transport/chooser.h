@@ -15,6 +15,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 #define TP_METHODS_MAX 3
 
@@ -39,15 +40,14 @@ typedef struct tp_chooser {
     uint64_t done;                 /* in this stage */
 } tp_chooser;
 
-/* Applies a setting's value: a method's name, or "auto". Returns false if it is neither. */
-static inline bool tp_choice_fix(tp_choice *choice, const char *value)
+/* Applies the value of a TP_SETTING_WORD: a method's name, or "auto". */
+static inline void tp_choice_fix(tp_choice *choice, const char *value)
 {
     choice->fixed = 0;
     for (unsigned method = 0; choice->names[method]; method++) {
-        if (strcmp(value, choice->names[method]) == 0)
+        if (strcasecmp(value, choice->names[method]) == 0)
             choice->fixed = method + 1;
     }
-    return choice->fixed || strcmp(value, "auto") == 0;
 }
 
 /* Writes the counts, as in "copy 12, zero-copy 340". Returns false if no choice was ever made. */

@@ -155,7 +155,7 @@ struct tp_host {
     void (*log)(tp_port *port, tp_log_level level, const char *format, ...) TP_PRINTF(3);
     /* The value of a setting that the provider declared, or of one of the library's. */
     const char *(*setting)(tp_port *port, const char *name);
-    /* The same for a TP_SETTING_NUMBER, which the host has checked before open(). */
+    /* The same for a number. The host has checked each value against its type before open(). */
     uint64_t (*number)(tp_port *port, const char *name);
     /* Whether TRANSPORT_INTERFACES lets a listener use this address of this interface. */
     bool (*interface_allowed)(tp_port *port, const char *name, const struct sockaddr *address);
@@ -224,8 +224,13 @@ struct tp_host {
 
 typedef enum tp_setting_type {
     TP_SETTING_TEXT,
-    TP_SETTING_NUMBER /* a whole number, with an optional K, M or G; on/off and yes/no are 1 and 0 */
+    TP_SETTING_NUMBER, /* a whole number, with an optional K, M or G; on/off and yes/no are 1 and 0 */
+    /* Since minor version 1: */
+    TP_SETTING_NUMBER_OR_AUTO, /* a whole number, which may be hexadecimal, or "auto" for TP_SETTING_AUTO */
+    TP_SETTING_WORD /* in either case, one of the words that `help` begins with, as in "a, b or c: ..." */
 } tp_setting_type;
+
+#define TP_SETTING_AUTO UINT64_MAX
 
 typedef struct tp_setting {
     const char *name; /* TRANSPORT_PROVIDERNAME_WHAT */

@@ -282,9 +282,6 @@ static void a_fixed_kind_of_store_is_used_and_counted(void)
     host_disconnect(from_hub[0]);
     host_close(&hub);
     assert_contains(host_message, "plain 0, string 0, streaming ");
-    host_setting = "TRANSPORT_SHM_STORES=quick";
-    assert_int_equal(host_open(&hub), TP_ERR_CONFIG);
-    assert_contains(host_message, "TRANSPORT_SHM_STORES");
 }
 
 /* ---- Copies that both sides share ---- */

@@ -99,7 +99,7 @@ static void wrong_addressing_settings_are_named(void **state)
     provider = "verbs-ucm";
     assert_refused("device=rxe0", SETTINGS("TRANSPORT_VERBS_GID_INDEX=77"), "rxe0 has no GID 77");
     assert_refused("device=rxe0", SETTINGS("TRANSPORT_VERBS_GID_INDEX=one"),
-                   "TRANSPORT_VERBS_GID_INDEX is \"one\"");
+                   "TRANSPORT_VERBS_GID_INDEX must be auto or a whole number from 0 to 255");
     assert_refused("device=rxe0", SETTINGS("TRANSPORT_VERBS_PKEY=0x8001"), "not in partition 0x8001");
 }
 
