@@ -8,10 +8,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/util.h"
 #include "doctor.h"
 
 enum {
+    CPUS_MAX = 16384, /* a plain cpu_set_t stops at 1024 */
     MEMLOCK_CRIPPLING = 4 << 20,
     MEMLOCK_AMPLE = 1 << 30,
     DESCRIPTORS_CRIPPLING = 1024,
