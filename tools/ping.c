@@ -1,5 +1,6 @@
 #include <float.h>
 #include <getopt.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
@@ -13,7 +14,9 @@ static const char usage[] =
     "       transportctl ping [--seconds N] [--json] CARD\n\n"
     "With --listen, prints its card as the first line, serves one client and exits. With that CARD\n"
     "(- reads it from standard input), exchanges checked messages of many sizes, then says which route\n"
-    "they took, why not a better one, and its best latency and bandwidth.\n\n"
+    "they took, why not a better one, and its best latency and bandwidth.\n"
+    "A listener with no client gives up soon after its output's reader has gone, and otherwise after\n"
+    "10 minutes, unless its output is a terminal.\n\n"
     "  --seconds N   go on for N seconds (default 1)\n"
     "  --json        print the report as JSON\n";
 
@@ -27,6 +30,7 @@ enum {
     LATENCY_EXCHANGES = 200,
     STREAM_MESSAGES = 8,
     PATIENCE_MS = 5000,
+    LISTEN_MS = 10 * 60 * 1000,
     SECONDS_MAX = 1000000
 };
 
@@ -46,15 +50,28 @@ static bool fail(struct session *session, const char *why)
     return false;
 }
 
+/* A client that fails to connect cannot tell the listener, and their pipeline would never end. ssh hides that
+ * the reader has gone, hence the time limit. */
+static bool may_get_client(struct session *session, long waited_ms)
+{
+    struct pollfd output = {.fd = STDOUT_FILENO};
+    if (poll(&output, 1, 0) == 1 && output.revents & (POLLERR | POLLHUP))
+        return fail(session, "no client came, and the reader of the card has gone");
+    return waited_ms < LISTEN_MS || isatty(STDOUT_FILENO) || fail(session, "no client came in 10 minutes");
+}
+
 /* Waits for the operation that a call has just posted. Only one is ever under way. */
 static bool finish(struct session *session, int posted, tp_completion *done)
 {
     if (posted != TP_PENDING)
         return posted == TP_OK || fail(session, tp_last_error());
-    for (;;) {
+    for (long waited_ms = 0;;) {
         int count = tp_wait(session->endpoint, done, 1, PATIENCE_MS);
         if (count < 0)
             return fail(session, tp_last_error());
+        /* Only after a whole wait, as a reader such as `head -n 1` leaves before the client starts. */
+        if (count == 0 && !session->peer && !may_get_client(session, waited_ms += PATIENCE_MS))
+            return false;
         if (count == 0 && session->peer && !session->said_waiting) {
             fputs("transportctl ping: still waiting for the peer, which may be busy or stopped\n", stderr);
             session->said_waiting = true;

@@ -3,6 +3,9 @@ if(NOT TARGET transportctl)
 endif()
 
 transport_add_cmocka_test(tools_commands SOURCES test_commands.c LIBRARIES test_bare_host test_support)
+add_library(no-wait MODULE no_wait.c)
+target_include_directories(no-wait PRIVATE ${PROJECT_SOURCE_DIR}/api/include)
+set_target_properties(no-wait PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-modules)
 transport_add_cmocka_test(tools_doctor SOURCES test_doctor.c LIBRARIES test_bare_host)
 foreach(command status report)
   transport_add_cmocka_test(tools_${command} SOURCES test_${command}.c

@@ -210,6 +210,19 @@ static void the_listener_fails_if_its_client_goes_away(void **state)
     assert_contains(text, "exit 1");
 }
 
+static void the_listener_ends_if_no_client_comes(void **state)
+{
+    (void)state;
+    const char *err = run(0, "(timeout 60 transportctl ping --listen; echo exit $? >&2) | head -n 1")->err;
+    assert_contains(err, "the reader of the card has gone");
+    assert_contains(err, "exit 1\n");
+    err = run(1, "ASAN_OPTIONS=$ASAN_OPTIONS:verify_asan_link_order=0 LD_PRELOAD=" BUILD_DIR
+                 "/test-modules/libno-wait.so transportctl ping --listen >card")
+              ->err;
+    assert_contains(err, "no client came in 10 minutes");
+    run(0, "transportctl ping --listen | head -n 1 | transportctl ping --seconds 0 -");
+}
+
 static void mistakes_are_blamed_on_what_the_user_typed(void **state)
 {
     (void)state;
@@ -258,6 +271,7 @@ int main(void)
         host_test(ping_explains_a_bad_card_or_a_dead_peer),
         host_test(ping_notices_corruption),
         host_test(the_listener_fails_if_its_client_goes_away),
+        host_test(the_listener_ends_if_no_client_comes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
