@@ -33,7 +33,7 @@ endforeach()
 
 if(TARGET mpi_suite AND TARGET mca_pml_transport AND TARGET transport-fi)
   set(scenarios settings print_failures refusals job_scripts program_arguments piped_files wrong_mpi
-    shared_memory monitoring forwarding forwarding_files)
+    wrapped_launchers interactive_shell shared_memory monitoring forwarding forwarding_files)
   if(NOT TRANSPORT_SANITIZE) # a stock program cannot load a sanitized provider
     list(APPEND scenarios other_providers)
   endif()

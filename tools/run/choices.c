@@ -233,9 +233,9 @@ static void read_open_mpi_files(struct job *job)
     read_parameter_file(job, text_of("%s/openmpi-mca-params-override.conf", site), ARGUMENT);
 }
 
-static bool is_set_to_other_than(const char *name, const char *value)
+static bool is_set_to_other_than(const struct job *job, const char *name, const char *value)
 {
-    const char *actual = getenv(name);
+    const char *actual = chosen_value(job, name);
     return actual && strcmp(actual, value) != 0;
 }
 
@@ -243,8 +243,6 @@ void read_choices(struct job *job)
 {
     for (char **variable = environ; *variable; variable++)
         read_assignment(&(struct source){job, "the environment", ENVIRONMENT, false}, *variable);
-    job->limits_environment =
-        is_set_to_other_than("HYDRA_ENV", "all") || is_set_to_other_than("I_MPI_HYDRA_ENV", "all");
     for (struct launcher_option *option = job->options; option; option = option->next) {
         if (option->value && is_option(option->words[0], "app configfile"))
             read_app_file(job, option);
@@ -252,6 +250,8 @@ void read_choices(struct job *job)
             read_parameter_files(job, option->value, ARGUMENT);
     }
     read_command(&(struct source){job, "the command", ARGUMENT, false}, job->command, job->options);
+    job->limits_environment |=
+        is_set_to_other_than(job, "HYDRA_ENV", "all") || is_set_to_other_than(job, "I_MPI_HYDRA_ENV", "all");
     if (job->mpi != MPICH && job->mpi != INTEL_MPI)
         read_open_mpi_files(job);
 }

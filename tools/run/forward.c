@@ -6,15 +6,54 @@
 #include "../commands.h"
 #include "run.h"
 
+/* The end of the words that may assign to the launcher's environment, as in: env NAME=VALUE mpirun. If the
+ * launcher is inside a script, only a leading env is known to come before it. */
+static char **end_of_prefix(const struct job *job)
+{
+    char **word = job->command;
+    if (job->launcher_word)
+        return job->launcher_word;
+    if (*word && strcmp(basename(*word), "env") == 0)
+        for (word++;
+             *word && (strchr(*word, '=') || **word == '-' || is_option(word[-1], "u unset C chdir"));)
+            word++;
+    return word;
+}
+
+/* The last word there that assigns to this variable, or NULL. */
+static char **assignment_in_prefix(const struct job *job, const char *name)
+{
+    for (char **word = end_of_prefix(job); word > job->command;)
+        if (starts_with(*--word, text_of("%s=", name)))
+            return word;
+    return NULL;
+}
+
+/* An assignment in the command would beat our variable, so it gets the value too. */
+static void set_for_launcher(struct job *job, struct variable **variables, const char *name,
+                             const char *value)
+{
+    char **assignment = assignment_in_prefix(job, name);
+    if (assignment)
+        *assignment = text_of("%s=%s", name, value);
+    set_variable(variables, name, value);
+}
+
+static void add_if_users(struct variable **needed, const char *entry)
+{
+    int length = (int)strcspn(entry, "=");
+    if (is_user_variable(entry))
+        set_variable(needed, text_of("%.*s", length, entry), entry + length + 1);
+}
+
 /* Ours and the user's own for libtransport. Open MPI's launchers carry OMPI_* and PMIX_* by themselves. */
-static struct variable *needed_by_ranks(const struct variable *ours)
+static struct variable *needed_by_ranks(const struct job *job, const struct variable *ours)
 {
     struct variable *needed = NULL;
-    for (char **entry = environ; *entry; entry++) {
-        int length = (int)strcspn(*entry, "=");
-        if (is_user_variable(*entry))
-            set_variable(&needed, text_of("%.*s", length, *entry), *entry + length + 1);
-    }
+    for (char **entry = environ; *entry; entry++)
+        add_if_users(&needed, *entry);
+    for (char **word = job->command, **end = end_of_prefix(job); *word && word < end; word++)
+        add_if_users(&needed, *word);
     for (; ours; ours = ours->next)
         if (!starts_with(ours->name, "OMPI_") && !starts_with(ours->name, "PMIX_"))
             set_variable(&needed, ours->name, ours->value);
@@ -67,15 +106,15 @@ static void forward_through_orte(struct job *job, const struct variable *needed,
         for (struct launcher_option *option = job->options; option; option = option->next)
             if (option->value_count == 2 && strcmp(option->words[1], "mca_base_env_list") == 0)
                 set_option_value(option, names);
-        set_variable(variables, list, names);
+        set_for_launcher(job, variables, list, names);
     }
 }
 
-static void forward_through_prrte(const struct variable *needed, struct variable **variables)
+static void forward_through_prrte(struct job *job, const struct variable *needed, struct variable **variables)
 {
-    const char *list = getenv(PMIX_FORWARDED_LIST);
-    set_variable(variables, PMIX_FORWARDED_LIST,
-                 with_names(list ? list : PMIX_FORWARDED_DEFAULT, ',', needed));
+    const char *list = chosen_value(job, PMIX_FORWARDED_LIST);
+    set_for_launcher(job, variables, PMIX_FORWARDED_LIST,
+                     with_names(list ? list : PMIX_FORWARDED_DEFAULT, ',', needed));
 }
 
 static int forward_through_hydra(struct job *job, const struct variable *needed)
@@ -114,6 +153,15 @@ static int check_srun_exports(const struct job *job, const char *exported)
     return EXIT_GOOD;
 }
 
+/* The list that the command itself puts in srun's environment, or NULL. */
+static const char *exports_in_prefix(const struct job *job)
+{
+    char **assignment = assignment_in_prefix(job, "SRUN_EXPORT_ENV");
+    if (!assignment)
+        assignment = assignment_in_prefix(job, slurm_export_variable());
+    return assignment ? strchr(*assignment, '=') + 1 : NULL;
+}
+
 /* For an srun that a job script or a wrapper runs out of our sight. */
 static void make_srun_export_all(struct variable **variables)
 {
@@ -129,7 +177,9 @@ int forward(struct job *job, struct variable **variables)
         make_srun_export_all(variables);
     if (job->launcher == SRUN)
         return check_srun_exports(job, job->prints ? NULL : getenv(slurm_export_variable()));
-    const struct variable *needed = needed_by_ranks(*variables);
+    if (uses_srun(job) && check_srun_exports(job, exports_in_prefix(job)) != EXIT_GOOD)
+        return EXIT_PROBLEM;
+    const struct variable *needed = needed_by_ranks(job, *variables);
     if (job->prints || job->launcher == LAUNCHER_UNKNOWN)
         make_srun_export_all(variables);
     if (job->mpi == MPICH || job->mpi == INTEL_MPI)
@@ -137,6 +187,6 @@ int forward(struct job *job, struct variable **variables)
     if (needed && job->mpi == OPEN_MPI_4)
         forward_through_orte(job, needed, variables);
     else if (needed)
-        forward_through_prrte(needed, variables);
+        forward_through_prrte(job, needed, variables);
     return EXIT_GOOD;
 }

@@ -1,6 +1,8 @@
 /* Tells which launcher and which MPI a command uses. */
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "../commands.h"
 #include "run.h"
@@ -103,7 +105,7 @@ static const char *identify_launcher(struct job *job)
 
 static int refuse_unreachable_jobs(const struct job *job, const char *libraries)
 {
-    const char *name = basename(job->command[0]);
+    const char *name = basename(job->launcher_word ? *job->launcher_word : job->command[0]);
     if (strcmp(name, "prun") == 0 || has_option(job, "dvm hnp"))
         return command_failed(
             "a job sent to running daemons gets their settings, not ours: start the daemons with "
@@ -127,18 +129,51 @@ static bool is_started_by_launcher(void)
     return getenv("SLURM_STEP_ID") || getenv("PMIX_RANK") || getenv("PMI_RANK");
 }
 
+/* The shell of `srun --pty` or salloc is a step's task, so its commands inherit a rank's variables. Unlike
+ * srun's ranks, they have a terminal without being the task. So do mpirun's local ranks, which it marks. */
+static bool is_in_interactive_step(void)
+{
+    const char *task = getenv("SLURM_TASK_PID");
+    if (!task || strtol(task, NULL, 10) == getpid() || getenv("OMPI_COMM_WORLD_RANK") ||
+        getenv("MPI_LOCALRANKID"))
+        return false;
+    int terminal = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (terminal >= 0)
+        close(terminal);
+    return terminal >= 0;
+}
+
+static char **find_launcher_word(const struct job *job)
+{
+    if (job->launcher != LAUNCHER_UNKNOWN)
+        return job->command;
+    if (linked_library((char *[]){job->command[0], NULL}))
+        return NULL;
+    for (char **word = job->command + 1; *word; word++)
+        if (has_launcher_name(*word) ||
+            (list_has("prun oshrun shmemrun", ' ', basename(*word)) && find_program(*word)))
+            return word;
+    return NULL;
+}
+
+bool uses_srun(const struct job *job)
+{
+    return job->launcher == SRUN ||
+           (job->launcher_word && strcmp(basename(*job->launcher_word), "srun") == 0);
+}
+
 /* A wrapper either has the launcher among its arguments, or is taken to pass its own options on to one. */
 static struct launcher_option *find_options(const struct job *job)
 {
     char **command = job->command;
     if (job->launcher != LAUNCHER_UNKNOWN)
         return parse_options(job->launcher, command + 1);
-    if (linked_library((char *[]){command[0], NULL}))
+    if (job->launcher_word) /* every mpirun's options are parsed alike */
+        return parse_options(uses_srun(job) ? SRUN : ORTE, job->launcher_word + 1);
+    bool is_rank = is_started_by_launcher() && !is_in_interactive_step();
+    if (is_rank || linked_library((char *[]){command[0], NULL}))
         return NULL;
-    for (char **word = command + 1; *word; word++)
-        if (has_launcher_name(*word)) /* every mpirun's options are parsed alike */
-            return parse_options(strcmp(basename(*word), "srun") == 0 ? SRUN : ORTE, word + 1);
-    return is_started_by_launcher() ? NULL : parse_options(LAUNCHER_UNKNOWN, command + 1);
+    return parse_options(LAUNCHER_UNKNOWN, command + 1);
 }
 
 /* Hydra and srun start more than one MPI, so the program's library counts before the launcher. */
@@ -175,6 +210,7 @@ int recognise(struct job *job)
     if (!job->launcher_path)
         return command_failed("%s: no such program; give the launcher's path, or put it on PATH", command[0]);
     const char *version = identify_launcher(job);
+    job->launcher_word = find_launcher_word(job);
     job->options = find_options(job);
     const char *libraries = libraries_of_mpi_program(command + (job->launcher != LAUNCHER_UNKNOWN));
     job->library = mpi_library_among(libraries);

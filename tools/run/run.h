@@ -44,6 +44,7 @@ struct job {
     bool prints;    /* the command is not run, so nothing can be added to it */
     enum mpi mpi;
     enum launcher launcher;
+    char **launcher_word;            /* where the command names a launcher, even after a wrapper; or NULL */
     struct launcher_option *options; /* those in the command */
     const char *launcher_path;       /* the command's first word without symbolic links, or NULL */
     const char *library;             /* the libmpi that the program links, without symbolic links, or NULL */
@@ -79,6 +80,9 @@ struct change {
 /* Finds the launcher, its options and the MPI of a job that has a command. If the MPI is known already,
  * checks it. */
 int recognise(struct job *job);
+
+/* Whether the command runs srun, directly or as a wrapper's argument. */
+bool uses_srun(const struct job *job);
 
 /* From what a launcher prints for --version. */
 enum launcher launcher_of(const char *version);
