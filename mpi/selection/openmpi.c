@@ -210,7 +210,8 @@ static const char *select_libfabric(const char *no_components)
     const char *other = find_other_choice(open_mpi_5_on_libfabric), *rest = getenv("FI_PROVIDER_PATH");
     if (other)
         return other;
-    if (stays_on_one_node() && !getenv("TRANSPORT_PROVIDERS"))
+    const char *providers = getenv("TRANSPORT_PROVIDERS");
+    if (stays_on_one_node() && !(providers && *providers))
         return "no native components fit, and on one node Open MPI's shared memory beats its libfabric layer";
     if (!rest || !list_has(rest, ':', folder)) {
         if (asprintf(&path, "%s:%s", folder, rest ? rest : "") < 0)

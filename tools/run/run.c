@@ -54,10 +54,11 @@ static int choose_route(const struct job *job, bool libfabric_only, struct route
         command_failed("%s", no_components);
     if (no_libfabric)
         return command_failed("%s", no_libfabric);
+    const char *providers = chosen_value(job, "TRANSPORT_PROVIDERS");
     /* Open MPI's libfabric layer takes all of a job's traffic or none, and within a node it is slower than
      * Open MPI's own shared memory. */
-    route->left_to_mpi = !libfabric_only && !chosen_value(job, "TRANSPORT_PROVIDERS") && !names_cm(job) &&
-                         stays_on_one_node(job);
+    route->left_to_mpi =
+        !libfabric_only && !(providers && *providers) && !names_cm(job) && stays_on_one_node(job);
     return EXIT_GOOD;
 }
 
