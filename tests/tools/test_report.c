@@ -317,6 +317,20 @@ static void jobs_in_one_folder_stay_apart(void **state)
           "[2,2,60], [4,4,null]]");
 }
 
+static void runs_without_a_launcher_stay_apart(void **state)
+{
+    (void)state;
+    static const int started[] = {0, 1000, 24 * 60 * 60 * 1000};
+    run(0, "mkdir reports");
+    for (int i = 0; i < 3; i++) {
+        char text[KIB], name[32];
+        sprintf(text, "endpoint\t%d\t%d\t-1\t-1\t%d\t1\t%d\tnode\t\n", i + 1, i + 1, started[i], i + 100);
+        sprintf(name, "run%d", i);
+        add_snapshot(name, 1, text);
+    }
+    holds("[.jobs[].ranks | length] == [2, 1]");
+}
+
 static void damaged_and_foreign_files_are_left_out(void **state)
 {
     (void)state;
@@ -364,6 +378,7 @@ int main(int argc, char **argv)
                                        report_test(idle_rank_retries_a_failed_write),
                                        report_test(text_stays_text),
                                        report_test(jobs_in_one_folder_stay_apart),
+                                       report_test(runs_without_a_launcher_stay_apart),
                                        report_test(damaged_and_foreign_files_are_left_out),
                                        report_test(ten_thousand_ranks)};
     return run_tests_matching(tests, argc, argv);

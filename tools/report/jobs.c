@@ -81,10 +81,8 @@ static bool may_join(const struct job *job, const struct endpoint *root, struct 
     char key[16];
     if (!may_share_job(job->first, root))
         return false;
-    if (root->rank < 0)
-        return true;
     bool joins = *root->job_name || root->started - job->first->started < START_SPREAD_MS;
-    for (size_t i = 0; i < count && joins; i++)
+    for (size_t i = 0; i < count && joins && root->rank >= 0; i++)
         joins = !json_object_get(job->ranks, rank_key(group[i], key));
     return joins;
 }
