@@ -59,6 +59,19 @@ static void assert_stuck(const json_t *process)
     assert_int_equal(number_of(first_of(process, "sends"), "bytes"), MIB);
 }
 
+static void await_missed_message(pid_t pid)
+{
+    for (double end = deadline();; assert_before(end), sleep_ms(50)) {
+        const json_t *status = run(0, "transportctl status --json %d", pid)->json;
+        if (!first_of(status, "findings"))
+            continue;
+        assert_contains(json_string_value(first_of(status, "findings")), "rank 7 wants tag 9");
+        assert_true(number_of(first_of(first_of(status, "processes"), "receives"), "age") >= 1);
+        assert_true(number_of(first_of(first_of(status, "processes"), "unexpected"), "age") >= 1);
+        return;
+    }
+}
+
 static void look_at_stuck_rank(const char *progress)
 {
     double start = seconds_now();
@@ -84,6 +97,7 @@ static void look_at_stuck_rank(const char *progress)
     kill(child->pid, SIGCONT);
     signal_step(child);
     assert_stuck(await_state(child->pid, "waiting"));
+    await_missed_message(child->pid);
 
     char card[TP_CARD_TEXT_SIZE];
     tp_card_format(tp_endpoint_card(endpoint), card);

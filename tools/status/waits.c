@@ -153,7 +153,7 @@ static void find_cycles(json_t *findings, const json_t *all_waits)
 static const json_t *near_miss(const json_t *process, const json_t *receive)
 {
     FOR_EACH (message, json_object_get(process, list_names[UNEXPECTED])) {
-        if (strcmp(member(message, "traffic"), "tagged") == 0 &&
+        if (strcmp(member(message, "traffic"), "tagged") == 0 && is_long(message) &&
             (!*member(receive, "id") || same(receive, message, "id")) &&
             (same(receive, message, "communicator") || same(receive, message, "tag")))
             return message;
@@ -167,7 +167,8 @@ static void find_misses(json_t *findings, const json_t *process)
     for (size_t list = RECEIVES; list <= PROBES; list++) {
         FOR_EACH (receive, json_object_get(process, list_names[list])) {
             bool unmatched = json_object_get(receive, "tag") && !*member(receive, "detail");
-            const json_t *message = unmatched && count < MISSES_MAX ? near_miss(process, receive) : NULL;
+            const json_t *message =
+                unmatched && is_long(receive) && count < MISSES_MAX ? near_miss(process, receive) : NULL;
             if (!message)
                 continue;
             char wanted[160];
