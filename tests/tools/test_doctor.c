@@ -165,7 +165,33 @@ static void suspect_interfaces_are_named(void **state)
     assert_finding("note", "TRANSPORT_ADVERTISE is set", "TRANSPORT_PORT_RANGE");
     shell("for i in $(seq 6); do ip address add 10.$i.0.1/24 dev eth0; done");
     doctor("");
-    assert_finding("note", "has 8 addresses, and a card holds at most 7", "TRANSPORT_INTERFACES");
+    assert_finding("note", "has 8 IPv4 and 0 IPv6 addresses", "TRANSPORT_INTERFACES");
+}
+
+static void addresses_count_by_their_size(void **state)
+{
+    (void)state;
+    assert_int_equal(unshare(CLONE_NEWNET), 0);
+    shell("ip link set lo up && ip link add eth0 up type bridge && ip address add fd00:1::1/64 dev eth0 "
+          "nodad && "
+          "for i in 1 2 3; do ip address add 10.$i.0.1/24 dev eth0; done && "
+          "ip link add eth1 up type bridge && ip address add 10.1.0.1/24 dev eth1");
+    assert_lacks(doctor("")->out, "a card holds");
+    shell("ip address add fd00:2::1/64 dev eth0 nodad");
+    doctor("");
+    assert_finding("note", "has 3 IPv4 and 2 IPv6 addresses", "TRANSPORT_INTERFACES");
+}
+
+static void a_bridge_with_the_default_route_is_an_uplink(void **state)
+{
+    (void)state;
+    assert_int_equal(unshare(CLONE_NEWNET), 0);
+    shell("ip link set lo up && ip link add br-ex up type bridge && ip address add 10.1.0.1/24 dev br-ex");
+    assert_contains(doctor("")->out, "is a bridge");
+    shell("ip route add default dev br-ex");
+    assert_lacks(doctor("")->out, "is a bridge");
+    shell("ip route del default && ip -6 route add default dev br-ex");
+    assert_lacks(doctor("")->out, "is a bridge");
 }
 
 static void unusual_addresses_count_as_reachable(void **state)
@@ -284,6 +310,8 @@ int main(void)
         host_test(refused_cross_memory_attach_is_named),
         host_test(adapters_and_their_libraries_are_examined),
         host_test(suspect_interfaces_are_named),
+        host_test(addresses_count_by_their_size),
+        host_test(a_bridge_with_the_default_route_is_an_uplink),
         host_test(unusual_addresses_count_as_reachable),
         host_test(no_report_is_left_among_those_of_a_job),
         host_test(faults_in_the_configuration_are_named),

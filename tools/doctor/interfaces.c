@@ -3,12 +3,14 @@
 #include <fnmatch.h>
 #include <ifaddrs.h>
 #include <net/if.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "doctor.h"
 
-enum { ADDRESSES_IN_CARD = 7 };
+/* The bytes that a card has for addresses beside shm's route, and those that one address takes. */
+enum { CARD_ROOM = 35, IPV4_SIZE = 5, IPV6_SIZE = 17 };
 
 static const char choose_interfaces[] = "name the cluster's interfaces or subnets in TRANSPORT_INTERFACES";
 
@@ -27,22 +29,50 @@ static bool reachable_address(const struct ifaddrs *interface, char text[INET6_A
            inet_ntop(AF_INET6, six, text, INET6_ADDRSTRLEN);
 }
 
+/* `format` matches a default route's line in the kernel's table, and reads its interface. */
+static bool table_has_default_route(const char *path, const char *format, const char *interface)
+{
+    FILE *table = fopen(path, "re");
+    if (!table)
+        return false;
+    char line[256], name[IF_NAMESIZE], last;
+    bool found = false;
+    while (!found && fgets(line, sizeof line, table))
+        found = sscanf(line, format, name, &last) == 2 && strcmp(name, interface) == 0;
+    fclose(table);
+    return found;
+}
+
+static bool has_default_route(const char *label)
+{
+    char name[IF_NAMESIZE]; /* without an alias's suffix, as in br-ex:1 */
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(label, ":"), label);
+    return table_has_default_route("/proc/net/route", "%15s 00000000 %*s %*s %*s %*s %*s 00000000%c", name) ||
+           table_has_default_route("/proc/net/ipv6_route", "%*s 00 %*s %*s %*s %*s %*s %*s %*s %15s%c", name);
+}
+
+static bool is_repeated_later(const struct ifaddrs *interface, const char *address)
+{
+    for (const struct ifaddrs *other = interface->ifa_next; other; other = other->ifa_next) {
+        char text[INET6_ADDRSTRLEN];
+        if (reachable_address(other, text) && strcmp(text, address) == 0)
+            return true;
+    }
+    return false;
+}
+
 /* Why the address is a poor one to give to other hosts, or NULL. */
 static const char *suspicion(const struct ifaddrs *interface, const char *address)
 {
     if (fnmatch("@(docker|virbr|br-|cni|podman|lxcbr|lxdbr|vboxnet|vmnet)*", interface->ifa_name,
-                FNM_EXTMATCH) == 0)
+                FNM_EXTMATCH) == 0 &&
+        !has_default_route(interface->ifa_name))
         return "is a bridge for containers or virtual machines, and often has the same address on every node";
     if (strncmp(address, "169.254.", strlen("169.254.")) == 0)
         return "has a link-local address, as after a failed DHCP request";
     if (!(interface->ifa_flags & IFF_RUNNING))
         return "has no carrier";
-    for (const struct ifaddrs *other = interface->ifa_next; other; other = other->ifa_next) {
-        char text[INET6_ADDRSTRLEN];
-        if (reachable_address(other, text) && strcmp(text, address) == 0)
-            return "shares its address with another interface";
-    }
-    return NULL;
+    return is_repeated_later(interface, address) ? "shares its address with another interface" : NULL;
 }
 
 static bool has_link_local_address(const struct ifaddrs *interface)
@@ -109,7 +139,7 @@ void examine_interfaces(struct doctor *doctor)
         return;
     }
     const char *chosen = setting(doctor, "TRANSPORT_INTERFACES");
-    unsigned count = 0;
+    unsigned ipv4 = 0, ipv6 = 0;
     bool link_local = false;
     for (const struct ifaddrs *next = all; next; next = next->ifa_next) {
         char address[INET6_ADDRSTRLEN];
@@ -117,7 +147,8 @@ void examine_interfaces(struct doctor *doctor)
         if (!reachable_address(next, address))
             continue;
         const char *why = suspicion(next, address);
-        count++;
+        if (!is_repeated_later(next, address))
+            ++*(next->ifa_addr->sa_family == AF_INET6 ? &ipv6 : &ipv4);
         if (!why)
             passed(doctor, "%s is up, at %s", next->ifa_name, address);
         else if (!*chosen)
@@ -125,11 +156,12 @@ void examine_interfaces(struct doctor *doctor)
                     next->ifa_name, address, why);
     }
     freeifaddrs(all);
-    if (count > ADDRESSES_IN_CARD && !*chosen)
+    unsigned count = ipv4 + ipv6;
+    if (ipv4 * IPV4_SIZE + ipv6 * IPV6_SIZE > CARD_ROOM && !*chosen)
         finding(doctor, NOTE, choose_interfaces,
-                "this host has %u addresses, and a card holds at most %d; a peer behind a router may find "
-                "none that it can reach",
-                count, ADDRESSES_IN_CARD);
+                "this host has %u IPv4 and %u IPv6 addresses, and a card holds at most %d IPv4 or %d IPv6; a "
+                "peer behind a router may find none that it can reach",
+                ipv4, ipv6, CARD_ROOM / IPV4_SIZE, CARD_ROOM / IPV6_SIZE);
     if (count && *chosen)
         examine_chosen_interfaces(doctor, chosen);
     if (!count && link_local)
