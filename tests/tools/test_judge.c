@@ -67,9 +67,39 @@ static void a_single_pair_counts_unless_it_is_only_slow(void **state)
     expect(1, 3, "{\"provider\": \"shm\"}", NULL, NULL);
 }
 
+/* Only the last node has verbs. `overridden` is its list of the settings that are not at their default. */
+static json_t *judge_extra_provider(const char *overridden)
+{
+    json_t *nodes = json_array(), *pairs = json_array();
+    for (int i = 0; i < NODES - 1; i++)
+        json_array_append_new(
+            nodes, json_pack("{ss s{ss}}", "name", "plain", "configuration", "providers", "sockets"));
+    json_array_append_new(nodes, json_pack("{ss s{ss ss ss} so}", "name", "odd", "configuration", "providers",
+                                           "verbs, sockets", "DEPTH", "4", "MTU", "1024", "overridden",
+                                           json_loads(overridden, 0, NULL)));
+    json_t *findings = judge(nodes, pairs);
+    json_decref(pairs);
+    json_decref(nodes);
+    return findings;
+}
+
+static void an_extra_provider_is_one_finding(void **state)
+{
+    (void)state;
+    json_t *findings = judge_extra_provider("{}");
+    assert_int_equal(json_array_size(findings), 1);
+    json_decref(findings);
+    findings = judge_extra_provider("{\"MTU\": true}");
+    assert_int_equal(json_array_size(findings), 2);
+    assert_string_equal(member(json_array_get(findings, 1), "message"),
+                        "MTU is set to \"1024\", but no other node has that setting");
+    json_decref(findings);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(a_node_is_blamed_and_not_its_partners),
-                                       cmocka_unit_test(a_single_pair_counts_unless_it_is_only_slow)};
+                                       cmocka_unit_test(a_single_pair_counts_unless_it_is_only_slow),
+                                       cmocka_unit_test(an_extra_provider_is_one_finding)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -35,12 +35,23 @@ static json_t *configuration_of(const struct cluster *cluster, size_t node)
     return json_object_get(json_array_get(cluster->nodes, node), "configuration");
 }
 
+static size_t count_nodes_with(const struct cluster *cluster, const char *key)
+{
+    size_t count = 0;
+    for (size_t node = 0; node < json_array_size(cluster->nodes); node++)
+        count += json_object_get(configuration_of(cluster, node), key) != NULL;
+    return count;
+}
+
+/* Among the nodes that have the key. */
 static const char *commonest_value(const struct cluster *cluster, const char *key)
 {
     json_t *counts = json_object();
     const char *commonest = "";
     for (size_t node = 0; node < json_array_size(cluster->nodes); node++) {
-        const char *value = member(configuration_of(cluster, node), key);
+        const char *value = json_string_value(json_object_get(configuration_of(cluster, node), key));
+        if (!value)
+            continue;
         json_object_set_new(counts, value, json_real(figure(counts, value) + 1));
         if (figure(counts, value) > figure(counts, commonest))
             commonest = value;
@@ -64,6 +75,7 @@ static void compare_configurations(struct cluster *cluster)
             add_finding(cluster, node, "broken", "cannot open an endpoint: %s", error);
             continue;
         }
+        const json_t *overridden = json_object_get(json_array_get(cluster->nodes, node), "overridden");
         json_object_foreach (cluster->usual, key, value) {
             /* A node that lacks a provider lacks its settings too. Only the difference in
              * "providers" is reported. */
@@ -71,6 +83,10 @@ static void compare_configurations(struct cluster *cluster)
             if (own && strcmp(own, json_string_value(value)) != 0)
                 add_finding(cluster, node, "differs", "%s is \"%s\", but on most nodes \"%s\"", key, own,
                             json_string_value(value));
+            else if (json_object_get(overridden, key) && json_array_size(cluster->nodes) > 1 &&
+                     count_nodes_with(cluster, key) == 1)
+                add_finding(cluster, node, "differs",
+                            "%s is set to \"%s\", but no other node has that setting", key, own);
         }
     }
 }

@@ -61,7 +61,8 @@ static void append_to(json_t *configuration, const char *key, const char *text)
     json_object_set_new(configuration, key, json_sprintf("%s%s%s", earlier, *earlier ? ", " : "", text));
 }
 
-static json_t *own_configuration(void)
+/* Adds the names of the settings that are not at their default to `overridden`. */
+static json_t *own_configuration(json_t *overridden)
 {
     json_t *survey = survey_host(), *item;
     json_t *configuration = json_pack("{ss ss ss ss}", "the version", tp_version(), "providers", "",
@@ -75,8 +76,11 @@ static json_t *own_configuration(void)
         if (*member(item, "device"))
             append_to(configuration, "devices", member(item, "device"));
     }
-    json_array_foreach(json_object_get(survey, "settings"), i, item)
-        json_object_set_new(configuration, member(item, "name"), json_string(member(item, "value")));
+    FOR_EACH (setting, json_object_get(survey, "settings")) {
+        json_object_set_new(configuration, member(setting, "name"), json_string(member(setting, "value")));
+        if (strcmp(member(setting, "value"), member(setting, "default")) != 0)
+            json_object_set_new(overridden, member(setting, "name"), json_true());
+    }
     json_array_foreach(json_object_get(survey, "problems"), i, item)
         append_to(configuration, "the site files' problem", member(item, "message"));
     json_decref(survey);
@@ -253,10 +257,13 @@ static int report_on(json_t *nodes, bool json)
         json_t *results = fetch((int)figure(node, "rank"), "results");
         json_object_del(node, "card");
         json_object_set(node, "configuration", json_object_get(results, "configuration"));
+        json_object_set(node, "overridden", json_object_get(results, "overridden"));
         json_array_extend(pairs, json_object_get(results, "pairs"));
         json_decref(results);
     }
     json_t *findings = judge(nodes, pairs);
+    FOR_EACH (judged, nodes)
+        json_object_del(judged, "overridden");
     json_t *report = json_pack("{sO so so}", "nodes", nodes, "pairs", pairs, "findings", findings);
     int status = json_array_size(findings) ? EXIT_PROBLEM : EXIT_GOOD;
     (json ? print_json : print_report)(report);
@@ -268,10 +275,12 @@ static int report_on(json_t *nodes, bool json)
 static int run_mesh(bool json, double timeout)
 {
     tp_endpoint *endpoint;
-    json_t *configuration = own_configuration(), *nodes = exchange_cards(&endpoint);
+    json_t *overridden = json_object(), *configuration = own_configuration(overridden),
+           *nodes = exchange_cards(&endpoint);
     json_t *pairs = measure_pairs(endpoint, nodes, timeout);
     tp_close(endpoint);
-    publish("results", json_pack("{so so}", "configuration", configuration, "pairs", pairs));
+    publish("results", json_pack("{so so so}", "configuration", configuration, "overridden", overridden,
+                                 "pairs", pairs));
     int status = store.rank == 0 ? report_on(nodes, json) : EXIT_GOOD;
     json_decref(nodes);
     fence();

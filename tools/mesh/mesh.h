@@ -33,8 +33,9 @@ json_t *measure_pair(tp_endpoint *endpoint, const char *card, bool leads, double
 
 /* ---- judge.c ---- */
 
-/* `nodes` holds {"name", "configuration"} and perhaps "error". `pairs` holds what was measured, with the
- * places "from" < "to" in `nodes`. Returns {"node", "kind", "message"} for each thing that is wrong. */
+/* `nodes` holds {"name", "configuration"} and perhaps "error" and "overridden", whose keys are the settings
+ * that are not at their default. `pairs` holds what was measured, with the places "from" < "to" in `nodes`.
+ * Returns {"node", "kind", "message"} for each thing that is wrong. */
 json_t *judge(const json_t *nodes, const json_t *pairs);
 
 static inline double figure(const json_t *object, const char *key)
