@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/launcher.h"
+#include "base/printable.h"
 
 enum { FORMATS_MAX = 128, ERROR_REPEATS = 8, LINE_SIZE = 2048 };
 
@@ -43,17 +44,6 @@ static void write_without_signals(const char *line, size_t length)
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-char *log_printable(char *text)
-{
-    for (unsigned char *byte = (unsigned char *)text; *byte; byte++) {
-        if (byte[0] == 0xc2 && byte[1] >= 0x80 && byte[1] < 0xa0)
-            byte[0] = byte[1] = '?';
-        else if (*byte < ' ' || *byte == 0x7f)
-            *byte = '?';
-    }
-    return text;
-}
-
 void log_line_v(tp_log_level threshold, tp_log_level level, const char *format, va_list arguments)
 {
     static const char *const names[] = {"error", "warning", "info", "debug"};
@@ -69,7 +59,7 @@ void log_line_v(tp_log_level threshold, tp_log_level level, const char *format, 
     int start = snprintf(line, sizeof line, "libtransport[%s:%d%s] %s: ", host, getpid(), rank, names[level]);
     errno = saved_errno;
     vsnprintf(line + start, sizeof line - (size_t)start, format, arguments);
-    size_t length = strlen(log_printable(line));
+    size_t length = strlen(make_printable(line));
     line[length] = '\n';
     write_without_signals(line, length + 1);
     errno = saved_errno;

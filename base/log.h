@@ -5,13 +5,14 @@
 #include <stdarg.h>
 #include <transport/provider.h>
 
+#include "base/printable.h"
+
 /* Writes one line if `level` is within `threshold`. Control characters become '?'. Per process, a
  * warning appears once for each format, and an error a few times. */
 void log_line(tp_log_level threshold, tp_log_level level, const char *format, ...) TP_PRINTF(3);
 void log_line_v(tp_log_level threshold, tp_log_level level, const char *format, va_list arguments)
     __attribute__((format(printf, 3, 0)));
 
-/* Replaces control characters, those of U+0080 to U+009F too, by '?'. Returns `text`. */
-char *log_printable(char *text);
+#define log_printable make_printable
 
 #endif

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/printable.h"
 #include "commands.h"
 
 enum { COLUMN_MAX = 32 };
@@ -87,17 +88,6 @@ void print_json(const json_t *report)
 {
     json_dumpf(report, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(6));
     putchar('\n');
-}
-
-char *make_printable(char *text)
-{
-    for (unsigned char *byte = (unsigned char *)text; *byte; byte++) {
-        if (byte[0] == 0xc2 && byte[1] >= 0x80 && byte[1] < 0xa0) /* U+0080 to U+009F */
-            byte[0] = byte[1] = '?';
-        else if (iscntrl(*byte))
-            *byte = '?';
-    }
-    return text;
 }
 
 void print_line_v(FILE *stream, const char *format, va_list arguments)

@@ -39,9 +39,6 @@ int column_width(const json_t *array, const char *key);
 
 void print_json(const json_t *report);
 
-/* Replaces control characters, which a file could aim at the terminal, by '?'. Returns `text`. */
-char *make_printable(char *text);
-
 /* Makes the line printable, and adds the newline. */
 void print_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void print_line_v(FILE *stream, const char *format, va_list arguments) __attribute__((format(printf, 2, 0)));

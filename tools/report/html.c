@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/printable.h"
 #include "report.h"
 
 static const char HEAD[] =
