@@ -8,7 +8,7 @@
 /* Under TRANSPORT_LOG=debug, a site default that leaves a job to its MPI prints this and the reason. */
 #define DECLINED "libtransport: the MPI keeps its own transport: "
 
-/* Likewise, a site default that takes a job prints this and the route. */
+/* Likewise, a site default that takes a job prints this and the plugin. */
 #define SELECTED "libtransport: the site default selects "
 
 /* Whether TRANSPORT_DISABLE is on. */

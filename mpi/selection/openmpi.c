@@ -161,7 +161,7 @@ static void withdraw_components(void)
             unsetenv(setting->name);
 }
 
-/* ---- Routes. Each function returns NULL if it took the job, or else why it did not. ---- */
+/* ---- Plugins. Each function returns NULL if it took the job, or else why it did not. ---- */
 
 static const char *select_components(const char *series)
 {
@@ -225,7 +225,7 @@ static const char *select_libfabric(const char *no_components)
     return NULL;
 }
 
-static const char *select_route(void)
+static const char *select_plugin(void)
 {
     char version[VERSION_TEXT_SIZE] = "";
     /* The site default's component path overrides the user's own and that of `transportctl run`, so the
@@ -267,7 +267,7 @@ static int start_rank(void)
 {
     restore_forwarded_variables();
     open_mpi = loaded_libmpi();
-    const char *reason = select_route();
+    const char *reason = select_plugin();
     if (reason)
         log_verdict(DECLINED, reason);
     if (open_mpi)

@@ -1,4 +1,4 @@
-/* The native route: Open MPI loads our components. */
+/* The native plugin: Open MPI loads our components. */
 #include <dlfcn.h>
 #include <sodium.h>
 #include <stdio.h>
@@ -67,12 +67,12 @@ static const char *why_it_does_not_fit(const char *library, const char *componen
     return *sentence ? sentence : NULL;
 }
 
-const char *route_by_components(const struct job *job, struct route *route)
+const char *choose_components(const struct job *job, struct plugin *plugin)
 {
     bool is_4 = job->mpi == OPEN_MPI_4;
-    *route = (struct route){.settings = is_4 ? open_mpi_4_on_components : open_mpi_5_on_components,
-                            .folder = module_folder(is_4 ? "openmpi" : "openmpi5")};
-    const char *component = text_of("%s/mca_pml_transport.so", route->folder);
+    *plugin = (struct plugin){.settings = is_4 ? open_mpi_4_on_components : open_mpi_5_on_components,
+                              .folder = module_folder(is_4 ? "openmpi" : "openmpi5")};
+    const char *component = text_of("%s/mca_pml_transport.so", plugin->folder);
     if (access(component, R_OK) != 0)
         return text_of("the components for Open MPI %s are not installed (%s): %s", is_4 ? "4.1" : "5",
                        component, how_to_build);

@@ -34,12 +34,12 @@ static int check(const struct choice *choice, const struct setting *setting, con
         choice->name, choice->value, choice->place, setting->value);
 }
 
-int refuse_other_transports(const struct job *job, const struct route *route)
+int refuse_other_transports(const struct job *job, const struct plugin *plugin)
 {
     for (const struct choice *choice = job->choices; choice; choice = choice->next)
-        for (const struct setting *setting = route->settings; setting->name; setting++)
+        for (const struct setting *setting = plugin->settings; setting->name; setting++)
             if (strcmp(setting->name, choice->name) == 0 &&
-                check(choice, setting, route->folder) != EXIT_GOOD)
+                check(choice, setting, plugin->folder) != EXIT_GOOD)
                 return EXIT_PROBLEM;
     return EXIT_GOOD;
 }

@@ -1,11 +1,11 @@
-/* The libfabric route: the MPI's own libfabric layer loads our provider. */
+/* The libfabric plugin: the MPI's own libfabric layer loads our provider. */
 #include <string.h>
 
 #include "run.h"
 
 /* The libfabric BTL sleeps a second when it closes, also in MPI_Init once Open MPI has found no use for it. A
  * site default must not take the job either. */
-const struct route open_mpi_5_alone = {
+const struct plugin open_mpi_5_alone = {
     .settings = (const struct setting[]){
         {"OMPI_MCA_btl", "^ofi", TUNING}, {"TRANSPORT_DISABLE", "1", REQUIRED}, {0}}};
 
@@ -19,7 +19,7 @@ static bool lacks_libfabric(const struct job *job)
     return strstr(build, "mca:pml:") && !strstr(build, "mca:mtl:ofi:");
 }
 
-const char *route_by_libfabric(const struct job *job, struct route *route)
+const char *choose_libfabric(const struct job *job, struct plugin *plugin)
 {
     static const struct setting *const settings[MPI_COUNT] = {[OPEN_MPI_5] = open_mpi_5_on_libfabric,
                                                               [MPICH] = mpich_on_libfabric,
@@ -28,6 +28,6 @@ const char *route_by_libfabric(const struct job *job, struct route *route)
         return text_of("this Open MPI (%s) was built without libfabric, so it cannot load the provider: use "
                        "one configured --with-ofi",
                        job->launcher_path);
-    *route = (struct route){.settings = settings[job->mpi], .folder = module_folder("ofi")};
-    return missing_module(route->folder, "libtransport-fi.so", "libfabric-dev");
+    *plugin = (struct plugin){.settings = settings[job->mpi], .folder = module_folder("ofi")};
+    return missing_module(plugin->folder, "libtransport-fi.so", "libfabric-dev");
 }

@@ -36,20 +36,20 @@ static bool names_cm(const struct job *job)
     return pml && *pml != '^' && list_has(pml, ',', "cm");
 }
 
-static int choose_route(const struct job *job, bool libfabric_only, struct route *route)
+static int choose_plugin(const struct job *job, bool libfabric_only, struct plugin *plugin)
 {
     if (job->mpi == OPEN_MPI_4 && libfabric_only)
         return command_failed(
             "Open MPI 4.1 sends some datatypes wrongly through libfabric: leave out --libfabric");
     const char *no_components = NULL;
     if ((job->mpi == OPEN_MPI_4 || job->mpi == OPEN_MPI_5) && !libfabric_only) {
-        no_components = route_by_components(job, route);
+        no_components = choose_components(job, plugin);
         if (!no_components)
             return EXIT_GOOD;
         if (job->mpi == OPEN_MPI_4)
             return command_failed("%s", no_components);
     }
-    const char *no_libfabric = route_by_libfabric(job, route);
+    const char *no_libfabric = choose_libfabric(job, plugin);
     if (no_libfabric && no_components)
         command_failed("%s", no_components);
     if (no_libfabric)
@@ -57,7 +57,7 @@ static int choose_route(const struct job *job, bool libfabric_only, struct route
     const char *providers = chosen_value(job, "TRANSPORT_PROVIDERS");
     /* Open MPI's libfabric layer takes all of a job's traffic or none, and within a node it is slower than
      * Open MPI's own shared memory. */
-    route->left_to_mpi =
+    plugin->left_to_mpi =
         !libfabric_only && !(providers && *providers) && !names_cm(job) && stays_on_one_node(job);
     return EXIT_GOOD;
 }
@@ -70,16 +70,16 @@ static int execute(char **command)
 
 static int launch(struct job *job, bool libfabric_only)
 {
-    struct route route = {0};
+    struct plugin plugin = {0};
     if (is_disabled())
         return job->prints ? EXIT_GOOD : execute(job->command);
     if (*job->command && recognise(job) != EXIT_GOOD)
         return EXIT_PROBLEM;
     read_choices(job);
-    if (choose_route(job, libfabric_only, &route) != EXIT_GOOD ||
-        refuse_other_transports(job, &route) != EXIT_GOOD)
+    if (choose_plugin(job, libfabric_only, &plugin) != EXIT_GOOD ||
+        refuse_other_transports(job, &plugin) != EXIT_GOOD)
         return EXIT_PROBLEM;
-    struct variable *variables = variables_for(job, route.left_to_mpi ? &open_mpi_5_alone : &route);
+    struct variable *variables = variables_for(job, plugin.left_to_mpi ? &open_mpi_5_alone : &plugin);
     if (forward(job, &variables) != EXIT_GOOD)
         return EXIT_PROBLEM;
     if (job->prints) {
@@ -97,7 +97,7 @@ static int make_default(struct job *job, enum format format)
     if (*job->command && recognise(job) != EXIT_GOOD)
         return EXIT_PROBLEM;
     read_choices(job);
-    if (job->mpi && choose_route(job, false, &(struct route){0}) != EXIT_GOOD)
+    if (job->mpi && choose_plugin(job, false, &(struct plugin){0}) != EXIT_GOOD)
         return EXIT_PROBLEM;
     return print_site_default(job, format);
 }

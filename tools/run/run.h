@@ -55,8 +55,8 @@ struct job {
     bool limits_environment;    /* Hydra is told to forward only part of the environment */
 };
 
-/* How an MPI loads libtransport. */
-struct route {
+/* What an MPI loads to use libtransport: our Open MPI components, or our libfabric provider. */
+struct plugin {
     const struct setting *settings; /* ends at a NULL name */
     const char *folder;             /* holds the modules that it loads */
     bool left_to_mpi;               /* the MPI's own path is faster for this job, so it is left to that */
@@ -116,13 +116,13 @@ const char *chosen_value(const struct job *job, const char *name);
 
 /* ---- components.c, libfabric.c ---- */
 
-/* Each fills in the route and returns NULL, or returns a sentence that says why this job cannot take it and
+/* Each fills in the plugin and returns NULL, or returns a sentence that says why this job cannot use it and
  * what to do. The components are only for Open MPI. */
-const char *route_by_components(const struct job *job, struct route *route);
-const char *route_by_libfabric(const struct job *job, struct route *route);
+const char *choose_components(const struct job *job, struct plugin *plugin);
+const char *choose_libfabric(const struct job *job, struct plugin *plugin);
 
-/* The route of a job that is left to Open MPI 5. */
-extern const struct route open_mpi_5_alone;
+/* Loads nothing: the settings of a job that is left to Open MPI 5. */
+extern const struct plugin open_mpi_5_alone;
 
 /* ---- hosts.c ---- */
 
@@ -132,7 +132,7 @@ bool stays_on_one_node(const struct job *job);
 /* ---- conflicts.c ---- */
 
 /* Fails if one of the job's choices contradicts a setting. */
-int refuse_other_transports(const struct job *job, const struct route *route);
+int refuse_other_transports(const struct job *job, const struct plugin *plugin);
 
 /* ---- settings.c ---- */
 
@@ -142,8 +142,8 @@ const char *module_folder(const char *name);
 /* NULL if the file is there, or else a sentence that names the package which its build needs. */
 const char *missing_module(const char *folder, const char *file, const char *package);
 
-/* What puts the job on the route. */
-struct variable *variables_for(const struct job *job, const struct route *route);
+/* What makes the job load the plugin. */
+struct variable *variables_for(const struct job *job, const struct plugin *plugin);
 
 /* Appends a variable, or replaces its value. */
 void set_variable(struct variable **variables, const char *name, const char *value);

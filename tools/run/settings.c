@@ -1,4 +1,4 @@
-/* Finds a route's modules, and turns its settings into variables. */
+/* Finds a plugin's modules, and turns its settings into variables. */
 #include <dlfcn.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -70,11 +70,11 @@ static const char *value_for(const struct job *job, const struct setting *settin
     }
 }
 
-struct variable *variables_for(const struct job *job, const struct route *route)
+struct variable *variables_for(const struct job *job, const struct plugin *plugin)
 {
     struct variable *variables = NULL;
-    for (const struct setting *setting = route->settings; setting->name; setting++) {
-        const char *value = value_for(job, setting, route->folder);
+    for (const struct setting *setting = plugin->settings; setting->name; setting++) {
+        const char *value = value_for(job, setting, plugin->folder);
         if (value)
             set_variable(&variables, setting->name, value);
     }
