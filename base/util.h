@@ -11,8 +11,6 @@
 #define CONTAINER_OF TP_CONTAINER_OF
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
-enum { CPUS_MAX = 16384 }; /* a plain cpu_set_t stops at 1024 */
-
 /* As TAILQ_FOREACH, but the body may remove or free `item`. */
 #define TAILQ_FOREACH_SAFE(item, head, field, following)                                                     \
     for ((item) = TAILQ_FIRST(head); (item) && ((following) = TAILQ_NEXT(item, field), 1);                   \

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "base/launcher.h"
+#include "base/printable.h"
 #include "base/thread.h"
 #include "engine/endpoint.h"
 #include "engine/observe/report_file.h"
@@ -193,7 +194,7 @@ static void print_incidents(FILE *stream, struct incidents *incidents)
         for (size_t i = 0; i < CAUSES_MAX && incidents->by_kind[kind][i].count; i++) {
             struct incident *incident = &incidents->by_kind[kind][i];
             fprintf(stream, "incident\t%s\t%" PRIu64 "\t%s\t%s\n", kinds[kind], incident->count,
-                    log_printable(incident->peer), log_printable(incident->cause));
+                    make_printable(incident->peer), make_printable(incident->cause));
         }
     }
 }
@@ -307,8 +308,8 @@ void report_start(tp_endpoint *endpoint)
     report->size = launcher_size();
     launcher_job_name(report->job);
     gethostname(report->host, sizeof report->host - 1);
-    log_printable(report->job);
-    log_printable(report->host);
+    make_printable(report->job);
+    make_printable(report->host);
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
