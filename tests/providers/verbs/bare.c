@@ -44,6 +44,8 @@ static uint64_t default_number(tp_port *port, const char *name)
     uint64_t value = strtoull(default_text(port, name), &unit, 10);
     if (strcmp(name, "TRANSPORT_VERBS_MEMORY") == 0)
         return bare_memory;
+    if (strcmp(unit, "auto") == 0)
+        return TP_SETTING_AUTO;
     return strcmp(unit, "on") == 0 ? 1 : value << (*unit == 'K' ? 10 : *unit == 'G' ? 30 : 0);
 }
 

@@ -40,20 +40,13 @@ static int adopt(int fd)
     return fd;
 }
 
-static const char *setting(tp_port *port, const char *name)
-{
-    (void)port, (void)name;
-    return "auto";
-}
-
 static uint64_t number(tp_port *port, const char *name)
 {
     (void)port;
-    return strcmp(name, "TRANSPORT_VERBS_SERVICE_LEVEL") == 0 ? 5 : 0;
+    return strcmp(name, "TRANSPORT_VERBS_SERVICE_LEVEL") == 0 ? 5 : TP_SETTING_AUTO;
 }
 
-static tp_port port = {
-    .host = &(tp_host){.fail = fail_quietly, .adopt = adopt, .setting = setting, .number = number}};
+static tp_port port = {.host = &(tp_host){.fail = fail_quietly, .adopt = adopt, .number = number}};
 
 #define ON_NODE(label, at)                                                                                   \
     {                                                                                                        \
