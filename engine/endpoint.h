@@ -44,8 +44,10 @@ struct progress_thread {
     _Atomic uint64_t takeover_time;
     uint64_t hurried_until, backed_off_until, caller_watches_until, last_clock_read, last_takeover;
     unsigned polls_per_clock_read, useless_takeovers;
-    uint64_t first_work; /* when this takeover first filled a receive or helped a peer; 0 if it has not */
-    bool helped_peer;    /* it has written a frame or moved a large payload */
+    uint64_t first_work;    /* when this takeover first filled a receive or helped a peer; 0 if it has not */
+    bool helped_peer;       /* it has written a frame or moved a large payload */
+    uint64_t last_rts;      /* 0 once a CTS has followed it */
+    bool caller_awaits_cts; /* it took the previous CTS sooner than the thread could have */
     uint64_t spin_until;
     pthread_t id;
 };
@@ -150,6 +152,11 @@ void takeover_end(tp_endpoint *endpoint);
 void takeover_note_send(tp_endpoint *endpoint);
 /* For work that should not wait long: the thread takes over within 200 us unless the caller polls. */
 void takeover_hurry(tp_endpoint *endpoint);
+/* An RTS has gone out, or a CTS has come. The caller may compute between the two, so an RTS hurries the
+ * thread. That can cost a quarter of the transfer's time, so it is left out if the caller took the previous
+ * CTS promptly. */
+void takeover_note_rts(tp_endpoint *endpoint);
+void takeover_note_cts(tp_endpoint *endpoint);
 /* Stops the thread's timer while the caller sleeps on the event loop. The caller's next poll restarts it. */
 void takeover_stand_by(tp_endpoint *endpoint);
 

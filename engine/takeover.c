@@ -105,6 +105,26 @@ void takeover_hurry(tp_endpoint *endpoint)
         set_timer(thread, latest);
 }
 
+void takeover_note_rts(tp_endpoint *endpoint)
+{
+    struct progress_thread *thread = &endpoint->thread;
+    if (!thread->running || endpoint->in_background)
+        return;
+    thread->last_rts = clock_now();
+    if (!thread->caller_awaits_cts)
+        takeover_hurry(endpoint);
+}
+
+void takeover_note_cts(tp_endpoint *endpoint)
+{
+    struct progress_thread *thread = &endpoint->thread;
+    if (!thread->last_rts)
+        return;
+    thread->caller_awaits_cts =
+        !endpoint->in_background && clock_now() - thread->last_rts < HURRIED_PERIOD + HURRIED_MARGIN;
+    thread->last_rts = 0;
+}
+
 void takeover_stand_by(tp_endpoint *endpoint)
 {
     if (endpoint->thread.running)

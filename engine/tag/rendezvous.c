@@ -77,9 +77,8 @@ void rendezvous_prepare(struct record *record, bool fetch)
         header->flags |= request->payload.bytes ? WIRE_CONTIGUOUS : 0;
         record->length = 0;
         request_expect(request, EXPECT_CTS | EXPECT_FIN);
-        /* The CTS is a round trip away, and the caller may be about to compute. */
-        if (!channel->provider->expose && !channel->endpoint->in_background)
-            takeover_hurry(channel->endpoint);
+        if (!channel->provider->expose)
+            takeover_note_rts(channel->endpoint);
     }
     size_t total = request->rendezvous.total;
     if (!channel->provider->expose || !request->payload.bytes || total == 0 ||
@@ -140,6 +139,7 @@ const char *rendezvous_on_cts(struct peer_state *state, const struct header *hea
     if (!request || header->length > request->rendezvous.total)
         return "it asked for data that was not offered";
     rendezvous_withdraw_key(request);
+    takeover_note_cts(state->channel.endpoint);
     request->rendezvous.total = header->length;
     request->remote_id = header->address;
     enqueue(&state->rendezvous.streams, request);
