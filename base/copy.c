@@ -44,12 +44,13 @@ __attribute__((target("avx"))) static void copy_lines(char *to, const char *from
 
 /* On AMD's CPUs, string instructions are 16 times slower when the destination lies 1 to 31 bytes past the
  * source, modulo 4 KiB, as when copying from a page-aligned buffer to a large one from malloc(). The C
- * library uses those instructions up to the size of the L2 cache. */
+ * library uses those instructions up to the size of the L2 cache. At other distances it beats copy_lines().
+ */
 void copy_long(void *to, const void *from, size_t length)
 {
 #ifdef __x86_64__
-    if (length >= COPY_LONG_MINIMUM && length <= 1 << 20 && __builtin_cpu_is("amd") &&
-        __builtin_cpu_supports("avx")) {
+    if (length >= COPY_LONG_MINIMUM && length <= 1 << 20 && tp_lies_just_past(to, from) &&
+        __builtin_cpu_is("amd") && __builtin_cpu_supports("avx")) {
         copy_lines(to, from, length);
         return;
     }

@@ -28,8 +28,7 @@ static void copy(const struct shm_link *link, enum store_kind kind, void *to, co
     if (kind == STORE_STREAMING)
         link->link.port->host->copy_past_cache(to, from, length);
 #ifdef __x86_64__
-    /* String instructions may crawl where the destination lies just past the source, modulo 4 KiB. */
-    else if (kind == STORE_STRING && ((uintptr_t)to - (uintptr_t)from - 1) % 4096 >= LINE - 1)
+    else if (kind == STORE_STRING && !tp_lies_just_past(to, from))
         __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(length) : : "memory");
 #endif
     else

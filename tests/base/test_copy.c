@@ -13,7 +13,8 @@ enum { TRIALS = 20000, LINE = 64, SPACE = 3 * COPY_LONG_MINIMUM };
 
 static void check(void (*copy)(void *to, const void *from, size_t length))
 {
-    static unsigned char source[SPACE], got[SPACE], expected[SPACE];
+    /* Aligned alike, so that half of the destinations lie just past their sources. */
+    static _Alignas(4096) unsigned char source[SPACE], got[SPACE], expected[SPACE];
     srandom(1);
     for (size_t i = 0; i < SPACE; i++)
         source[i] = (unsigned char)(1 + random() % 255);

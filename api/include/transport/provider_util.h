@@ -67,6 +67,13 @@ static inline bool tp_may_call(const tp_port *port, long system_call)
 
 /* ---- Memory ---- */
 
+/* Whether a copy's destination lies under a cache line past its source, modulo 4 KiB. String instructions may
+ * crawl there. */
+static inline bool tp_lies_just_past(const void *to, const void *from)
+{
+    return ((uintptr_t)to - (uintptr_t)from - 1) % 4096 < 63;
+}
+
 /* 4 KiB on x86-64, and up to 64 KiB on Arm and POWER. */
 static inline size_t tp_page_size(void)
 {
