@@ -78,8 +78,9 @@ const tp_setting library_settings[SETTING_COUNT + 1] = {
     [PROGRESS] = {"TRANSPORT_PROGRESS", TP_SETTING_NUMBER, "on", 0, 1,
                   "Whether a thread connects, sends and receives while the program computes. It sleeps while "
                   "the program polls."},
-    [LOG] = {"TRANSPORT_LOG", TP_SETTING_TEXT, "warn", 0, 0,
-             "What to print on stderr: error, warn, info (adds each peer's route and counters) or debug."},
+    [LOG] =
+        {"TRANSPORT_LOG", TP_SETTING_WORD, "warn", 0, 0,
+         "error, warn, info or debug: what to print on stderr; info adds each peer's route and counters."},
     [DISABLE] =
         {"TRANSPORT_DISABLE", TP_SETTING_NUMBER, "off", 0, 1,
          "Whether an MPI job keeps the MPI's own transport, though libtransport is the site's default. "
@@ -114,13 +115,16 @@ bool setting_confines(const char *name)
            setting == &library_settings[ENCRYPT];
 }
 
-/* The index of a word in a list of them, or -1. */
+/* The index of a word in a list such as "a, b or c", or -1. */
 static int word_index(const char *text, const char *list)
 {
     size_t length = 0;
-    for (int index = 0; word_next(&list, &length, ", "); index++) {
+    for (int index = 0; word_next(&list, &length, ", ");) {
+        if (word_is(list, length, "or"))
+            continue;
         if (word_is(list, length, text))
             return index;
+        index++;
     }
     return -1;
 }
@@ -195,14 +199,6 @@ static bool read_port_range(const char *text, struct conf_values *values)
     return true;
 }
 
-static bool read_log_level(const char *text, tp_log_level *level)
-{
-    int index = word_index(strcasecmp(text, "warning") == 0 ? "warn" : text, "error warn info debug");
-    if (index >= 0)
-        *level = (tp_log_level)index;
-    return index >= 0;
-}
-
 /* NULL if the value is good, and otherwise a description of what it should be. */
 static const char *read_text(const tp_setting *setting, const char *text, struct conf_values *values)
 {
@@ -214,23 +210,26 @@ static const char *read_text(const tp_setting *setting, const char *text, struct
         return "FIRST-LAST within 1-65535, such as 40000-40999";
     if (setting == &library_settings[TIMEOUT] && !read_seconds(text, &values->timeout_ms))
         return "a number of seconds from 0.001 to 1000000";
-    if (setting == &library_settings[LOG] && !read_log_level(text, &values->log_level))
-        return "error, warn, info or debug";
     if (setting == &library_settings[REPORT])
         values->report_folder = text;
     return NULL;
 }
 
+/* A word's value is its place in the list that begins the help. */
 static bool read_word(const tp_setting *setting, const char *text, struct conf_values *values,
                       char problem[PROBLEM_SIZE])
 {
     const char *help = setting->help ? setting->help : "";
     char words[PROBLEM_SIZE / 2];
     word_copy(words, sizeof words, help, strcspn(help, ":"));
-    if (word_index(text, words) < 0 || strcasecmp(text, "or") == 0)
+    bool is_log = setting == &library_settings[LOG];
+    int index = word_index(is_log && strcasecmp(text, "warning") == 0 ? "warn" : text, words);
+    if (index < 0)
         return refuse(problem, "%s must be %s, not \"%.80s\"", setting->name, words, text);
+    if (is_log)
+        values->log_level = (tp_log_level)index;
     if (setting == &library_settings[RENDEZVOUS])
-        values->rendezvous = (unsigned)word_index(text, "auto fetch push");
+        values->rendezvous = (unsigned)index;
     return true;
 }
 

@@ -102,8 +102,7 @@ static uint64_t rivals_per_cpu(void)
 
 static bool is_bound(void)
 {
-    enum { CPUS_MAX = 16384 }; /* a plain cpu_set_t stops at 1024 */
-    cpu_set_t allowed[CPUS_MAX / CPU_SETSIZE];
+    cpu_set_t allowed[TP_CPU_SETS];
     return sched_getaffinity(0, sizeof allowed, allowed) == 0 &&
            (unsigned)CPU_COUNT_S(sizeof allowed, allowed) < online_cpus();
 }

@@ -13,7 +13,7 @@
 
 #define CLASS "/sys/class/infiniband/"
 
-enum { CPUS_MAX = 16384, USERS_MAX = 1024, ATTRIBUTE_SIZE = 64 };
+enum { USERS_MAX = 1024, ATTRIBUTE_SIZE = 64 };
 
 /* The first line of a file below an adapter's port, or "". */
 static const char *attribute(const char *port_folder, const char *name, char text[ATTRIBUTE_SIZE])
@@ -127,7 +127,7 @@ static void measure_distances(tp_port *port, struct adapters *adapters)
     }
     if (alike)
         return;
-    cpu_set_t cpus[CPUS_MAX / CPU_SETSIZE];
+    cpu_set_t cpus[TP_CPU_SETS];
     if (sched_getaffinity(0, sizeof cpus, cpus) != 0 ||
         !nearness_measure(cpus, sizeof cpus, nodes, distances, adapters->count)) {
         port->host->log(port, TP_LOG_WARN,

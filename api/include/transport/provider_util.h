@@ -16,6 +16,9 @@
 /* The struct of `type` whose `member` is at `pointer`. */
 #define TP_CONTAINER_OF(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
+/* The length of a cpu_set_t array that holds any host's CPUs. One set stops at 1024. */
+#define TP_CPU_SETS 16
+
 /* ---- Time ---- */
 
 /* In nanoseconds, the unit of the host's clock. */
