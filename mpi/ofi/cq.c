@@ -1,7 +1,6 @@
 /* Completion queues. Errors wait in line with the other entries, and a queue never overruns. */
 #include "operation.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -70,20 +69,24 @@ static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t count)
     return cq_readfrom(fid, entries, count, NULL);
 }
 
-static void give_error_text(struct cq *cq, struct operation *operation, struct fi_cq_err_entry *entry)
+static void give_error_text(struct cq *cq, const struct operation *operation, struct fi_cq_err_entry *entry)
 {
-    free(cq->last_error);
-    char *text = cq->last_error = operation->error;
-    operation->error = NULL;
     /* Before 1.5 the entry ends at err_data. */
     bool sized = cq->watched.domain->fabric->fid.api_version >= FI_VERSION(1, 5);
-    if (sized && text && entry->err_data && entry->err_data_size) {
-        snprintf(entry->err_data, entry->err_data_size, "%s", text);
-        text = entry->err_data;
+    /* An entry that is passed in again still names our buffer, with the length of the earlier text. */
+    bool brings_buffer =
+        sized && entry->err_data_size && entry->err_data && entry->err_data != cq->error_text;
+    size_t copied = 0;
+    if (has_sentence(operation->status)) {
+        if (!brings_buffer)
+            entry->err_data = cq->error_text;
+        size_t size = brings_buffer ? entry->err_data_size : sizeof cq->error_text;
+        copied = strlen(describe_error(operation->status, operation->error, entry->err_data, size)) + 1;
+    } else if (!brings_buffer) {
+        entry->err_data = NULL;
     }
-    entry->err_data = text;
     if (sized)
-        entry->err_data_size = text ? strlen(text) + 1 : 0;
+        entry->err_data_size = copied;
 }
 
 static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uint64_t flags)
@@ -162,7 +165,6 @@ static int cq_close(struct fid *fid)
     if (!error) {
         while (!STAILQ_EMPTY(&cq->entries))
             drop_first(cq);
-        free(cq->last_error);
         free(cq);
     }
     domain_unlock(domain);

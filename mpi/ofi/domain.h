@@ -120,8 +120,8 @@ struct cq {
     size_t entry_size;
     unsigned reads_without_progress;
     atomic_bool signalled;
-    char *last_error;
     struct watched watched;
+    char error_text[ERROR_TEXT_SIZE]; /* lent to a caller of fi_cq_readerr() that brings no buffer */
 };
 
 struct counter {

@@ -52,7 +52,7 @@ void explain(const char *sentence)
 
 const char *describe_error(int status, const char *sentence, char *buffer, size_t size)
 {
-    const char *text = sentence && *sentence ? sentence : tp_status_text(status);
+    const char *text = has_sentence(status) && sentence && *sentence ? sentence : tp_status_text(status);
     if (!buffer || !size)
         return text;
     snprintf(buffer, size, "%s", text);

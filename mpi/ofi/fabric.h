@@ -13,7 +13,8 @@
 
 enum {
     IOV_LIMIT = 64,
-    ATOMIC_LIMIT = 64 /* elements in one atomic call */
+    ATOMIC_LIMIT = 64, /* elements in one atomic call */
+    ERROR_TEXT_SIZE = 1024
 };
 
 /* How much a sender asks to know before its operation completes. */
@@ -43,6 +44,12 @@ ssize_t unsupported(void);
 
 /* The positive libfabric error for a status below zero. */
 int error_number(int status);
+
+/* Whether an error entry with this status carries a sentence. The others are everyday results. */
+static inline bool has_sentence(int status)
+{
+    return status != TP_NONE && status != TP_ERR_TRUNCATED && status != TP_ERR_CANCELLED;
+}
 
 /* Prints a sentence on stderr. MPIs show only the error number, which names neither cause nor remedy. */
 void explain(const char *sentence);

@@ -28,7 +28,6 @@ enum {
     QUEUE_SIZE = 16384, /* only advice: queues grow as needed */
     OBJECT_COUNT = 1024,
     REGION_COUNT = 1 << 20,
-    ERROR_TEXT_SIZE = 1024,
     ORDERED_SIZE = ATOMIC_LIMIT * sizeof(uint64_t),
     /* fi_info and its parts grow with libfabric, and the fi_dupinfo() that we link to allocates their
      * old sizes. Newer callers read past those, so we allocate for ourselves, with zeroes to spare. */

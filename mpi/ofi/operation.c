@@ -108,7 +108,7 @@ static void fail(struct operation *operation, int status, const char *sentence)
     if (operation->status != TP_OK)
         return;
     operation->status = status;
-    if (sentence && status != TP_ERR_TRUNCATED && status != TP_ERR_CANCELLED) {
+    if (sentence && has_sentence(status)) {
         operation->error = strdup(sentence);
         explain_peer_failure(operation->endpoint, status, sentence);
     }

@@ -322,10 +322,11 @@ static void poll_until_killed(struct child *parent, void *argument)
     advance_for_ms(PATIENCE_MS);
 }
 
-static void a_dead_peer_is_an_error_with_a_sentence(void **state)
+/* Opens `a`, and fails two of its receives by killing its peer. Begins a capture. */
+static void lose_peer_with_two_receives(void)
 {
     struct child *child = child_start(NULL, poll_until_killed, NULL);
-    char card[CARD_SIZE], text[1024], described[1024];
+    char card[CARD_SIZE];
     hear(child, card, sizeof card);
     open_side(&a, (struct choices){.tx_flags = FI_TRANSMIT_COMPLETE});
     assert_int_equal(fi_av_insert(a.av, card, 1, NULL, 0, NULL), 1);
@@ -335,6 +336,12 @@ static void a_dead_peer_is_an_error_with_a_sentence(void **state)
     post(fi_recv(a.ep, NULL, 0, NULL, OTHER, &receiving));
     capture_begin();
     child_kill(child);
+}
+
+static void a_dead_peer_is_an_error_with_a_sentence(void **state)
+{
+    char text[1024], described[1024];
+    lose_peer_with_two_receives();
     expect_error(&a, &receiving, FI_ECONNRESET);
 
     struct fi_cq_err_entry entry = {.err_data = text, .err_data_size = sizeof text};
@@ -344,6 +351,30 @@ static void a_dead_peer_is_an_error_with_a_sentence(void **state)
     assert_string_equal(fi_cq_strerror(a.cq, entry.prov_errno, text, described, sizeof described), text);
     assert_int_equal(fi_inject(a.ep, NULL, 0, OTHER), -FI_ECONNRESET);
     assert_int_equal(count_occurrences(capture_end(), text), 1);
+}
+
+static void an_error_entry_may_be_passed_in_again(void **state)
+{
+    char first[1024];
+    lose_peer_with_two_receives();
+    struct fi_cq_err_entry entry = expect_error(&a, &receiving, FI_ECONNRESET);
+    fi_cq_strerror(a.cq, entry.prov_errno, entry.err_data, first, sizeof first);
+    await(fi_cq_readerr(a.cq, &entry, 0) == 1);
+    capture_end();
+    assert_string_equal(entry.err_data, first);
+}
+
+static void an_error_without_a_sentence_leaves_the_callers_buffer(void **state)
+{
+    open_sides((struct choices){0});
+    post(fi_recv(b.ep, NULL, 0, NULL, OTHER, &receiving));
+    assert_ok(fi_cancel(&b.ep->fid, &receiving));
+    char text[] = "stale";
+    struct fi_cq_err_entry entry = {.err_data = text, .err_data_size = sizeof text};
+    await(fi_cq_readerr(b.cq, &entry, 0) == 1);
+    assert_ptr_equal(entry.err_data, text);
+    assert_int_equal(entry.err_data_size, 0);
+    assert_contains(fi_cq_strerror(b.cq, entry.prov_errno, entry.err_data, NULL, 0), "cancelled");
 }
 
 static void a_receive_may_ask_for_transmit_completion(void **state)
@@ -378,6 +409,8 @@ int main(void)
         sides_test(a_small_format_fills_only_its_own_bytes),
         sides_test(entries_outlive_their_endpoint),
         sides_test(a_dead_peer_is_an_error_with_a_sentence),
+        sides_test(an_error_entry_may_be_passed_in_again),
+        sides_test(an_error_without_a_sentence_leaves_the_callers_buffer),
         sides_test(a_receive_may_ask_for_transmit_completion),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
