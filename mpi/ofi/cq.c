@@ -112,10 +112,16 @@ static bool has_entries(const struct fid *fid)
     return !STAILQ_EMPTY(&((const struct cq *)fid)->entries);
 }
 
+/* Each blocked reader keeps its own count, so that one signal ends them all. */
+struct reader {
+    const struct cq *cq;
+    unsigned signals_spent;
+};
+
 static bool ends_read(const void *state)
 {
-    const struct cq *cq = state;
-    return has_entries(&cq->fid.fid) || cq->signalled;
+    const struct reader *reader = state;
+    return has_entries(&reader->cq->fid.fid) || reader->cq->signals != reader->signals_spent;
 }
 
 /* A threshold is only a hint, and is ignored. */
@@ -127,11 +133,11 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *entries, size_t count, fi_
     if (result != -FI_EAGAIN)
         return result;
     domain_lock(cq->watched.domain);
-    result = domain_wait(cq->watched.domain, ends_read, cq, timeout_ms);
+    result = domain_wait(cq->watched.domain, ends_read, &(struct reader){cq, cq->signals_spent}, timeout_ms);
     if (result == 0 || result == -FI_ETIMEDOUT || result == -FI_EINTR)
         result = take(cq, entries, count, sources);
     if (result == -FI_EAGAIN)
-        cq->signalled = false;
+        cq->signals_spent = cq->signals;
     domain_unlock(cq->watched.domain);
     return result;
 }
@@ -145,7 +151,7 @@ static ssize_t cq_sread(struct fid_cq *fid, void *entries, size_t count, const v
 static int cq_signal(struct fid_cq *fid)
 {
     struct cq *cq = (struct cq *)fid;
-    cq->signalled = true;
+    cq->signals++;
     domain_wake(cq->watched.domain);
     return 0;
 }

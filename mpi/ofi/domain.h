@@ -119,7 +119,8 @@ struct cq {
     STAILQ_HEAD(, operation) entries;
     size_t entry_size;
     unsigned reads_without_progress;
-    atomic_bool signalled;
+    atomic_uint signals;    /* calls of fi_cq_signal() */
+    unsigned signals_spent; /* those that have ended a blocking read */
     struct watched watched;
     char error_text[ERROR_TEXT_SIZE]; /* lent to a caller of fi_cq_readerr() that brings no buffer */
 };

@@ -87,6 +87,32 @@ static void a_signal_ends_a_blocking_read(void **state)
     join(signaller);
 }
 
+/* Fails if the read lasts until its timeout. */
+static void *read_until_signalled(void *cq)
+{
+    struct fi_cq_tagged_entry entry;
+    double give_up = seconds_now() + PATIENCE_MS / 1e3;
+    bool empty = fi_cq_sread(cq, &entry, 1, NULL, PATIENCE_MS) == -FI_EAGAIN;
+    return empty && seconds_now() < give_up ? NULL : "not signalled";
+}
+
+static void one_signal_ends_every_blocked_read_and_no_later_one(void **state)
+{
+    open_side(&a, (struct choices){.thread_safe = true});
+    pthread_t readers[THREADS];
+    for (int i = 0; i < THREADS; i++)
+        readers[i] = start(read_until_signalled, a.cq);
+    sleep_ms(500);
+    assert_ok(fi_cq_signal(a.cq));
+    for (int i = 0; i < THREADS; i++)
+        join(readers[i]);
+
+    struct fi_cq_tagged_entry entry;
+    double began = seconds_now();
+    assert_int_equal(fi_cq_sread(a.cq, &entry, 1, NULL, 20), -FI_EAGAIN);
+    assert_true(seconds_now() - began >= 0.02);
+}
+
 static void do_nothing(int number)
 {
 }
@@ -244,6 +270,7 @@ int main(void)
         sides_test(a_blocking_read_sleeps_until_its_timeout_or_a_message),
         sides_test(a_caller_that_reads_seldom_gets_its_first_message_soon),
         sides_test(a_signal_ends_a_blocking_read),
+        sides_test(one_signal_ends_every_blocked_read_and_no_later_one),
         sides_test(a_signal_handler_ends_reads_but_not_counter_waits),
         sides_test(the_descriptor_wakes_a_caller_that_tried_to_wait),
         sides_test(counter_waits_end_on_their_threshold_an_error_or_the_timeout),
