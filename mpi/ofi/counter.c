@@ -3,15 +3,9 @@
 
 #include <stdlib.h>
 
-void counter_mark_seen(struct counter *counter)
-{
-    counter->seen = counter->value + counter->errors;
-}
-
 static bool has_changed(const struct fid *fid)
 {
-    const struct counter *counter = (const struct counter *)fid;
-    return counter->seen != counter->value + counter->errors;
+    return ((const struct counter *)fid)->changed;
 }
 
 static uint64_t read_field(struct counter *counter, const uint64_t *field)
@@ -20,7 +14,7 @@ static uint64_t read_field(struct counter *counter, const uint64_t *field)
     if (!domain_skips_read(counter->watched.domain))
         domain_progress_for_read(counter->watched.domain);
     uint64_t value = *field;
-    counter_mark_seen(counter);
+    counter->changed = false;
     domain_unlock(counter->watched.domain);
     return value;
 }
@@ -30,7 +24,9 @@ static int change_field(struct fid_cntr *fid, bool errors, bool adds, uint64_t v
     struct counter *counter = (struct counter *)fid;
     uint64_t *field = errors ? &counter->errors : &counter->value;
     domain_lock(counter->watched.domain);
-    *field = adds ? *field + value : value;
+    uint64_t updated = adds ? *field + value : value;
+    counter->changed |= updated != *field;
+    *field = updated;
     domain_unlock(counter->watched.domain);
     return 0;
 }
@@ -89,7 +85,7 @@ static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout_ms
         error = domain_wait(counter->watched.domain, ends_wait, &goal, deadline_remaining_ms(deadline));
     if (!error && counter->value < threshold)
         error = -FI_EAVAIL;
-    counter_mark_seen(counter);
+    counter->changed = false;
     domain_unlock(counter->watched.domain);
     return error;
 }

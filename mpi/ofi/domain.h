@@ -128,7 +128,7 @@ struct cq {
 struct counter {
     struct fid_cntr fid;
     uint64_t value, errors;
-    uint64_t seen; /* their sum when the caller last looked */
+    bool changed; /* since the caller last looked */
     struct watched watched;
 };
 
@@ -186,8 +186,17 @@ extern struct fi_ops_tagged tagged_ops;
 extern struct fi_ops_rma rma_ops;
 extern struct fi_ops_atomic atomic_ops;
 
-/* Notes that the caller has seen the counter as it is now. */
-void counter_mark_seen(struct counter *counter);
+/* Counts an operation that has finished with this status. `counter` may be NULL. */
+static inline void counter_count(struct counter *counter, int status)
+{
+    if (!counter)
+        return;
+    if (status == TP_OK)
+        counter->value++;
+    else
+        counter->errors++;
+    counter->changed = true;
+}
 
 /* Opens the domain's regions through a new endpoint. */
 int regions_register_with(struct endpoint *endpoint);

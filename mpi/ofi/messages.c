@@ -50,11 +50,10 @@ SPECIALISED ssize_t post_send(struct endpoint *endpoint, const struct fi_msg_tag
     /* A caller that expects no entry may not poll again, so its message must leave now. */
     if (!(flags & (FI_COMPLETION | ACKNOWLEDGED)) && length <= TP_INJECT_MAX) {
         int status = send_native(peer, message, flags, TP_INJECT, NULL);
-        struct counter *counter = endpoint->bindings[BINDING_SEND].counter;
-        if (status == TP_OK && counter)
-            counter->value++;
-        if (status == TP_OK)
+        if (status == TP_OK) {
+            counter_count(endpoint->bindings[BINDING_SEND].counter, status);
             return 0;
+        }
         if (status != TP_RETRY || (flags & FI_INJECT))
             return endpoint_refusal(endpoint, status);
     }

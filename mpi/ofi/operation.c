@@ -125,11 +125,7 @@ void operation_report(struct operation *operation)
 
 void operation_finish(struct operation *operation)
 {
-    struct counter *counter = operation->endpoint->bindings[operation->binding].counter;
-    if (counter && operation->status == TP_OK)
-        counter->value++;
-    else if (counter)
-        counter->errors++;
+    counter_count(operation->endpoint->bindings[operation->binding].counter, operation->status);
     operation_report(operation);
 }
 

@@ -27,7 +27,7 @@ static int pollset_poll(struct fid_poll *fid, void **contexts, int capacity)
             continue;
         contexts[count++] = object->context;
         if (object->fclass == FI_CLASS_CNTR)
-            counter_mark_seen((struct counter *)object);
+            ((struct counter *)object)->changed = false;
     }
     domain_unlock(set->domain);
     return count;

@@ -195,6 +195,23 @@ static void a_poll_set_names_the_members_that_are_ready(void **state)
     assert_ok(fi_close(&set->fid));
 }
 
+static void a_counter_that_is_reset_and_counts_again_is_ready(void **state)
+{
+    open_connected_sides(false);
+    bind_counter(&b, FI_RECV);
+    struct fid *counter = &b.counter->fid;
+    for (int round = 0; round < 2; round++) {
+        assert_ok(fi_cntr_set(b.counter, 0));
+        post(fi_recv(b.ep, NULL, 0, NULL, OTHER, &b));
+        post(fi_inject(a.ep, NULL, 0, OTHER));
+        expect_entry(&b, &b);
+        advance_for_ms(20);
+        assert_int_equal(fi_trywait(b.fabric, &counter, 1), -FI_EAGAIN);
+        assert_int_equal(fi_cntr_read(b.counter), 1);
+        await(fi_trywait(b.fabric, &counter, 1) == 0);
+    }
+}
+
 struct player {
     struct side *side;
     uint64_t tag;
@@ -275,6 +292,7 @@ int main(void)
         sides_test(the_descriptor_wakes_a_caller_that_tried_to_wait),
         sides_test(counter_waits_end_on_their_threshold_an_error_or_the_timeout),
         sides_test(a_poll_set_names_the_members_that_are_ready),
+        sides_test(a_counter_that_is_reset_and_counts_again_is_ready),
         sides_test(threads_share_an_endpoint_and_a_queue),
         sides_test(a_sleeper_carries_out_what_another_thread_posts),
     };
