@@ -112,6 +112,7 @@ static int open_component(bool progress_threads, bool mpi_threads)
 
 static int close_component(void)
 {
+    node_memory_free_spares();
     return OMPI_SUCCESS;
 }
 

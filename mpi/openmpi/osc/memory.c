@@ -2,7 +2,6 @@
 #include "osc.h"
 
 #include <sodium.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 static struct extent extent_of(const struct window *window, int rank)
@@ -16,12 +15,12 @@ static struct target *describe_target(struct window *window, int rank)
     struct extent extent = extent_of(window, rank);
     *target = (struct target){
         .size = (ptrdiff_t)extent.size, .unit = (ptrdiff_t)extent.unit, .window = window, .rank = rank};
-    int index = window->node_locks ? node_index_of(&window->node, rank) : -1;
+    int index = window->shared.locks ? node_index_of(&window->node, rank) : -1;
     if (index >= 0)
-        target->locks = &window->node_locks[index];
+        target->locks = &window->shared.locks[index];
     target->is_mapped = index >= 0 && window->part_offsets;
     if (target->is_mapped)
-        target->mapping = (char *)window->node_locks + window->part_offsets[index];
+        target->mapping = (char *)window->shared.locks + window->part_offsets[index];
     return target;
 }
 
@@ -88,10 +87,8 @@ static void share_on_node(struct window *window, size_t alignment)
     /* Each rank maps the memory at another address, so no alignment above a page's would hold for all. */
     if (window->flavor == MPI_WIN_FLAVOR_ALLOCATE && alignment <= (size_t)getpagesize())
         size = lay_out_parts(window, size, alignment);
-    window->node_locks = node_share_memory(window->comm, &window->node, size);
-    if (window->node_locks) { /* as with Open MPI's windows, a forked child shares the memory */
-        madvise(window->node_locks, size, MADV_DOFORK);
-    } else {
+    node_memory_open(window, size);
+    if (!window->shared.locks) {
         free(window->part_offsets);
         window->part_offsets = NULL;
     }
@@ -163,13 +160,13 @@ void memory_close(struct window *window)
         if (window->regions[which])
             tp_deregister(window->regions[which]);
     }
-    if (window->own && !window->node_locks)
+    if (window->own && !window->shared.locks)
         free(window->own->locks);
     if (window->flavor == MPI_WIN_FLAVOR_ALLOCATE && !window->part_offsets)
         free(window->base);
     for (struct target *target; (target = SLIST_FIRST(&window->all_targets)); free(target))
         SLIST_REMOVE_HEAD(&window->all_targets, in_all);
-    tp_free(pml_endpoint, window->node_locks);
+    node_memory_close(window);
     node_free(&window->node);
     free(window->part_offsets);
     free(window->extents);

@@ -80,6 +80,15 @@ struct attachments {
     size_t count, capacity;
 };
 
+/* Memory that a window's ranks on one node all map: their locks, and then perhaps their parts. */
+struct node_memory {
+    struct locks *locks; /* by place in the node; NULL if there is no such memory */
+    size_t size;
+    int64_t id; /* the key of the window that it was made for */
+    int ranks;  /* of that window */
+    unsigned forks_before;
+};
+
 struct window {
     ompi_osc_base_module_t module;
     _Atomic(struct target *) *targets; /* by rank */
@@ -99,8 +108,8 @@ struct window {
     /* memory.c */
     struct extent common_extent, *extents; /* `extents` is by rank, or NULL if all are alike */
     struct node node;
-    struct locks *node_locks; /* by place in the node, at the start of its shared memory; or NULL */
-    size_t *part_offsets;     /* by place, from `node_locks`; NULL unless the parts are shared */
+    struct node_memory shared;
+    size_t *part_offsets; /* by place, from `shared.locks`; NULL unless the parts are shared */
     char *base;
     struct target *own;
 
@@ -138,6 +147,13 @@ static inline struct target *target_of(struct window *window, int rank)
     struct target *target = atomic_load_explicit(&window->targets[rank], memory_order_acquire);
     return OPAL_LIKELY(target) ? target : target_make(window, rank);
 }
+
+/* ---- node_memory.c ---- */
+
+/* Collective: sets `window->shared` on a node of several ranks. The memory is zero after the next barrier. */
+void node_memory_open(struct window *window, size_t size);
+void node_memory_close(struct window *window);
+void node_memory_free_spares(void);
 
 /* ---- invocation.c: what the two sides of tp_invoke() exchange, and the serving side ---- */
 

@@ -60,6 +60,7 @@ static const struct group {
     {"unreceived", test_unreceived, ON_REQUEST, "a message left on a freed communicator stays there"},
     {"early-free", test_early_free, ON_REQUEST, "a window's memory is freed before the window"},
     {"window-extras", test_window_extras, ON_REQUEST, "what our Open MPI windows do beyond the standard"},
+    {"window-reuse", test_window_reuse, ON_REQUEST, "our Open MPI windows on one host reuse memory"},
     {"window-death", test_window_death, ON_REQUEST, "the last rank is killed before an MPI_Rget from it"},
     {"lock-all", test_lock_all, ON_REQUEST, "MPI_Win_lock_all, and a put to the next rank"},
     {"device", test_device, ON_REQUEST, "buffers in GPU memory, for a CUDA-aware MPI"},

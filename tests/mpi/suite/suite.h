@@ -59,6 +59,7 @@ void test_short_accesses(void);
 void test_attachments(void);
 void test_early_free(void);
 void test_window_extras(void);
+void test_window_reuse(void);
 void test_window_death(void);
 void test_threads(void);
 void test_sessions(void);
