@@ -3,6 +3,11 @@
 
 #include <ompi/mca/pml/base/pml_base_bsend.h>
 
+/* Open MPI's own PML takes no attached space for a short MPI_Bsend, so programs get away with attaching too
+ * little. Here one that finds no room goes as a standard send, which at this length is within every
+ * provider's eager limit, and so does not wait for its receive. */
+enum { SHORT_BSEND_MAX = 8 << 10 };
+
 static int post_buffered(tp_peer *peer, const struct operation *send)
 {
     size_t length = send->count * send->type->super.size;
@@ -35,8 +40,11 @@ static int post_any(pml_request *request, const struct operation *send)
     if (!peer)
         return -MPI_ERR_OTHER;
     size_t length = send->count * send->type->super.size;
-    if (send->mode == MCA_PML_BASE_SEND_BUFFERED && length)
-        return post_buffered(peer, send);
+    if (send->mode == MCA_PML_BASE_SEND_BUFFERED && length) {
+        int result = post_buffered(peer, send);
+        if (result != -MPI_ERR_BUFFER || length > SHORT_BSEND_MAX)
+            return result;
+    }
 
     uint64_t tag = wire_tag(send->comm, send->tag);
     uint32_t source = (uint32_t)send->comm->c_my_rank;

@@ -56,6 +56,7 @@ static const struct group {
     {"collective-shortage", test_collective_shortage, ON_REQUEST, "rank 0 lacks shared memory for a while"},
     {"collective-death", test_collective_death, ON_REQUEST, "the last rank is killed before a reduction"},
     {"wildcard", test_wildcard, ON_REQUEST, "every rank receives from all by MPI_ANY_SOURCE"},
+    {"short-bsends", test_short_bsends, ON_REQUEST, "MPI_Bsend of short messages with too little space"},
     {"overlapping-idups", test_overlapping_idups, ON_REQUEST, "MPI_Comm_idup beside other collectives"},
     {"unreceived", test_unreceived, ON_REQUEST, "a message left on a freed communicator stays there"},
     {"early-free", test_early_free, ON_REQUEST, "a window's memory is freed before the window"},

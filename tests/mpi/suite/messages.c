@@ -321,6 +321,31 @@ void test_wildcard(void)
     free(seen);
 }
 
+/* Beyond the standard, but programs rely on it, since Open MPI's own PML allows it. */
+void test_short_bsends(void)
+{
+    enum { MESSAGES = 20, SIZE = 900 };
+    char bytes[SIZE], space[SIZE + MPI_BSEND_OVERHEAD];
+    for (int attached = 0; attached < 2; attached++) {
+        if (attached)
+            MPI_Buffer_attach(space, sizeof space);
+        for (int i = 0; i < MESSAGES; i++) {
+            fill(bytes, SIZE, rank + i);
+            MPI_Bsend(bytes, SIZE, MPI_BYTE, attached ? next : rank, 14, WORLD);
+        }
+        for (int i = 0, sender = attached ? previous : rank; i < MESSAGES; i++) {
+            MPI_Recv(bytes, SIZE, MPI_BYTE, sender, 14, WORLD, MPI_STATUS_IGNORE);
+            CHECK(is_filled(bytes, SIZE, sender + i));
+        }
+    }
+    void *large = allocate(LARGE);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    CHECK(class_of(MPI_Bsend(large, LARGE, MPI_BYTE, next, 14, WORLD)) == MPI_ERR_BUFFER);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+    MPI_Buffer_detach(&(void *){NULL}, &(int){0});
+    free(large);
+}
+
 void test_huge(void)
 {
     enum { UNIT = 1 << 20, UNITS = 4097 };

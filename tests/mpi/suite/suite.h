@@ -69,6 +69,7 @@ void test_spawn(void);
 void test_accept(void);
 void test_connect(void);
 void test_wildcard(void);
+void test_short_bsends(void);
 void test_device(void);
 void test_lock_all(void);
 void test_huge(void);
