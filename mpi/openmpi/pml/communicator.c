@@ -72,6 +72,11 @@ static void discard_unreceived(ompi_communicator_t *comm)
         tp_recv_claimed(message, NULL, TP_SILENT, NULL);
 }
 
+/* Open MPI counts the tags of nonblocking collectives down from about -30, through those that its topology
+ * code uses (-50 to about -120). MPI_Dist_graph_create receives from any source with these, so it can take a
+ * collective's message for an edge, and hang. We start the count below them. */
+enum { FIRST_NONBLOCKING_TAG = -1024 };
+
 int pml_add_communicator(ompi_communicator_t *comm)
 {
     struct comm_state *state = calloc(1, state_size(comm));
@@ -79,6 +84,7 @@ int pml_add_communicator(ompi_communicator_t *comm)
         return OMPI_ERR_OUT_OF_RESOURCE;
     state->context = (uint64_t)context_of(comm) << 32;
     comm->c_pml_comm = (void *)state;
+    comm->c_nbc_tag = FIRST_NONBLOCKING_TAG;
     discard_unreceived(comm);
     return OMPI_SUCCESS;
 }

@@ -159,6 +159,27 @@ void test_communicators(void)
     graphs_count_their_edges();
 }
 
+/* Open MPI receives a graph's edges from any rank, with tags that one of a communicator's first nonblocking
+ * collectives has too. Making the graph's own communicator runs several of those, so each is given the turn.
+ */
+void test_graph_tags(void)
+{
+    for (int round = 0; round < 400; round++) {
+        MPI_Comm parent = construct(DUP), graph;
+        for (int i = 0; i < round % 40; i++) {
+            MPI_Request request;
+            MPI_Ibarrier(parent, &request);
+            MPI_Wait(&request, MPI_STATUS_IGNORE);
+        }
+        int one = 1, from, to, weight;
+        MPI_Dist_graph_create(parent, 1, &rank, &one, &next, &one, MPI_INFO_NULL, false, &graph);
+        MPI_Dist_graph_neighbors(graph, 1, &from, &weight, 1, &to, &weight);
+        CHECK(from == previous && to == next);
+        MPI_Comm_free(&graph);
+        MPI_Comm_free(&parent);
+    }
+}
+
 /* Each rank tests at other points, so the steps of the duplications interleave differently on each. */
 static void overlap_idups(MPI_Comm first, MPI_Comm second, int round)
 {

@@ -58,6 +58,7 @@ static const struct group {
     {"wildcard", test_wildcard, ON_REQUEST, "every rank receives from all by MPI_ANY_SOURCE"},
     {"short-bsends", test_short_bsends, ON_REQUEST, "MPI_Bsend of short messages with too little space"},
     {"overlapping-idups", test_overlapping_idups, ON_REQUEST, "MPI_Comm_idup beside other collectives"},
+    {"graph-tags", test_graph_tags, ON_REQUEST, "MPI_Dist_graph_create after nonblocking collectives"},
     {"unreceived", test_unreceived, ON_REQUEST, "a message left on a freed communicator stays there"},
     {"early-free", test_early_free, ON_REQUEST, "a window's memory is freed before the window"},
     {"window-extras", test_window_extras, ON_REQUEST, "what our Open MPI windows do beyond the standard"},

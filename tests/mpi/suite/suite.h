@@ -40,6 +40,7 @@ void test_datatypes(void);
 void test_matched_datatypes(void);
 void test_communicators(void);
 void test_overlapping_idups(void);
+void test_graph_tags(void);
 void test_unreceived(void);
 void test_collectives(void);
 void test_all_to_all(void);
