@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { SPARES_MAX = 16, SPARE_SIZE_MAX = 128 << 10 };
+enum { SPARES_MAX = 16, SPARE_SIZE_PER_RANK_MAX = 128 << 10 };
 
 static struct node_memory spares[SPARES_MAX]; /* oldest first */
 static size_t spare_count;
@@ -24,7 +24,7 @@ static void follow_forks(void)
 
 static bool may_be_reused(const struct window *window, size_t size)
 {
-    return window->node.size == window->ranks && size <= SPARE_SIZE_MAX;
+    return window->node.size == window->ranks && size / (size_t)window->ranks <= SPARE_SIZE_PER_RANK_MAX;
 }
 
 static struct node_memory remove_spare(size_t index)
@@ -59,8 +59,9 @@ static bool reuse(struct window *window, size_t size)
         tp_free(pml_endpoint, spare.locks);
         return false;
     }
-    if (window->node.index == 0)
-        memset(spare.locks, 0, size);
+    size_t share = howmany(size, (size_t)window->ranks),
+           start = MIN(share * (size_t)window->node.index, size);
+    memset((char *)spare.locks + start, 0, MIN(share, size - start));
     window->shared = spare;
     return true;
 }

@@ -42,7 +42,7 @@ static void live_windows_never_share(void)
         if (step >= LIVE)
             check_and_free(window);
         MPI_Comm group = groups[rand_r(&seed) % COUNT_OF(groups)];
-        open_and_fill(window, group, (8 << rand_r(&seed) % 14) + rank, step * ranks + rank);
+        open_and_fill(window, group, (8 << rand_r(&seed) % 16) + rank, step * ranks + rank);
     }
     for (int i = 0; i < LIVE; i++)
         check_and_free(&windows[i]);
