@@ -141,15 +141,16 @@ static const char *slurm_export_variable(void)
 }
 
 /* `exported` is the list that applies unless the command has one, or NULL. */
-static int check_srun_exports(const struct job *job, const char *exported)
+static int check_exports(const char *slurm_command, const struct launcher_option *options,
+                         const char *exported)
 {
-    for (const struct launcher_option *option = job->options; option; option = option->next)
+    for (const struct launcher_option *option = options; option; option = option->next)
         if (is_option(option->words[0], "export"))
             exported = option->value;
     if (exported && !exports_all(exported))
         return command_failed(
-            "srun would export only \"%s\", so the ranks would not use libtransport: give it --export=ALL",
-            exported);
+            "%s would export only \"%s\", so the ranks would not use libtransport: give it --export=ALL",
+            slurm_command, exported);
     return EXIT_GOOD;
 }
 
@@ -176,8 +177,11 @@ int forward(struct job *job, struct variable **variables)
     if (job->launcher == SRUN && job->prints)
         make_srun_export_all(variables);
     if (job->launcher == SRUN)
-        return check_srun_exports(job, job->prints ? NULL : getenv(slurm_export_variable()));
-    if (uses_srun(job) && check_srun_exports(job, exports_in_prefix(job)) != EXIT_GOOD)
+        return check_exports("srun", job->options, job->prints ? NULL : getenv(slurm_export_variable()));
+    if (uses_srun(job) && check_exports("srun", job->options, exports_in_prefix(job)) != EXIT_GOOD)
+        return EXIT_PROBLEM;
+    if (!job->prints && strcmp(basename(job->command[0]), "sbatch") == 0 &&
+        check_exports("sbatch", parse_options(SRUN, job->command + 1), getenv("SBATCH_EXPORT")) != EXIT_GOOD)
         return EXIT_PROBLEM;
     const struct variable *needed = needed_by_ranks(job, *variables);
     if (job->prints || job->launcher == LAUNCHER_UNKNOWN)
