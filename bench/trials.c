@@ -96,6 +96,8 @@ static double time_rounds(struct rank *rank, const struct pattern *pattern, long
 
 void run_rank(struct rank *rank, const struct pattern *pattern)
 {
+    if (pattern->bystanders && rank->number >= 2) /* or they would warn when the first two end */
+        setenv("TRANSPORT_LOG", "error", 0);
     join_job(rank, pattern);
     if (pattern->begin)
         pattern->begin(rank);
