@@ -9,17 +9,18 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
-#include <transport/provider_util.h>
 #include <unistd.h>
 
 #include "bench.h"
 
+enum { CPUS_MAX = 1 << 16 };
+
 /* Rank 0 has the first allowed CPU to itself; the others take turns at the rest. */
 static void pin(struct rank *rank)
 {
-    cpu_set_t cpus[TP_CPU_SETS];
-    size_t size = sizeof cpus;
-    require(sched_getaffinity(0, size, cpus) == 0, "cannot read the allowed CPUs");
+    size_t size = CPU_ALLOC_SIZE(CPUS_MAX);
+    cpu_set_t *cpus = CPU_ALLOC(CPUS_MAX);
+    require(cpus && sched_getaffinity(0, size, cpus) == 0, "cannot read the allowed CPUs");
     unsigned others = (unsigned)CPU_COUNT_S(size, cpus) - 1;
     rank->cpu_shared = rank->options->one_cpu || others == 0;
     unsigned skip = rank->cpu_shared || rank->number == 0 ? 0 : 1 + (rank->number - 1) % others;
@@ -29,6 +30,7 @@ static void pin(struct rank *rank)
     CPU_ZERO_S(size, cpus);
     CPU_SET_S(cpu, size, cpus);
     require(sched_setaffinity(0, size, cpus) == 0, "cannot pin a rank to its CPU");
+    CPU_FREE(cpus);
 }
 
 /* The job is over when rank 0 is, or when any rank fails. */

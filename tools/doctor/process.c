@@ -6,12 +6,12 @@
 #include <sys/resource.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
-#include <transport/provider_util.h>
 #include <unistd.h>
 
 #include "doctor.h"
 
 enum {
+    CPUS_MAX = 16384, /* a plain cpu_set_t stops at 1024 */
     MEMLOCK_CRIPPLING = 4 << 20,
     MEMLOCK_AMPLE = 1 << 30,
     DESCRIPTORS_CRIPPLING = 1024,
@@ -59,7 +59,7 @@ void examine_descriptors(struct doctor *doctor)
 }
 
 struct cpus {
-    cpu_set_t sets[TP_CPU_SETS];
+    cpu_set_t sets[CPUS_MAX / CPU_SETSIZE];
 };
 
 static struct cpus allowed_cpus(void)
@@ -74,7 +74,7 @@ bool may_run_on(const char *cpu_list)
     struct cpus cpus = allowed_cpus();
     for (char *end;; cpu_list = end + 1) {
         size_t first = strtoul(cpu_list, &end, 10), last = *end == '-' ? strtoul(end + 1, &end, 10) : first;
-        for (size_t cpu = first; cpu <= last && cpu < (size_t)TP_CPU_SETS * CPU_SETSIZE; cpu++) {
+        for (size_t cpu = first; cpu <= last && cpu < CPUS_MAX; cpu++) {
             if (CPU_ISSET_S(cpu, sizeof cpus, cpus.sets))
                 return true;
         }
