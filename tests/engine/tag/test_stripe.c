@@ -254,6 +254,9 @@ static void rails_that_break_in_mid_message_lose_nothing(void **state)
         assert_status(completion.status, TP_OK);
         assert_pattern(bytes, 8 * MIB, number);
         assert_true(number < 100 * (uint64_t)wanted);
+        /* A break may also hit a rail that is being redialled, and each such break doubles the pause. */
+        if (broken && failures % 3 == 0)
+            await_striping();
     }
     free(bytes);
     await_striping();
