@@ -138,15 +138,25 @@ static void allow_no_file_to_grow(void)
     set_limit(RLIMIT_FSIZE, 0);
 }
 
-static void allow_little_memory(void)
+static rlim_t address_space_in_use(void)
 {
     char pages[32] = "";
     FILE *file = fopen("/proc/self/statm", "r");
     assert_non_null(fgets(pages, sizeof pages, file));
     fclose(file);
-    rlim_t limit = strtoul(pages, NULL, 10) * getpagesize() + 48 * MIB;
-    set_limit(RLIMIT_AS, limit);
-    set_limit(RLIMIT_DATA, limit);
+    return strtoul(pages, NULL, 10) * getpagesize();
+}
+
+/* It measures again, since the progress thread's first malloc() may reserve 64 MiB just then. */
+static void allow_little_memory(void)
+{
+    struct rlimit limit;
+    assert_int_equal(getrlimit(RLIMIT_AS, &limit), 0);
+    for (rlim_t measured = 0, used; (used = address_space_in_use()) > measured; measured = used) {
+        limit.rlim_cur = used + 48 * MIB;
+        assert_int_equal(setrlimit(RLIMIT_AS, &limit), 0);
+    }
+    set_limit(RLIMIT_DATA, limit.rlim_cur);
 }
 
 static void allow_a_huge_stack(void)
